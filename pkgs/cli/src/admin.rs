@@ -1,0 +1,59 @@
+//! The daemon's socket: one line of JSON each way. Only its owner may use it, since status shows LAN load.
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::{fs::PermissionsExt, net::UnixListener, net::UnixStream};
+use std::{fs, path::Path, time::Duration};
+
+const SOCKET: &str = "gateway.sock";
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Request {
+    Status,
+    Reload,
+}
+
+pub fn ask<T: DeserializeOwned>(runtime: &Path, request: Request) -> Result<T> {
+    let path = runtime.join(SOCKET);
+    let mut stream = UnixStream::connect(&path).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => anyhow!("{} is for root only; use sudo", path.display()),
+        _ => anyhow!(
+            "the gateway is not running ({}: {error}); start vpnguard-gateway.service",
+            path.display()
+        ),
+    })?;
+    stream.set_read_timeout(Some(Duration::from_secs(if matches!(request, Request::Status) {
+        10
+    } else {
+        60
+    })))?;
+    stream.write_all(format!("{}\n", serde_json::to_string(&request)?).as_bytes())?;
+    let answer: Result<T, String> =
+        serde_json::from_reader(BufReader::new(stream)).context("the gateway did not answer; see its log")?;
+    answer.map_err(|refusal| anyhow!(refusal))
+}
+
+pub fn listen(runtime: &Path) -> Result<UnixListener> {
+    let path = runtime.join(SOCKET);
+    let _ = fs::remove_file(&path);
+    let listener =
+        UnixListener::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+pub fn serve(listener: &UnixListener, answer: impl Fn(Request) -> Result<Value>) {
+    let exchange = |mut stream: UnixStream| -> Result<()> {
+        stream.set_read_timeout(Some(Duration::from_secs(1)))?;
+        stream.set_write_timeout(Some(Duration::from_secs(1)))?;
+        let mut line = String::new();
+        BufReader::new((&stream).take(4096)).read_line(&mut line)?;
+        let reply = serde_json::from_str(&line).map_err(Into::into).and_then(&answer);
+        Ok(stream.write_all(&serde_json::to_vec(&reply.map_err(|error| format!("{error:#}")))?)?)
+    };
+    // A client that fails has only itself to tell.
+    listener.incoming().flatten().for_each(|stream| drop(exchange(stream)));
+}

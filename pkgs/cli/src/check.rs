@@ -1,0 +1,87 @@
+//! `vpnguard check`: what a configuration will leak, and what it will cost.
+
+use crate::show::{bytes, leakage};
+use crate::{load, log};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::{fmt::Write, path::Path};
+use vpnguard_core::plan::{Plan, Shaping};
+
+pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
+    let plan = load::plan(file)?;
+    if let Some(plan) = plan.as_ref().filter(|_| keys) {
+        load::keys(&plan.gateway)?;
+    }
+    match plan {
+        _ if json => Ok(format!("{:#}\n", json!({ "gateway": plan.as_ref().map(as_json) }))),
+        Some(plan) => {
+            plan.warnings.iter().for_each(|warning| log!("warning: {warning}"));
+            as_text(&plan)
+        }
+        None => Ok("Nothing is enabled. Set services.vpnguard.gateway.enable to run a gateway.\n".into()),
+    }
+}
+
+fn as_json(plan: &Plan) -> Value {
+    let (least, most) = plan.monthly_bytes();
+    let mut report = json!({
+        "options": plan.gateway,
+        "bound": plan.bound(),
+        "bytesPerMonth": { "least": least, "most": most },
+        "warnings": plan.warnings,
+    });
+    if let Shaping::Adaptive { ladder, channel } = &plan.shaping {
+        report["modes"] = json!(ladder);
+        report["tokens"] = json!({ "interval": channel.token_interval, "burst": channel.burst });
+    }
+    report
+}
+
+fn as_text(plan: &Plan) -> Result<String> {
+    let (options, top) = (&plan.gateway.leakage, plan.top);
+    let peers = plan.gateway.peers.len();
+    let mut out =
+        format!("gateway: policy {}, {peers} peer{}\n", options.policy, if peers == 1 { "" } else { "s" });
+    writeln!(out, "  leakage    {}", leakage(plan.bound()))?;
+    match &plan.shaping {
+        Shaping::Constant => writeln!(out, "  per peer   {} in cells of {}", top.rate(), options.cell_size)?,
+        Shaping::Unshaped => {
+            writeln!(out, "  per peer   up to {} in cells of up to {}", top.rate(), options.cell_size)?
+        }
+        Shaping::Schedule(schedule) => {
+            writeln!(
+                out,
+                "  per peer   cells of {}, by the time in {}",
+                options.cell_size, options.time_zone
+            )?;
+            for period in schedule.periods() {
+                writeln!(out, "             from {} at {}", period.from, period.rate)?;
+            }
+        }
+        Shaping::Adaptive { ladder, channel } => {
+            let (low, modes) = (ladder[0], ladder.len());
+            writeln!(out, "  budget     {} bit/s", options.budget)?;
+            writeln!(
+                out,
+                "  per peer   {modes} modes from {} ({}B cells) to {} ({}B cells)",
+                low.rate(),
+                low.cell_size,
+                top.rate(),
+                top.cell_size
+            )?;
+            writeln!(
+                out,
+                "             a token every {}, {} at most, spent on a grid of {}",
+                channel.token_interval, channel.burst, channel.decision
+            )?;
+        }
+    }
+    let (least, most) = plan.monthly_bytes();
+    writeln!(
+        out,
+        "  per month  sends at least {} and at most {} (30 days, all peers)",
+        bytes(least),
+        bytes(most)
+    )?;
+    Ok(out)
+}

@@ -1,0 +1,275 @@
+//! The thread that owns the peers and their SAs, and tells the other threads what to do.
+
+use super::mailbox::{Outbox, mailbox};
+use super::peer::{self, Peer, Peers};
+use super::{ike, lan, modes::Modes, pace, pace::Pace, sockets::Sockets, spawn, store::Store, wan};
+use crate::{load::Keys, log, status};
+use anyhow::Result;
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use std::sync::{Arc, mpsc};
+use std::{fs::File, time::Duration};
+use vpnguard_core::counters::{LanStrays, WanStrays};
+use vpnguard_core::outbound::{self, Dimensions};
+use vpnguard_core::pacer::Command;
+use vpnguard_core::plan::{Plan, Shaping};
+use vpnguard_core::plugin::{self, NewSa, Notice, Request};
+use vpnguard_core::sas::{Sas, Signal};
+use vpnguard_core::selectors::{Owner, Owners, Slot};
+use vpnguard_core::{MILLISECOND, Nanos, inbound::Inbound};
+use vpnguard_sys::now;
+use vpnguard_sys::process::{self, Socket};
+
+/// How often timers and moved peers are looked at.
+const HOUSEKEEPING: Nanos = 50 * MILLISECOND;
+
+pub enum Event {
+    Apply(Box<(Plan, Keys)>, mpsc::Sender<()>),
+    Status(mpsc::Sender<status::Gateway>),
+    /// A new charon's socket for events, or `None` when it has gone.
+    Charon(Option<Arc<Socket>>),
+    /// `None` if it did not parse. The answer goes to the socket.
+    Request(Option<Request>, Arc<Socket>),
+    Notice(Notice),
+}
+
+pub struct Control {
+    plan: Plan,
+    peers: Peers,
+    /// Slots are never reused, so a late message about a removed peer finds nobody.
+    last_slot: Slot,
+    sas: Sas,
+    modes: Modes,
+    pace: Pace,
+    cores: Vec<u16>,
+    lan: Outbox<lan::Command>,
+    wan: Outbox<wan::Command>,
+    strays: (Arc<LanStrays>, Arc<WanStrays>),
+    ike: ike::Handle,
+    charon: Option<Arc<Socket>>,
+    random: StdRng,
+}
+
+impl Control {
+    /// Starts the data path's threads. They have no peers until the first `Event::Apply`.
+    pub fn start(
+        plan: &Plan,
+        tun: Arc<File>,
+        sockets: Arc<Sockets>,
+        store: Store,
+        ike: ike::Handle,
+        cores: Vec<u16>,
+    ) -> Result<Self> {
+        let pace = Pace::start(&plan.gateway, sockets.clone());
+        let ((lan, lan_inbox), (wan, wan_inbox)) = (mailbox()?, mailbox()?);
+        let strays: (Arc<LanStrays>, Arc<WanStrays>) = Default::default();
+        let ((lan_strays, wan_strays), lan_tun, pacer) = (strays.clone(), tun.clone(), pace.thread.clone());
+        spawn("lan", move || lan::run(lan_tun, lan_inbox, lan_strays, pacer));
+        spawn("wan", move || wan::run(tun, sockets, wan_inbox, wan_strays));
+        Ok(Self {
+            plan: plan.clone(),
+            peers: Peers::new(),
+            last_slot: 0,
+            sas: Sas::default(),
+            modes: Modes::new(store, now()),
+            pace,
+            cores,
+            lan,
+            wan,
+            strays,
+            ike,
+            charon: None,
+            random: StdRng::from_os_rng(),
+        })
+    }
+
+    pub fn run(mut self, events: &mpsc::Receiver<Event>) {
+        loop {
+            for signal in self.sas.poll(now()) {
+                self.tell_charon(signal);
+            }
+            self.steer();
+            let next = self.modes.poll(&self.plan, &mut self.peers, &mut self.pace.handle, now());
+            self.pace.handle.flush();
+            if let Ok(event) =
+                events.recv_timeout(Duration::from_nanos(next.saturating_sub(now()).min(HOUSEKEEPING)))
+            {
+                self.handle(event);
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Apply(change, done) => {
+                self.apply(change.0, change.1);
+                let _ = done.send(());
+            }
+            Event::Status(reply) => drop(reply.send(self.status())),
+            Event::Charon(link) => {
+                // SAs that no charon knows could be neither rekeyed nor deleted.
+                self.sas.remove(|_, _| true);
+                self.wan.send(wan::Command::Charon(link.clone()));
+                self.charon = link;
+            }
+            Event::Request(request, link) => {
+                let answer =
+                    request.ok_or("the request is malformed").and_then(|request| self.serve(request));
+                // If charon has died, its successor starts afresh.
+                let _ = process::send_message(
+                    &link,
+                    answer.map_or_else(Into::into, |words| format!("ok {words}")).as_bytes(),
+                );
+            }
+            Event::Notice(Notice::Ike(path, bytes)) => self.pace.handle.send(Command::Ike(path, bytes)),
+            Event::Notice(Notice::Alert(slot, word)) => {
+                let found = self.peers.iter_mut().find(|(_, peer)| peer.slot == slot && peer.route.is_none());
+                if let Some((name, peer)) = found.filter(|(_, peer)| peer.alert.as_ref() != Some(&word)) {
+                    log!("peer {name}: {}", peer::explain(&word));
+                    peer.alert = Some(word);
+                }
+            }
+        }
+    }
+
+    fn apply(&mut self, plan: Plan, keys: Keys) {
+        let (gateway, now) = (&plan.gateway, now());
+        self.modes.settle(&self.peers, now);
+        for (_, gone) in self.peers.extract_if(.., |name, _| !gateway.peers.contains_key(name)) {
+            self.sas.remove(|slot, _| slot == gone.slot);
+            self.pace.handle.send(Command::Remove(gone.slot));
+            self.lan.send(lan::Command::Remove(gone.slot));
+        }
+        self.pace.handle.send(Command::Timing(pace::timing(gateway)));
+        let padded = plan.shaping != Shaping::Unshaped;
+        let dimensions = Dimensions {
+            top: plan.top,
+            tick: gateway.pacer.tick.0,
+            queue_delay: gateway.queue.delay.0,
+            padded,
+        };
+        let mut subnets = Vec::from_iter(gateway.lan.subnets.iter().map(|&subnet| (subnet, Owner::Lan)));
+        for (name, options) in &gateway.peers {
+            let peer = self.peers.entry(name.clone()).or_insert_with(|| {
+                self.last_slot += 1;
+                Peer { slot: self.last_slot, ..Peer::default() }
+            });
+            subnets.extend(options.subnets.iter().map(|&subnet| (subnet, Owner::Peer(peer.slot))));
+            let (mode, manager) = self.modes.begin(&plan, name.as_str(), now);
+            (peer.manager, peer.offered) = (manager, peer.meters.queued.bytes.get());
+            if peer.dimensions.replace(dimensions) == Some(dimensions) {
+                self.pace.handle.send(Command::Mode(peer.slot, mode, now));
+            } else {
+                let (outbound, stream) =
+                    outbound::lane(peer.slot, dimensions, mode, &peer.meters, self.random.random());
+                self.pace.handle.send(Command::Add(Box::new(stream)));
+                self.lan.send(lan::Command::Add(peer.slot, Box::new(outbound)));
+                peer.route = None;
+            }
+        }
+        let owners = Owners::new(subnets);
+        self.lan.send(lan::Command::Owners(owners.clone()));
+        self.wan.send(wan::Command::Owners(owners));
+        self.pace.place(gateway.pacer.cpu, &self.cores, self.ike.view().charon.map(|charon| charon.pid));
+        self.ike.configure(gateway, &keys, |name| self.peers[name].slot);
+        self.plan = plan;
+    }
+
+    fn serve(&mut self, request: Request) -> Result<String, &'static str> {
+        const UNKNOWN: &str = "there is no such SA";
+        match request {
+            Request::Spi => loop {
+                // Those up to 255 are reserved.
+                let spi = self.random.random_range(256..=u32::MAX);
+                if !self.sas.has_inbound(spi) {
+                    return Ok(format!("{spi:x}"));
+                }
+            },
+            Request::Query(id) => {
+                return self
+                    .sas
+                    .usage(id, now())
+                    .map(|[bytes, cells, idle]| format!("{bytes} {cells} {idle}"))
+                    .ok_or(UNKNOWN);
+            }
+            Request::Add(sa) => self.install(sa)?,
+            Request::Move(id, source, destination) => {
+                self.sas.relocate(id, source, destination).ok_or(UNKNOWN)?
+            }
+            Request::Delete(doomed) => self.sas.remove(|_, id| id == doomed),
+        }
+        Ok(String::new())
+    }
+
+    fn install(&mut self, sa: NewSa) -> Result<(), &'static str> {
+        let peer = self.peers.values().find(|peer| peer.slot == sa.peer).ok_or("there is no such peer")?;
+        if let Some((key, arrivals)) = self.sas.add(&sa, now())? {
+            let inbound = Inbound::new(key, sa.peer, sa.selectors, peer.received.clone());
+            self.wan.send(wan::Command::Add(sa.id.spi, Box::new(inbound), arrivals));
+        }
+        Ok(())
+    }
+
+    fn tell_charon(&self, signal: Signal) {
+        let (verb, id) = match signal {
+            Signal::Rekey(id) => ("rekey", id),
+            Signal::Expire(id) => ("expire", id),
+            Signal::Rebound(id) => ("rebound", id),
+        };
+        let mut message = Vec::new();
+        plugin::write_event(&mut message, verb, id, &[]);
+        if let Some(Err(error)) = self.charon.as_ref().map(|link| process::send_message(link, &message)) {
+            log!("warning: charon did not take \"{verb}\" for SA {:08x}: {error}", id.spi);
+        }
+    }
+
+    /// Brings the data path in line with the SAs.
+    fn steer(&mut self) {
+        self.sas.removed.drain(..).for_each(|spi| self.wan.send(wan::Command::Remove(spi)));
+        for (name, peer) in &mut self.peers {
+            let (new, old) = (self.sas.route(peer.slot, now()), peer.route.as_ref());
+            if new == old {
+                continue;
+            }
+            match new {
+                Some(new) if old.is_none_or(|old| old.path != new.path) => {
+                    log!("peer {name}: sending to {}", new.path.remote);
+                    self.pace.handle.send(Command::Path(peer.slot, new.path));
+                }
+                Some(_) => {}
+                None => log!("peer {name}: the tunnel is down"),
+            }
+            self.pace.handle.send(Command::Key(peer.slot, new.map(|route| route.sealer.clone())));
+            self.lan.send(lan::Command::Selectors(peer.slot, new.map(|route| route.selectors.clone())));
+            (peer.route, peer.alert) = (new.cloned(), None);
+        }
+    }
+
+    fn status(&self) -> status::Gateway {
+        let (view, now) = (self.ike.view(), now());
+        let peers = self.peers.iter().map(|(name, peer)| {
+            let (options, heard) = (&self.plan.gateway.peers[name], self.sas.last_heard(peer.slot));
+            (name.to_string(), peer.status(options, heard, view.tunnels.get(name), now))
+        });
+        let peers: std::collections::BTreeMap<_, _> = peers.collect();
+        let realtime = process::is_realtime(self.pace.task);
+        let mut warnings: Vec<String> = self.plan.warnings.iter().map(ToString::to_string).collect();
+        warnings.extend((!realtime).then(|| {
+            "the pacer was refused real-time priority, so LAN load can delay it; grant CAP_SYS_NICE".into()
+        }));
+        warnings.extend(self.modes.trouble.iter().chain(&view.warning).cloned());
+        let cpus = process::cores(self.pace.task).unwrap_or_default();
+        status::Gateway {
+            pid: std::process::id(),
+            healthy: peers.values().all(|peer| peer.state == status::State::Up),
+            confined: false,
+            policy: self.plan.gateway.leakage.policy,
+            bound: self.plan.bound(),
+            charon: view.charon,
+            pacer: status::Pacer { cpus, realtime, lateness: (*self.pace.handle.lateness).clone() },
+            lan: (*self.strays.0).clone(),
+            wan: (*self.strays.1).clone(),
+            peers,
+            warnings,
+        }
+    }
+}

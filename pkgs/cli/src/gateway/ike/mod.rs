@@ -1,0 +1,257 @@
+//! The thread that keeps charon running, loaded with our connections, and calling every peer.
+
+mod caller;
+mod charon;
+mod connection;
+mod survey;
+
+use super::{control::Event, spawn};
+use crate::{load::Keys, log, status};
+use anyhow::{Context, Result, bail};
+use caller::Caller;
+use charon::Charon;
+use connection::Connection;
+use serde_json::json;
+use std::sync::{Arc, Mutex, mpsc};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use vpnguard_core::config::{Gateway, Interface, PeerName, Problem};
+use vpnguard_core::{selectors::Slot, vici::Message};
+
+/// What charon last said.
+#[derive(Clone, Default)]
+pub struct View {
+    pub charon: Option<status::Charon>,
+    pub warning: Option<String>,
+    pub tunnels: BTreeMap<PeerName, Tunnel>,
+}
+
+#[derive(Clone)]
+pub struct Tunnel {
+    pub agreed: Option<status::Ike>,
+    pub trouble: Option<String>,
+}
+
+type Certificates = Vec<(&'static str, Message)>;
+
+#[derive(Clone, Default, PartialEq)]
+struct Setup {
+    certificates: Certificates,
+    connections: BTreeMap<PeerName, Connection>,
+}
+
+enum Order {
+    /// Answers with the option that charon could not read, if any.
+    Vet(Certificates, mpsc::Sender<Result<Option<&'static str>>>),
+    Configure(Interface, Setup),
+    Stop(mpsc::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    orders: mpsc::Sender<Order>,
+    view: Arc<Mutex<View>>,
+}
+
+pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, control: mpsc::Sender<Event>) -> Handle {
+    let ((orders, inbox), view) = (mpsc::channel(), Arc::<Mutex<View>>::default());
+    let (wan, wanted, loaded, callers) =
+        (gateway.wan.interface.clone(), Setup::default(), Setup::default(), BTreeMap::new());
+    let keeper =
+        Keeper { program, folder, control, wan, charon: None, wanted, loaded, callers, view: view.clone() };
+    spawn("ike", move || keeper.run(&inbox));
+    Handle { orders, view }
+}
+
+impl Handle {
+    pub fn view(&self) -> View {
+        self.view.lock().map(|view| view.clone()).unwrap_or_default()
+    }
+
+    /// Has charon parse the certificate's files, before anything depends on them.
+    pub fn vet(&self, gateway: &Gateway, keys: &Keys) -> Result<()> {
+        let (reply, answer) = mpsc::channel();
+        let _ = self.orders.send(Order::Vet(connection::load_certificates(keys), reply));
+        let Some(option) = answer.recv()?? else { return Ok(()) };
+        let remedy = "strongSwan cannot parse this file; issue or export it again";
+        Err(Problem::new(
+            &format!("gateway.certificate.{option}"),
+            &json!(gateway.certificate)[option],
+            remedy,
+        )
+        .into())
+    }
+
+    pub fn configure(&self, gateway: &Gateway, keys: &Keys, slot: impl Fn(&PeerName) -> Slot) {
+        let connections =
+            gateway.peers.keys().map(|name| (name.clone(), Connection::new(gateway, keys, name, slot(name))));
+        let setup =
+            Setup { certificates: connection::load_certificates(keys), connections: connections.collect() };
+        let _ = self.orders.send(Order::Configure(gateway.wan.interface.clone(), setup));
+    }
+
+    pub fn stop(&self) {
+        let (done, stopped) = mpsc::channel();
+        let _ = self.orders.send(Order::Stop(done));
+        let _ = stopped.recv();
+    }
+}
+
+struct Keeper {
+    program: PathBuf,
+    folder: PathBuf,
+    control: mpsc::Sender<Event>,
+    wan: Interface,
+    charon: Option<Charon>,
+    wanted: Setup,
+    loaded: Setup,
+    callers: BTreeMap<PeerName, Caller>,
+    view: Arc<Mutex<View>>,
+}
+
+impl Keeper {
+    fn run(mut self, orders: &mpsc::Receiver<Order>) {
+        let mut pause = Duration::MAX;
+        loop {
+            match orders.recv_timeout(pause) {
+                Ok(Order::Vet(certificates, reply)) => drop(reply.send(self.vet(certificates))),
+                Ok(Order::Configure(wan, setup)) => {
+                    // charon reads its interface only when it starts.
+                    if wan != self.wan {
+                        self.forget_charon();
+                    }
+                    (self.wan, self.wanted) = (wan, setup);
+                }
+                Ok(Order::Stop(done)) => {
+                    self.forget_charon();
+                    return drop(done);
+                }
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+            }
+            pause = Duration::from_millis(match self.converge().and_then(|()| self.tend()) {
+                Ok(true) => 500,
+                Ok(false) => 200,
+                Err(error) => {
+                    log!("error: charon: {error:#}; starting it again");
+                    self.forget_charon();
+                    500
+                }
+            });
+        }
+    }
+
+    fn publish(&self, change: impl FnOnce(&mut View)) {
+        let _ = self.view.lock().map(|mut view| change(&mut view));
+    }
+
+    fn forget_charon(&mut self) {
+        (self.charon, self.loaded) = Default::default();
+        self.callers.clear();
+        self.publish(|view| *view = View::default());
+    }
+
+    fn charon(&mut self) -> Result<&mut Charon> {
+        if self.charon.is_none() {
+            let mut charon = Charon::start(&self.program, &self.folder, &self.wan, &self.control)?;
+            let (answer, _) = charon.exchange(&Message::command("version"))?;
+            let version = answer["version"].as_str().unwrap_or_default().to_string();
+            let release: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+            let warning = (release < vec![6, 1])
+                .then(|| format!("strongSwan {version} has remotely reachable flaws; use 6.1.0 or later"));
+            warning.iter().for_each(|warning| log!("warning: {warning}"));
+            self.publish(|view| {
+                (view.charon, view.warning) = (Some(status::Charon { pid: charon.pid(), version }), warning)
+            });
+            self.charon = Some(charon);
+        }
+        self.charon.as_mut().context("charon is not running")
+    }
+
+    fn must(&mut self, message: &Message) -> Result<()> {
+        match self.charon()?.command(message)? {
+            Some(reason) => bail!("it refused our configuration: {reason}"),
+            None => Ok(()),
+        }
+    }
+
+    fn vet(&mut self, certificates: Certificates) -> Result<Option<&'static str>> {
+        self.charon()?;
+        if certificates != self.loaded.certificates {
+            // Whatever is loaded here gets cleared by the next `converge`, unless it is wanted by then.
+            self.loaded.certificates.extend(certificates.iter().cloned());
+            for (option, message) in certificates {
+                if self.charon()?.command(&message)?.is_some() {
+                    return Ok(Some(option));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Loads what is wanted. A connection that has not changed keeps its SAs.
+    fn converge(&mut self) -> Result<()> {
+        if self.loaded == self.wanted {
+            return Ok(());
+        }
+        let (old, new) = (std::mem::take(&mut self.loaded), self.wanted.clone());
+        let differs = |from: &Setup, name: &PeerName, connection: &Connection| {
+            from.connections.get(name) != Some(connection)
+        };
+        for (name, _) in old.connections.iter().filter(|(name, connection)| differs(&new, name, connection)) {
+            self.must(&Message::command("unload-conn").set("name", name.as_str()))?;
+            // These two are refused when there is nothing to remove.
+            self.charon()?.command(&Message::command("unload-shared").set("id", name.as_str()))?;
+            self.terminate("ike", name.as_str())?;
+            self.callers.remove(name);
+        }
+        let cleared = old.certificates != new.certificates;
+        if cleared {
+            self.must(&Message::command("clear-creds"))?;
+            new.certificates.iter().try_for_each(|(_, message)| self.must(message))?;
+        }
+        for (name, connection) in &new.connections {
+            let changed = differs(&old, name, connection);
+            connection.load_key().filter(|_| changed || cleared).map_or(Ok(()), |key| self.must(&key))?;
+            if changed {
+                self.must(&connection.load(None))?;
+            }
+        }
+        self.loaded = new;
+        Ok(())
+    }
+
+    /// Tells the peer, but does not wait for it.
+    fn terminate(&mut self, by: &str, value: &str) -> Result<()> {
+        let message = Message::command("terminate").set(by, value).set("force", "yes").set("timeout", "-1");
+        self.charon()?.command(&message).map(drop)
+    }
+
+    /// Calls peers that have no tunnel, and ends useless SAs. Returns whether all is settled.
+    fn tend(&mut self) -> Result<bool> {
+        let (_, sas) = self.charon()?.exchange(&Message::command("list-sas"))?;
+        let (mut tunnels, mut calls, mut useless) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut settled = true;
+        for (name, connection) in &self.loaded.connections {
+            let found = survey::survey(sas.iter().filter_map(|sa| sa.get(name.as_str())));
+            let caller = self.callers.entry(name.clone()).or_default();
+            if found.agreed.is_some() {
+                *caller = Caller::default();
+            } else if let Some(endpoint) = connection.endpoint.as_ref().filter(|_| !found.busy) {
+                settled = false;
+                calls.extend(
+                    caller.poll(endpoint).map(|address| (name.clone(), connection.load(Some(address)))),
+                );
+            }
+            useless.extend(found.useless);
+            tunnels.insert(name.clone(), Tunnel { agreed: found.agreed, trouble: caller.trouble.clone() });
+        }
+        self.publish(|view| view.tunnels = tunnels);
+        useless.iter().try_for_each(|id| self.terminate("ike-id", id))?;
+        for (name, connection) in calls {
+            self.must(&connection)?;
+            let call = Message::command("initiate").set("ike", name.as_str()).set("child", name.as_str());
+            self.charon()?.command(&call.set("timeout", "-1"))?;
+        }
+        Ok(settled)
+    }
+}

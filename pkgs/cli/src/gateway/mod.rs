@@ -1,0 +1,182 @@
+//! The gateway daemon: starts its threads, and loads and reloads its configuration.
+//!
+//! ```text
+//! TUN -> lan --ring--> pacer -> UDP        control: SAs, modes, status
+//! TUN <- wan <--------------- UDP          ike:     charon and its connections
+//! ```
+
+mod confine;
+mod control;
+mod ike;
+mod lan;
+mod mailbox;
+mod modes;
+mod pace;
+mod peer;
+mod routes;
+mod sockets;
+mod store;
+mod tool;
+mod wan;
+
+pub use confine::Confinement;
+
+use crate::admin::{self, Request};
+use crate::status::Status;
+use crate::{load, log};
+use anyhow::{Context, Result, anyhow};
+use control::{Control, Event};
+use serde_json::{Value, json};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use std::os::unix::fs::DirBuilderExt;
+use std::sync::{Arc, Mutex, mpsc};
+use std::{fs, path::Path, path::PathBuf, thread, time::Duration};
+use vpnguard_core::{config::Problem, firewall::TUN, plan::Plan};
+use vpnguard_sys::{netlink::Watch, process};
+
+pub struct Paths {
+    pub config: PathBuf,
+    pub runtime: PathBuf,
+    pub state: PathBuf,
+    pub charon: PathBuf,
+}
+
+struct Daemon {
+    config: PathBuf,
+    control: mpsc::Sender<Event>,
+    ike: ike::Handle,
+    sockets: Arc<sockets::Sockets>,
+    /// Those that the daemon was started on.
+    cores: Vec<u16>,
+    /// Also keeps reloads apart.
+    confinement: Mutex<Confinement>,
+}
+
+fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> thread::JoinHandle<T> {
+    thread::Builder::new().name(name.into()).spawn(work).expect("a thread can be started")
+}
+
+fn private_folder(folder: &Path) -> Result<()> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.with_context(|| format!("cannot make {}", folder.display()))
+}
+
+/// Keeps other gateways out of a folder while the returned file lives.
+fn claim(folder: &Path) -> Result<fs::File> {
+    private_folder(folder)?;
+    let lock = fs::File::create(folder.join("gateway.lock"))
+        .with_context(|| format!("cannot use {}", folder.display()))?;
+    lock.try_lock().map_err(|_| anyhow!("another gateway is using {}; stop it first", folder.display()))?;
+    Ok(lock)
+}
+
+pub fn run(paths: Paths) -> Result<()> {
+    process::hide_memory();
+    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    let plan = load::enabled_plan(&paths.config)?;
+    let _lock = claim(&paths.runtime)?;
+    let sockets = Arc::new(sockets::Sockets::bind()?);
+    let watch = Watch::new().context("cannot watch the network; run as root")?;
+    // First, so that a gateway with a missing key is still sealed.
+    let confinement = Mutex::new(Confinement::impose(&plan.gateway)?);
+    let tun = Arc::new(vpnguard_sys::tun::open(TUN).with_context(|| format!("cannot open {TUN}"))?);
+
+    let cores = process::cores(0)?;
+    let (control, events) = mpsc::channel();
+    let ike = ike::start(paths.charon, paths.runtime.join("charon"), &plan.gateway, control.clone());
+    let store = store::Store::open(&paths.state)?;
+    let state = Control::start(&plan, tun, sockets.clone(), store, ike.clone(), cores.clone())?;
+    spawn("control", move || state.run(&events));
+
+    let daemon = Arc::new(Daemon { config: paths.config, control, ike, sockets, cores, confinement });
+    daemon.apply(plan)?;
+    let (listener, server, keeper) = (admin::listen(&paths.runtime)?, daemon.clone(), daemon.clone());
+    spawn("admin", move || admin::serve(&listener, |request| server.answer(request)));
+    spawn("network", move || keeper.keep_confined(&watch));
+    // Without systemd there is nobody to tell.
+    let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
+
+    for _ in signals.forever().take_while(|&signal| signal == SIGHUP) {
+        let _ = daemon.reload();
+    }
+    daemon.ike.stop();
+    // The pacer sends charon's goodbyes at its next gate.
+    thread::sleep(Duration::from_nanos(3 * vpnguard_core::pacer::GATE));
+    Ok(())
+}
+
+impl Daemon {
+    fn ask<T>(&self, event: impl FnOnce(mpsc::Sender<T>) -> Event) -> T {
+        let (reply, answer) = mpsc::channel();
+        let _ = self.control.send(event(reply));
+        answer.recv().expect("the control thread answers")
+    }
+
+    fn confinement(&self) -> std::sync::MutexGuard<'_, Confinement> {
+        self.confinement.lock().expect("a panic ends the process")
+    }
+
+    fn answer(&self, request: Request) -> Result<Value> {
+        match request {
+            Request::Reload => Ok(json!(self.reload()?)),
+            Request::Status => {
+                let mut gateway = self.ask(Event::Status);
+                gateway.confined = self.confinement().holds();
+                gateway.healthy &= gateway.confined;
+                Ok(json!(Status { version: env!("CARGO_PKG_VERSION").into(), gateway }))
+            }
+        }
+    }
+
+    fn reload(&self) -> Result<Vec<String>> {
+        load::enabled_plan(&self.config).and_then(|plan| self.apply(plan)).map_err(|error| {
+            let error = anyhow!("{error:#}\nthe reload was refused; the old configuration keeps running");
+            log!("{error}");
+            error
+        })
+    }
+
+    /// Everything that can fail comes before anything changes. Returns the warnings.
+    fn apply(&self, plan: Plan) -> Result<Vec<String>> {
+        let mut confinement = self.confinement();
+        let gateway = &plan.gateway;
+        if let Some(cpu) = gateway.pacer.cpu.filter(|cpu| !self.cores.contains(cpu) || self.cores.len() < 2) {
+            let remedy = format!(
+                "the gateway may use cores {:?}; pick one, and leave another for other work",
+                self.cores
+            );
+            return Err(Problem::new("gateway.pacer.cpu", &cpu, remedy).into());
+        }
+        let keys = load::keys(gateway)?;
+        self.ike.vet(gateway, &keys)?;
+        confinement.replace(gateway)?;
+        self.sockets.attach(&gateway.wan.interface);
+
+        log!("running policy {} with {} peer(s)", gateway.leakage.policy, gateway.peers.len());
+        let warnings: Vec<String> = plan.warnings.iter().map(Problem::to_string).collect();
+        warnings.iter().for_each(|warning| log!("warning: {warning}"));
+        self.ask(|done| Event::Apply(Box::new((plan, keys)), done));
+        Ok(warnings)
+    }
+
+    /// Puts back what others remove, and follows interfaces that come and go.
+    fn keep_confined(&self, watch: &Watch) {
+        loop {
+            watch.wait();
+            let mut confinement = self.confinement();
+            self.sockets.attach(&confinement.gateway().wan.interface);
+            if let Err(error) = confinement.mend() {
+                log!("error: {error:#}");
+            }
+            drop(confinement);
+            // A flapping link must not keep this thread busy.
+            thread::sleep(Duration::from_millis(500));
+        }
+    }
+}
+
+/// The TUN device was deleted under us. A restart makes a new one.
+fn lost_device(error: &std::io::Error) -> ! {
+    log!("error: cannot read {TUN}: {error}");
+    std::process::exit(1)
+}

@@ -1,0 +1,95 @@
+//! Reading the configuration and the keys that it names.
+
+use anyhow::{Context, Result, anyhow};
+use std::collections::BTreeMap;
+use std::{fs::File, io, io::Read, path::Path};
+use vpnguard_core::config::{self, FilePath, Gateway, PeerName, Problem};
+use vpnguard_core::plan::Plan;
+use vpnguard_core::secret::{self, Secret};
+
+/// Reads one byte past `limit` at most, so that a huge or endless file is refused at once.
+pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Secret> {
+    let mut bytes = Secret::new(Vec::with_capacity(limit.min(secret::MAX_FILE) + 2));
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// One problem a line.
+fn refusal(problems: &[Problem]) -> anyhow::Error {
+    const SHOWN: usize = 20;
+    let mut lines: Vec<String> = problems.iter().take(SHOWN).map(Problem::to_string).collect();
+    lines.extend((problems.len() > SHOWN).then(|| format!("and {} more", problems.len() - SHOWN)));
+    anyhow!(lines.join("\n"))
+}
+
+/// `None` if the gateway is not enabled.
+pub fn plan(file: &Path) -> Result<Option<Plan>> {
+    let bytes = read_up_to(file, config::MAX_FILE)
+        .with_context(|| format!("cannot read {} (name another file with --config)", file.display()))?;
+    let config = config::read(&bytes).map_err(|problem| match problem.option.is_empty() {
+        true => anyhow!("{}: {problem}", file.display()),
+        false => problem.into(),
+    })?;
+    config.gateway.map(Plan::new).transpose().map_err(|problems| refusal(&problems))
+}
+
+pub fn enabled_plan(file: &Path) -> Result<Plan> {
+    plan(file)?
+        .ok_or_else(|| Problem::new("gateway.enable", &false, "set it to true to run a gateway").into())
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Keys {
+    pub shared: BTreeMap<PeerName, Secret>,
+    /// Our certificate first, then any that lead to the authority.
+    pub chain: Vec<Secret>,
+    pub private: Option<Secret>,
+    pub authorities: Vec<Secret>,
+}
+
+pub fn keys(gateway: &Gateway) -> Result<Keys> {
+    fn read<T: Default>(
+        option: &str,
+        file: &FilePath,
+        parse: impl Fn(&[u8]) -> Result<T, String>,
+        problems: &mut Vec<Problem>,
+    ) -> T {
+        let parsed = match read_up_to(Path::new(file.as_str()), secret::MAX_FILE) {
+            Err(error) => {
+                Err(format!("cannot read it ({error}); put the file there, readable by the gateway"))
+            }
+            Ok(bytes) if bytes.len() > secret::MAX_FILE => {
+                Err(format!("the file is over {} KiB; is it the right one?", secret::MAX_FILE >> 10))
+            }
+            Ok(bytes) => parse(&bytes),
+        };
+        parsed.unwrap_or_else(|remedy| {
+            problems.push(Problem::new(&format!("gateway.{option}"), file, remedy));
+            T::default()
+        })
+    }
+
+    let (mut keys, mut problems) = (Keys::default(), Vec::new());
+    for (name, peer) in &gateway.peers {
+        let Some(file) = &peer.psk_file else { continue };
+        // Without an id, the key is all that tells two peers apart.
+        let parse = |bytes: &[u8]| {
+            let key = secret::psk(bytes)?;
+            let twin = |other: &PeerName| peer.id.is_none() && gateway.peers[other].id.is_none();
+            match keys.shared.iter().find(|(other, theirs)| **theirs == key && twin(other)) {
+                Some((other, _)) => Err(format!("peer {other} has the same key; give each peer its own")),
+                None => Ok(key),
+            }
+        };
+        let key = read(&format!("peers.{name}.pskFile"), file, parse, &mut problems);
+        keys.shared.insert(name.clone(), key);
+    }
+    if let Some(files) = &gateway.certificate {
+        let mut blocks =
+            |option, file, label| read(option, file, |bytes| secret::pem_blocks(bytes, label), &mut problems);
+        keys.chain = blocks("certificate.certFile", &files.cert_file, "CERTIFICATE");
+        keys.private = blocks("certificate.keyFile", &files.key_file, "PRIVATE KEY").into_iter().next();
+        keys.authorities = blocks("certificate.caFile", &files.ca_file, "CERTIFICATE");
+    }
+    if problems.is_empty() { Ok(keys) } else { Err(refusal(&problems)) }
+}

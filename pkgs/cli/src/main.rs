@@ -1,0 +1,157 @@
+#![forbid(unsafe_code)]
+
+mod admin;
+mod check;
+mod gateway;
+mod load;
+mod show;
+mod status;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+use std::io::{ErrorKind, Write};
+use std::{path::PathBuf, process::ExitCode};
+
+/// A VPN gateway whose WAN traffic leaks a stated number of bits.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate a configuration, and print its leakage bound and monthly traffic
+    Check {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Also read the key files, which must exist on this machine
+        #[arg(long)]
+        keys: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show every running part
+    Status {
+        #[command(flatten)]
+        runtime: RuntimeDir,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run and control the gateway
+    #[command(subcommand)]
+    Gateway(GatewayCommand),
+}
+
+#[derive(Subcommand)]
+enum GatewayCommand {
+    /// Run the gateway and its strongSwan in the foreground
+    Run {
+        #[command(flatten)]
+        config: ConfigFile,
+        #[command(flatten)]
+        runtime: RuntimeDir,
+        /// Where the token buckets are kept
+        #[arg(long, value_name = "DIR", env = "VPNGUARD_STATE_DIR", default_value = "/var/lib/vpnguard")]
+        state_dir: PathBuf,
+        /// A charon with the vpnguard plugin [default: ../libexec/vpnguard/charon from this program]
+        #[arg(long, value_name = "FILE", env = "VPNGUARD_CHARON")]
+        charon: Option<PathBuf>,
+    },
+    /// Load the firewall and routes that confine the LAN; they stay when this exits
+    Confine {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Print the nftables rules and change nothing
+        #[arg(long)]
+        print: bool,
+    },
+    /// Make the running gateway read its configuration and keys again
+    Reload {
+        #[command(flatten)]
+        runtime: RuntimeDir,
+    },
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The services.vpnguard tree, as JSON
+    #[arg(
+        long = "config",
+        value_name = "FILE",
+        env = "VPNGUARD_CONFIG",
+        default_value = "/etc/vpnguard/config.json"
+    )]
+    file: PathBuf,
+}
+
+#[derive(Args)]
+struct RuntimeDir {
+    /// Where the daemons keep their sockets
+    #[arg(
+        long = "runtime-dir",
+        value_name = "DIR",
+        env = "VPNGUARD_RUNTIME_DIR",
+        default_value = "/run/vpnguard"
+    )]
+    dir: PathBuf,
+}
+
+/// Writes a line to standard error. A closed log must not stop the gateway.
+#[macro_export]
+macro_rules! log {
+    ($($words:tt)*) => {{
+        let line = format!($($words)*) + "\n";
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
+}
+
+/// Returns what to print.
+fn run(command: Command) -> Result<String> {
+    match command {
+        Command::Check { config, keys, json } => check::run(&config.file, keys, json),
+        Command::Status { runtime, json } => show::run(&runtime.dir, json),
+        Command::Gateway(GatewayCommand::Run { config, runtime, state_dir, charon }) => {
+            let charon = match charon {
+                Some(charon) => charon,
+                None => std::env::current_exe()?.with_file_name("../libexec/vpnguard/charon"),
+            };
+            let charon = charon.canonicalize().with_context(|| {
+                format!("cannot find charon at {}; run `make`, or give --charon", charon.display())
+            })?;
+            gateway::run(gateway::Paths {
+                config: config.file,
+                runtime: runtime.dir,
+                state: state_dir,
+                charon,
+            })?;
+            Ok(String::new())
+        }
+        Command::Gateway(GatewayCommand::Confine { config, print }) => {
+            let plan = load::enabled_plan(&config.file)?;
+            if print {
+                return Ok(vpnguard_core::firewall::ruleset(&plan.gateway));
+            }
+            gateway::Confinement::impose(&plan.gateway).map(|_| String::new())
+        }
+        Command::Gateway(GatewayCommand::Reload { runtime }) => {
+            let warnings: Vec<String> = admin::ask(&runtime.dir, admin::Request::Reload)?;
+            warnings.iter().for_each(|warning| log!("warning: {warning}"));
+            Ok(String::new())
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let printed =
+        run(Cli::parse().command).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        });
+    let Err(error) = printed else { return ExitCode::SUCCESS };
+    format!("{error:#}").lines().for_each(|line| log!("error: {line}"));
+    ExitCode::FAILURE
+}

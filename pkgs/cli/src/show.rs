@@ -1,0 +1,122 @@
+//! `vpnguard status`, and figures as people read them.
+
+use crate::admin::{self, Request};
+use crate::status::{Gateway, Peer, State, Status};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::{fmt::Write, path::Path};
+use vpnguard_core::plan::Bound;
+
+pub fn run(runtime: &Path, json: bool) -> Result<String> {
+    let status: Value = admin::ask(runtime, Request::Status)?;
+    if json {
+        return Ok(format!("{status:#}\n"));
+    }
+    gateway(&serde_json::from_value::<Status>(status)?.gateway)
+}
+
+pub fn bytes(count: u64) -> String {
+    let power = count.max(1).ilog10() / 3;
+    let unit = ["B", "kB", "MB", "GB", "TB", "PB", "EB"][power as usize];
+    format!("{:.*} {unit}", if power == 0 { 0 } else { 2 }, count as f64 / 1000_f64.powi(power as i32))
+}
+
+pub fn leakage(bound: Option<Bound>) -> String {
+    match bound {
+        None => "unbounded: the WAN sees the size and timing of LAN traffic".into(),
+        Some(Bound { bits_per_second, bits_per_hour, bits_per_day }) => {
+            // Bounds round up.
+            let (second, hour, day) =
+                ((bits_per_second * 1e4).ceil() / 1e4, bits_per_hour.ceil(), bits_per_day.ceil());
+            format!("at most {second} bit/s, {hour} bits per hour, {day} bits per day")
+        }
+    }
+}
+
+/// Each `dropped…` counter that is not zero, in words.
+fn drops(label: &str, counters: &Value) -> Option<String> {
+    let reason = |(name, count): (&String, &Value)| {
+        let words = name.strip_prefix("dropped").filter(|_| count != 0)?;
+        let words: String = words
+            .chars()
+            .flat_map(|c| c.is_uppercase().then_some(' ').into_iter().chain(c.to_lowercase()))
+            .collect();
+        Some(format!("{count}{words}"))
+    };
+    let reasons: Vec<String> = counters.as_object()?.iter().filter_map(reason).collect();
+    (!reasons.is_empty()).then(|| format!("  dropped    {label}: {}\n", reasons.join(", ")))
+}
+
+fn gateway(gateway: &Gateway) -> Result<String> {
+    let health = if gateway.healthy { "healthy" } else { "NOT healthy" };
+    let mut out = format!("gateway: {health}, policy {}\n", gateway.policy);
+    writeln!(out, "  leakage    {}", leakage(gateway.bound))?;
+    writeln!(
+        out,
+        "  firewall   {}",
+        if gateway.confined { "confines the LAN" } else { "MISSING or changed" }
+    )?;
+    writeln!(
+        out,
+        "  strongSwan {}",
+        gateway.charon.as_ref().map_or("not running", |charon| &charon.version)
+    )?;
+    let (pacer, lateness) = (&gateway.pacer, &gateway.pacer.lateness);
+    let place = if let [cpu] = pacer.cpus[..] { format!("on cpu {cpu}") } else { "on any cpu".into() };
+    let late = 100.0 * lateness.late_ticks.get() as f64 / lateness.ticks.get().max(1) as f64;
+    let class = if pacer.realtime { "real-time" } else { "NOT real-time" };
+    writeln!(out, "  pacer      {place}, {class}, {late:.2}% of ticks over 50us late")?;
+    out.extend(drops("from the LAN", &json!(gateway.lan)));
+    out.extend(drops("from the WAN", &json!(gateway.wan)));
+    for warning in &gateway.warnings {
+        writeln!(out, "  warning    {warning}")?;
+    }
+    for (name, status) in &gateway.peers {
+        out += &peer(name, status)?;
+    }
+    Ok(out)
+}
+
+fn peer(name: &str, peer: &Peer) -> Result<String> {
+    let state = match peer.state {
+        State::Up => "up",
+        State::Silent => "silent",
+        State::Down => "down",
+    };
+    let mut out = format!("\npeer {name}: {state}\n");
+    if let Some(cause) = &peer.cause {
+        writeln!(out, "  cause      {cause}")?;
+    }
+    if let Some(endpoint) = peer.endpoint {
+        let heard =
+            peer.last_cell_seconds.map_or("no cell yet".into(), |age| format!("last cell {age:.1} s ago"));
+        writeln!(out, "  endpoint   {endpoint}, {heard}")?;
+    }
+    if let Some(ike) = &peer.ike {
+        writeln!(out, "  keys       {}, {}", ike.key_exchange, ike.cipher)?;
+    }
+    if let Some(mode) = peer.mode {
+        let tokens = peer
+            .tokens
+            .map_or(String::new(), |tokens| format!(", {:.1} tokens", (tokens * 10.0).floor() / 10.0));
+        writeln!(out, "  mode       {} in cells of {}B{tokens}", mode.rate(), mode.cell_size)?;
+    }
+    let (sent, received) = (&peer.sent, &peer.received);
+    writeln!(
+        out,
+        "  sent       {} in {} cells, carrying {}",
+        bytes(sent.bytes.get()),
+        sent.cells.get(),
+        bytes(sent.data_bytes.get())
+    )?;
+    writeln!(
+        out,
+        "  received   {} cells ({} lost), carrying {}",
+        received.cells.get(),
+        received.lost.get(),
+        bytes(received.data_bytes.get())
+    )?;
+    out.extend(drops("outbound", &json!(peer.queued)));
+    out.extend(drops("inbound", &json!(received)));
+    Ok(out)
+}

@@ -1,0 +1,82 @@
+//! The snapshot that the daemon offers. The CLI only renders it.
+
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, net::SocketAddr};
+use vpnguard_core::config::Policy;
+use vpnguard_core::counters::{LanStrays, Lateness, Queued, Received, Sent, WanStrays};
+use vpnguard_core::{mode::Mode, plan::Bound};
+
+#[derive(Deserialize, Serialize)]
+pub struct Status {
+    pub version: String,
+    pub gateway: Gateway,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gateway {
+    pub pid: u32,
+    /// The LAN is confined, and every peer is up.
+    pub healthy: bool,
+    pub confined: bool,
+    pub policy: Policy,
+    /// `None` under `unshaped`.
+    pub bound: Option<Bound>,
+    pub charon: Option<Charon>,
+    pub pacer: Pacer,
+    pub lan: LanStrays,
+    pub wan: WanStrays,
+    pub peers: BTreeMap<String, Peer>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Charon {
+    pub pid: u32,
+    pub version: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Pacer {
+    pub cpus: Vec<u16>,
+    pub realtime: bool,
+    pub lateness: Lateness,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Authentic cells are arriving.
+    Up,
+    /// There is an SA, but no cells arrive.
+    Silent,
+    /// There is no SA.
+    Down,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Peer {
+    pub state: State,
+    /// Why it is not up.
+    pub cause: Option<String>,
+    /// Where cells are sent.
+    pub endpoint: Option<SocketAddr>,
+    pub last_cell_seconds: Option<f64>,
+    pub mode: Option<Mode>,
+    /// Under `adaptive` only.
+    pub tokens: Option<f64>,
+    pub ike: Option<Ike>,
+    pub queued: Queued,
+    pub sent: Sent,
+    pub received: Received,
+}
+
+/// What charon negotiated.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ike {
+    pub key_exchange: String,
+    pub cipher: String,
+    pub remote_id: String,
+}

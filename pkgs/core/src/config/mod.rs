@@ -1,0 +1,172 @@
+//! The `services.vpnguard` tree, as JSON. Every default lives here.
+
+mod read;
+mod rules;
+mod values;
+
+pub use read::{MAX_FILE, Problem, read};
+pub(crate) use rules::{Findings, check};
+pub use values::*;
+
+use crate::units::{Rate, Size, Span};
+use crate::{MICROSECOND, MILLISECOND, SECOND};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub const MAX_PEERS: usize = 256;
+pub const MAX_SUBNETS: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a set of options")]
+pub struct Config {
+    /// `None` unless it is enabled.
+    pub gateway: Option<Gateway>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
+pub struct Gateway {
+    pub enable: bool,
+    pub wan: Wan,
+    pub lan: Lan,
+    pub leakage: Leakage,
+    pub id: Option<Identity>,
+    pub certificate: Option<Certificate>,
+    #[serde(default)]
+    pub ike: Ike,
+    #[serde(default)]
+    pub queue: Queue,
+    #[serde(default)]
+    pub pacer: Pacer,
+    #[serde(default)]
+    pub peers: BTreeMap<PeerName, Peer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a set of options")]
+pub struct Wan {
+    pub interface: Interface,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a set of options")]
+pub struct Lan {
+    pub interface: Interface,
+    pub subnets: Vec<Subnet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
+pub struct Peer {
+    pub endpoint: Option<Endpoint>,
+    pub subnets: Vec<Subnet>,
+    pub psk_file: Option<FilePath>,
+    pub id: Option<Identity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
+pub struct Certificate {
+    pub cert_file: FilePath,
+    pub key_file: FilePath,
+    pub ca_file: FilePath,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
+pub struct Leakage {
+    pub policy: Policy,
+    /// Has no default, since only the operator knows the line.
+    pub max_rate: Option<Rate>,
+    pub min_rate: Option<Rate>,
+    pub budget: f64,
+    pub cell_size: Size,
+    pub modes: u32,
+    pub decision_interval: Span,
+    pub tokens: Tokens,
+    pub schedule: Vec<Period>,
+    pub time_zone: Zone,
+}
+
+impl Default for Leakage {
+    fn default() -> Self {
+        Self {
+            policy: Policy::Adaptive,
+            max_rate: None,
+            min_rate: None,
+            budget: 1.0,
+            // Fits PPPoE and most carrier tunnels.
+            cell_size: Size(1400),
+            modes: 8,
+            decision_interval: Span(200 * MILLISECOND),
+            tokens: Tokens::default(),
+            schedule: Vec::new(),
+            time_zone: Zone(jiff::tz::TimeZone::UTC),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, expecting = "a set of options")]
+pub struct Tokens {
+    pub interval: Option<Span>,
+    pub burst: u32,
+}
+
+impl Default for Tokens {
+    fn default() -> Self {
+        Self { interval: None, burst: 10 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a set with `from` and `rate`")]
+pub struct Period {
+    pub from: TimeOfDay,
+    pub rate: Rate,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
+pub struct Ike {
+    pub key_exchange: KeyExchange,
+    pub rekey_interval: Span,
+    pub rekey_grace: Span,
+}
+
+impl Default for Ike {
+    fn default() -> Self {
+        Self {
+            key_exchange: KeyExchange::Hybrid,
+            rekey_interval: Span(3600 * SECOND),
+            rekey_grace: Span(300 * SECOND),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, expecting = "a set of options")]
+pub struct Queue {
+    pub delay: Span,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self { delay: Span(100 * MILLISECOND) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, expecting = "a set of options")]
+pub struct Pacer {
+    pub cpu: Option<u16>,
+    pub tick: Span,
+    pub spin: Span,
+    pub jitter: Span,
+}
+
+impl Default for Pacer {
+    fn default() -> Self {
+        Self { cpu: None, tick: Span(500 * MICROSECOND), spin: Span(100 * MICROSECOND), jitter: Span(0) }
+    }
+}

@@ -1,0 +1,92 @@
+//! Counts that one thread writes and others read.
+
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    /// With one writer, no locked instruction is needed.
+    pub fn add(&self, count: usize) {
+        self.set(self.get() + count as u64);
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Clone for Counter {
+    fn clone(&self) -> Self {
+        Self(self.get().into())
+    }
+}
+
+macro_rules! counters {
+    ($($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident),* $(,)? })*) => {$(
+        $(#[$about])*
+        #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+        #[serde(default, rename_all = "camelCase")]
+        // Own cache lines, so that LAN-driven counting never stalls the pacer.
+        #[repr(align(128))]
+        pub struct $name { $($(#[$doc])* pub $field: Counter),* }
+    )*};
+}
+
+counters! {
+    /// Packets from the LAN for one peer.
+    Queued {
+        packets,
+        bytes,
+        /// What now waits, in nanoseconds at the current rate.
+        delay_nanos,
+        dropped_early,
+        dropped_full,
+        dropped_no_tunnel,
+        dropped_selector,
+    }
+    /// Cells to one peer.
+    Sent {
+        cells,
+        /// Whole outer IP packets.
+        bytes,
+        /// The part of `bytes` that was LAN packets.
+        data_bytes,
+        mode_changes,
+        rekeys,
+        failed,
+    }
+    /// Cells from one peer.
+    Received {
+        cells,
+        packets,
+        data_bytes,
+        lost,
+        reordered,
+        dropped_truncated,
+        dropped_forged,
+        dropped_replayed,
+        dropped_late,
+        dropped_malformed,
+        dropped_selector,
+    }
+    /// Packets from the LAN that belong to no peer.
+    LanStrays { dropped_malformed, dropped_selector }
+    /// Datagrams from the WAN that belong to no peer, and packets that the kernel would not take.
+    WanStrays { dropped_truncated, dropped_unknown_spi, dropped_ike, dropped_undeliverable }
+    /// How well the pacer keeps time.
+    Lateness {
+        ticks,
+        /// Ticks more than 50 µs late.
+        late_ticks,
+        total_nanos,
+        worst_nanos,
+        /// Times that it fell so far behind that it left cells out.
+        stalls,
+    }
+}

@@ -1,0 +1,123 @@
+//! The LAN-driven half of one tunnel. It shares only a ring of bytes with the pacer.
+
+use crate::counters::Queued;
+use crate::ip::Packet;
+use crate::mode::Mode;
+use crate::queue::{Admission, Queue};
+use crate::selectors::{Selectors, Slot};
+use crate::stream::{Gauges, Stream};
+use crate::units::Rate;
+use crate::{LAN_MTU, MICROSECOND, MILLISECOND, Nanos};
+use rtrb::{Producer, RingBuffer};
+use std::sync::Arc;
+
+/// How far ahead of the pacer packets are committed. More rides out a late worker; less keeps pings quick.
+const AHEAD: Nanos = 2 * MILLISECOND;
+
+/// What a tunnel's buffers are sized by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Dimensions {
+    pub top: Mode,
+    pub tick: Nanos,
+    pub queue_delay: Nanos,
+    pub padded: bool,
+}
+
+/// One peer's counters, which outlive its lanes.
+#[derive(Clone, Default)]
+pub struct Meters {
+    pub queued: Arc<Queued>,
+    pub gauges: Arc<Gauges>,
+}
+
+pub struct Outbound {
+    queue: Queue,
+    ring: Producer<u8>,
+    /// `None` while there is no SA.
+    pub selectors: Option<Selectors>,
+    meters: Meters,
+    size: Dimensions,
+    mode: Mode,
+    goodput: Rate,
+    horizon: usize,
+}
+
+fn horizon(mode: Mode, tick: Nanos) -> usize {
+    2 * mode.cell_size + mode.goodput().bytes_in(AHEAD + tick)
+}
+
+/// Both halves of a tunnel.
+pub fn lane(slot: Slot, size: Dimensions, mode: Mode, meters: &Meters, seed: u64) -> (Outbound, Stream) {
+    let (ring, consumer) = RingBuffer::new(horizon(size.top, size.tick) + LAN_MTU);
+    let queue = Queue::new(size.queue_delay, size.top.goodput(), seed);
+    let mut outbound = Outbound {
+        queue,
+        ring,
+        selectors: None,
+        meters: meters.clone(),
+        size,
+        mode,
+        goodput: Rate(1),
+        horizon: 0,
+    };
+    outbound.resize(mode);
+    (outbound, Stream::new(slot, size, mode, consumer, meters.gauges.clone()))
+}
+
+impl Outbound {
+    pub fn is_padded(&self) -> bool {
+        self.size.padded
+    }
+
+    fn resize(&mut self, mode: Mode) {
+        (self.mode, self.goodput) = (mode, mode.goodput());
+        self.horizon = horizon(mode, self.size.tick).min(horizon(self.size.top, self.size.tick));
+        self.queue.set_rate(self.goodput);
+    }
+
+    fn committed(&self) -> usize {
+        self.ring.buffer().capacity() - self.ring.slots()
+    }
+
+    /// Takes a packet of at most `LAN_MTU` bytes.
+    pub fn offer(&mut self, packet: Packet) {
+        let counters = &self.meters.queued;
+        let (source, destination) = packet.addresses();
+        match &self.selectors {
+            None => return counters.dropped_no_tunnel.add(1),
+            Some(selectors) if !selectors.allow(source, destination) => {
+                return counters.dropped_selector.add(1);
+            }
+            Some(_) => {}
+        }
+        counters.packets.add(1);
+        counters.bytes.add(packet.bytes().len());
+        if self.queue.bytes() == 0 && self.committed() < self.horizon {
+            return self
+                .ring
+                .push_entire_slice(packet.bytes())
+                .expect("the ring has a packet's room to spare");
+        }
+        match self.queue.push(packet) {
+            Admission::Queued => {}
+            Admission::DroppedEarly => counters.dropped_early.add(1),
+            Admission::DroppedFull(count) => counters.dropped_full.add(count),
+        }
+    }
+
+    /// Moves packets on towards the pacer. While some still wait, returns how soon to call again.
+    pub fn top_up(&mut self) -> Option<Nanos> {
+        if let Some(mode) = self.meters.gauges.mode().filter(|&mode| mode != self.mode) {
+            self.resize(mode);
+        }
+        let mut committed = self.committed();
+        while committed < self.horizon
+            && let Some(packet) = self.queue.pop()
+        {
+            self.ring.push_entire_slice(packet).expect("the ring has a packet's room to spare");
+            committed += packet.len();
+        }
+        self.meters.queued.delay_nanos.set(self.goodput.time_for(self.queue.bytes()));
+        (self.queue.bytes() > 0).then(|| self.goodput.time_for(self.horizon / 4).max(250 * MICROSECOND))
+    }
+}

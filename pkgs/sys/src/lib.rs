@@ -1,0 +1,24 @@
+//! The system calls that vpnguard needs, behind safe types. All `unsafe` code is in this crate.
+#![deny(clippy::undocumented_unsafe_blocks)]
+
+pub mod netlink;
+pub mod process;
+pub mod tun;
+pub mod udp;
+pub mod wait;
+
+pub use libc::{EMSGSIZE, ENETUNREACH};
+use std::io;
+
+/// Turns a negative result into the error in `errno`.
+fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Nanoseconds on `CLOCK_MONOTONIC`, which all processes of one boot share.
+pub fn now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live timespec.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,231 @@
+//! WAN sockets: batched, with segmentation offloads, and with every outer header field fixed.
+
+use crate::checked;
+use libc::{c_int, cmsghdr, iovec, mmsghdr};
+use socket2::{Domain, SockAddr, Socket, Type};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::{io, mem::zeroed};
+
+/// The most that one datagram, or one offloaded train of them, can hold.
+const MAX_TRAIN: usize = 65_507;
+/// `UDP_MAX_SEGMENTS` before Linux 6.9.
+const MAX_SEGMENTS: usize = 64;
+const BATCH: usize = 16;
+const BUFFER: c_int = 8 << 20;
+
+/// Room for a packet-info message and a segment size.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+struct Control([u8; 96]);
+
+pub struct Udp {
+    socket: Socket,
+    port: u16,
+}
+
+impl AsFd for Udp {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Udp {
+    /// Listens on the loopback device only, until `attach` names the WAN.
+    pub fn bind(ipv6: bool, port: u16) -> io::Result<Self> {
+        let socket =
+            Socket::new(if ipv6 { Domain::IPV6 } else { Domain::IPV4 }, Type::DGRAM.nonblocking(), None)?;
+        let udp = Self { socket, port };
+        // "Probe" ignores path MTU reports, and sets DF. With DF, an unconnected socket's IP ID is 0,
+        // where it would otherwise come from a counter that LAN traffic can advance.
+        let fixed: &[_] = if ipv6 {
+            &[
+                (libc::IPV6_V6ONLY, 1),
+                (libc::IPV6_RECVPKTINFO, 1),
+                (libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE),
+                (libc::IPV6_DONTFRAG, 1),
+                (libc::IPV6_UNICAST_HOPS, 64),
+                (libc::IPV6_AUTOFLOWLABEL, 0),
+            ]
+        } else {
+            &[(libc::IP_PKTINFO, 1), (libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE), (libc::IP_TTL, 64)]
+        };
+        for &(name, value) in fixed {
+            udp.set(if ipv6 { libc::SOL_IPV6 } else { libc::SOL_IP }, name, value)?;
+        }
+        udp.set(libc::SOL_UDP, libc::UDP_GRO, 1)?;
+        for (forced, plain) in
+            [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)]
+        {
+            udp.set(libc::SOL_SOCKET, forced, BUFFER)
+                .or_else(|_| udp.set(libc::SOL_SOCKET, plain, BUFFER))?;
+        }
+        let any: IpAddr = if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+        // Bound first, so that the port conflicts with another IKE daemon's on any device.
+        udp.socket.bind(&SocketAddr::new(any, port).into())?;
+        udp.attach("lo")?;
+        Ok(udp)
+    }
+
+    /// Sends and receives on this interface alone, whatever the routes say.
+    pub fn attach(&self, interface: &str) -> io::Result<()> {
+        self.socket.bind_device(Some(interface.as_bytes()))
+    }
+
+    fn set(&self, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+        let (pointer, length) = ((&raw const value).cast(), size_of::<c_int>() as _);
+        // SAFETY: the pointer and the length are those of `value`.
+        checked(unsafe { libc::setsockopt(self.socket.as_raw_fd(), level, name, pointer, length) }).map(drop)
+    }
+
+    /// Sends `bytes` as datagrams of `segment` bytes each.
+    pub fn send(&self, from: IpAddr, to: SocketAddr, segment: usize, bytes: &[u8]) -> io::Result<()> {
+        let (mut control, mut used) = (Control([0; _]), 0);
+        match from {
+            IpAddr::V4(address) => {
+                let ipi_spec_dst = libc::in_addr { s_addr: u32::from_ne_bytes(address.octets()) };
+                let info =
+                    libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr: libc::in_addr { s_addr: 0 } };
+                control.push(&mut used, libc::SOL_IP, libc::IP_PKTINFO, info);
+            }
+            IpAddr::V6(address) => {
+                let info = libc::in6_pktinfo {
+                    ipi6_addr: libc::in6_addr { s6_addr: address.octets() },
+                    ipi6_ifindex: 0,
+                };
+                control.push(&mut used, libc::SOL_IPV6, libc::IPV6_PKTINFO, info);
+            }
+        }
+        if bytes.len() > segment {
+            control.push(&mut used, libc::SOL_UDP, libc::UDP_SEGMENT, segment as u16);
+        }
+        let to = SockAddr::from(to);
+        let train = segment.max(1) * (MAX_TRAIN / segment.max(1)).clamp(1, MAX_SEGMENTS);
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            // SAFETY: zeroes are valid for both.
+            let (mut parts, mut messages): ([iovec; BATCH], [mmsghdr; BATCH]) = unsafe { zeroed() };
+            for ((chunk, part), message) in rest.chunks(train).zip(&mut parts).zip(&mut messages) {
+                *part = iovec { iov_base: chunk.as_ptr().cast_mut().cast(), iov_len: chunk.len() };
+                let header = &mut message.msg_hdr;
+                (header.msg_name, header.msg_namelen) = (to.as_ptr().cast_mut().cast(), to.len());
+                (header.msg_iov, header.msg_iovlen) = (part, 1);
+                (header.msg_control, header.msg_controllen) = ((&raw mut control).cast(), used as _);
+            }
+            let count = rest.len().div_ceil(train).min(BATCH) as _;
+            // SAFETY: the first `count` messages point at memory that outlives the call, which only reads it.
+            let sent =
+                checked(unsafe { libc::sendmmsg(self.socket.as_raw_fd(), messages.as_mut_ptr(), count, 0) })?;
+            rest = &rest[rest.len().min(sent as usize * train)..];
+        }
+        Ok(())
+    }
+
+    /// Fills the batch with what has arrived, without waiting.
+    pub fn receive(&self, batch: &mut Batch) {
+        // SAFETY: zeroes are valid for all three.
+        let (mut names, mut parts, mut messages): (
+            [libc::sockaddr_in6; BATCH],
+            [iovec; BATCH],
+            [mmsghdr; BATCH],
+        ) = unsafe { zeroed() };
+        let mut controls = [Control([0; _]); BATCH];
+        let slots = names.iter_mut().zip(&mut parts).zip(&mut controls).zip(batch.storage.chunks_mut(SLOT));
+        for (message, (((name, part), control), buffer)) in messages.iter_mut().zip(slots) {
+            *part = iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+            let header = &mut message.msg_hdr;
+            (header.msg_namelen, header.msg_name) = (size_of_val(name) as _, std::ptr::from_mut(name).cast());
+            (header.msg_iov, header.msg_iovlen) = (part, 1);
+            (header.msg_controllen, header.msg_control) =
+                (size_of::<Control>() as _, std::ptr::from_mut(control).cast());
+        }
+        let fd = self.socket.as_raw_fd();
+        // SAFETY: each message points at buffers of the stated sizes that outlive the call.
+        let count = unsafe { libc::recvmmsg(fd, messages.as_mut_ptr(), BATCH as _, 0, std::ptr::null_mut()) };
+        batch.trains.clear();
+        for (message, name) in messages.iter().zip(&names).take(count.max(0) as usize) {
+            batch.trains.push(self.describe(message, name));
+        }
+    }
+
+    fn describe(&self, message: &mmsghdr, name: &libc::sockaddr_in6) -> Train {
+        let port = u16::from_be(name.sin6_port);
+        let source = match c_int::from(name.sin6_family) {
+            // In a sockaddr_in, the address sits where the flow label does here.
+            libc::AF_INET => SocketAddr::new(name.sin6_flowinfo.to_ne_bytes().into(), port),
+            _ => SocketAddrV6::new(name.sin6_addr.s6_addr.into(), port, 0, 0).into(),
+        };
+        let length = message.msg_len as usize;
+        let destination = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), self.port);
+        let mut train = Train { source, destination, segment: length.max(1), length };
+        // SAFETY: the kernel has filled the control buffer, and each message holds the type that it names.
+        unsafe {
+            let mut next = libc::CMSG_FIRSTHDR(&message.msg_hdr);
+            while let Some(control) = next.as_ref() {
+                let data = libc::CMSG_DATA(next);
+                match (control.cmsg_level, control.cmsg_type) {
+                    (libc::SOL_UDP, libc::UDP_GRO) => {
+                        train.segment = data.cast::<c_int>().read().max(1) as usize
+                    }
+                    (libc::SOL_IP, libc::IP_PKTINFO) => {
+                        let info = data.cast::<libc::in_pktinfo>().read();
+                        train.destination.set_ip(info.ipi_addr.s_addr.to_ne_bytes().into());
+                    }
+                    (libc::SOL_IPV6, libc::IPV6_PKTINFO) => {
+                        train
+                            .destination
+                            .set_ip(data.cast::<libc::in6_pktinfo>().read().ipi6_addr.s6_addr.into());
+                    }
+                    _ => {}
+                }
+                next = libc::CMSG_NXTHDR(&message.msg_hdr, next);
+            }
+        }
+        train
+    }
+}
+
+impl Control {
+    fn push<T>(&mut self, used: &mut usize, level: c_int, kind: c_int, value: T) {
+        // SAFETY: the slice is bounds-checked to hold the header and the value, and it is aligned
+        // because the buffer is and each message takes a whole number of words.
+        unsafe {
+            let space = libc::CMSG_SPACE(size_of::<T>() as _) as usize;
+            let header = self.0[*used..*used + space].as_mut_ptr().cast::<cmsghdr>();
+            ((*header).cmsg_level, (*header).cmsg_type) = (level, kind);
+            (*header).cmsg_len = libc::CMSG_LEN(size_of::<T>() as _) as _;
+            libc::CMSG_DATA(header).cast::<T>().write(value);
+            *used += space;
+        }
+    }
+}
+
+const SLOT: usize = 1 << 16;
+
+/// Datagrams from one source that arrived back to back. All but the last have `segment` bytes.
+pub struct Train {
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    pub segment: usize,
+    length: usize,
+}
+
+pub struct Batch {
+    storage: Vec<u8>,
+    trains: Vec<Train>,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self { storage: vec![0; BATCH * SLOT], trains: Vec::with_capacity(BATCH) }
+    }
+}
+
+impl Batch {
+    pub fn trains(&mut self) -> impl Iterator<Item = (&Train, &mut [u8])> {
+        self.trains
+            .iter()
+            .zip(self.storage.chunks_mut(SLOT))
+            .map(|(train, slot)| (train, &mut slot[..train.length]))
+    }
+}

@@ -1,0 +1,151 @@
+"""Gateways in the lab: their files, their daemons, and bringing everything up and down."""
+
+import contextlib
+import itertools
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from . import topology
+from .machine import Machine
+from .shell import BUILD, ENVIRONMENT, ROOT, LabError, eventually, run
+from .topology import Site
+
+Tree = dict[str, Any]
+
+HOME = Path("/run/vpnguard-lab")
+MAX_SITES = 100
+UNIT = "vpnguard-gateway"
+
+
+def merge(base: Tree, *changes: Tree) -> Tree:
+    merged = dict(base)
+    for key, value in itertools.chain.from_iterable(change.items() for change in changes):
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+class Gateway(Machine):
+    """Stands in for systemd too: it starts the daemon again when it dies."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site.namespace("gw"))
+        self.home = HOME / site.name
+        self.config = self.home / "config.json"
+        self.log = self.home / "log"
+
+    def environment(self) -> dict[str, str]:
+        return ENVIRONMENT | {
+            "VPNGUARD_CONFIG": str(self.config),
+            "VPNGUARD_RUNTIME_DIR": str(self.home / "run"),
+            "VPNGUARD_STATE_DIR": str(self.home / "state"),
+        }
+
+    def configure(self, change: Tree) -> None:
+        """Merges `change` into the file. The daemon reads it when it starts or reloads."""
+        current = json.loads(self.config.read_text()) if self.config.exists() else {}
+        self.config.write_text(json.dumps(merge(current, change), indent=2) + "\n")
+
+    def start_job(self, _unit: str) -> None:
+        loop = f"echo $$ >{self.home}/supervisor; while :; do vpnguard gateway run; sleep 0.5; done"
+        with self.log.open("a") as log:
+            argv = ["setsid", "--fork", "ip", "netns", "exec", self.namespace, "sh", "-c", loop]
+            subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment(), check=True)
+
+    def stop_job(self, _unit: str) -> None:
+        pidfile = self.home / "supervisor"
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(int(pidfile.read_text()), signal.SIGTERM)
+        pidfile.unlink()
+        self.succeed('flock "$VPNGUARD_RUNTIME_DIR/gateway.lock" true', timeout=15)
+
+
+def base_config(site: Site, sites: list[Site]) -> Tree:
+    def peer(other: Site) -> Tree:
+        return {"endpoint": other.wan, "subnets": other.subnets, "pskFile": str(HOME / site.name / f"{other.name}.psk")}
+
+    return {
+        "gateway": {
+            "enable": True,
+            "wan": {"interface": "wan0"},
+            "lan": {"interface": "lan0", "subnets": site.subnets},
+            "leakage": {"policy": "adaptive", "maxRate": "100Mbit"},
+            "peers": {other.name: peer(other) for other in sites if other != site},
+        }
+    }
+
+
+def prepare(count: int, settings: Tree) -> list[Site]:
+    """Builds the network, and writes keys and configurations, but starts nothing."""
+    if not 1 <= count <= MAX_SITES:
+        raise LabError(f"--sites {count}: choose from 1 to {MAX_SITES}")
+    if not (BUILD / "bin/vpnguard").exists():
+        subprocess.run([ROOT / "pkgs/debian/build"], check=True)
+    sites = [Site(number) for number in range(1, count + 1)]
+    configs = {site: merge(base_config(site, sites), settings) for site in sites}
+    # Before anything is removed: refused settings leave a running lab alone.
+    for config in configs.values():
+        run("vpnguard", "check", "--config", "/dev/stdin", stdin=json.dumps(config))
+    down()
+    try:
+        HOME.mkdir(mode=0o700)
+        for site, config in configs.items():
+            (HOME / site.name).mkdir()
+            Gateway(site).configure(config)
+        for one, other in itertools.combinations(sites, 2):
+            key = secrets.token_urlsafe(32) + "\n"
+            (HOME / one.name / f"{other.name}.psk").write_text(key)
+            (HOME / other.name / f"{one.name}.psk").write_text(key)
+        topology.build(sites)
+    except BaseException:
+        down()
+        raise
+    return sites
+
+
+def start(sites: list[Site]) -> None:
+    """Starts the enabled parts, and returns once every tunnel carries traffic."""
+    enabled = [site for site in sites if (json.loads(Gateway(site).config.read_text())["gateway"] or {}).get("enable")]
+    for site in enabled:
+        Gateway(site).start_job(UNIT)
+    for site, other in itertools.product(enabled, repeat=2):
+        gateway, host = Gateway(site), Machine(site.namespace("lan"))
+        command = "vpnguard status" if site == other else f"ping -c1 -w1 -i0.1 {other.host}"
+        if not eventually(lambda: (gateway if site == other else host).execute(command)[0] == 0, 30):  # noqa: B023
+            log = "\n".join(gateway.log.read_text().splitlines()[-8:])
+            raise LabError(f"site {site.name}: `{command}` keeps failing\n{gateway.execute('vpnguard status')[1]}{log}")
+
+
+def up(count: int, settings: Tree) -> list[Site]:
+    sites = prepare(count, settings)
+    try:
+        start(sites)
+    except BaseException:
+        down()
+        raise
+    return sites
+
+
+def down() -> None:
+    # A second Ctrl-C must not leave half a lab.
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        topology.remove()
+        shutil.rmtree(HOME, ignore_errors=True)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def find(name: str) -> Gateway:
+    running = topology.namespaces()
+    for site in map(Site, range(1, MAX_SITES + 1)):
+        if site.name == name and site.namespace("gw") in running:
+            return Gateway(site)
+    raise LabError(f"there is no site {name!r}; `tests/lab up --sites N` makes a, b, ...")
