@@ -1,0 +1,101 @@
+"""What scenarios do to a set of sites. It uses only the test driver's machine interface."""
+
+import contextlib
+import itertools
+import json
+import shlex
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import lab
+from .lab import UNIT, Gateway, Tree
+from .machine import Machine
+from .shell import eventually
+from .topology import WAN, Site
+
+Packet = dict[str, Any]
+
+
+class Network:
+    def __init__(self, sites: list[Site]) -> None:
+        self.sites = {site.name: site for site in sites}
+        self.gateway = {site.name: Gateway(site) for site in sites}
+        self.lan = {site.name: Machine(site.namespace("lan")) for site in sites}
+        self.wan = Machine(WAN)
+        self.scratch = lab.HOME
+        self._captures = itertools.count()
+
+    def start(self, *names: str) -> None:
+        for name in names or self.gateway:
+            self.gateway[name].start_job(UNIT)
+
+    def stop(self, name: str) -> None:
+        self.gateway[name].stop_job(UNIT)
+
+    def configure(self, name: str, **options: object) -> None:
+        self.gateway[name].configure({"gateway": options})
+
+    def reload(self, name: str, **options: object) -> None:
+        self.configure(name, **options)
+        self.gateway[name].succeed("vpnguard gateway reload")
+
+    def status(self, name: str) -> Tree:
+        status: Tree = json.loads(self.gateway[name].wait_until_succeeds("vpnguard status --json", timeout=20))
+        return dict(status["gateway"])
+
+    def peer(self, name: str, other: str) -> Tree:
+        return dict(self.status(name)["peers"][other])
+
+    def wait_for(self, name: str, other: str, condition: Callable[[Tree], object], timeout: float = 40) -> None:
+        if not eventually(lambda: condition(self.peer(name, other)), timeout):
+            raise AssertionError(f"{name} still says of {other}: {self.peer(name, other)}")
+
+    def wait_for_traffic(self, one: str = "a", other: str = "b") -> None:
+        for name, far in (one, other), (other, one):
+            self.wait_for(name, far, lambda peer: peer["state"] == "up")
+        self.lan[one].wait_until_succeeds(f"ping -c1 -w1 -i0.2 {self.sites[other].host}", timeout=40)
+
+    def write(self, machine: Machine, path: str, text: str) -> None:
+        machine.succeed(f"printf %s {shlex.quote(text)} >{path}")
+
+    def copy_file(self, source: str, destination: str, size: int, ipv6: bool = False) -> str:
+        """Copies random bytes between two LANs over TCP, and returns their digest if it matches."""
+        original, copy, site = self.scratch / "original", self.scratch / "copy", self.sites[source]
+        digest = self.lan[source].succeed(f"head -c {size} /dev/urandom | tee {original} | sha256sum")
+        self.lan[source].succeed(f"vg-traffic serve {original} >/dev/null 2>&1 &")
+        self.lan[source].wait_until_succeeds("ss -Htln sport 9000 | grep .")
+        fetch = f"vg-traffic fetch {site.host6 if ipv6 else site.host} {copy}; sha256sum <{copy}"
+        if self.lan[destination].succeed(fetch) != digest:
+            raise AssertionError(f"the copy at {destination} differs from the file at {source}")
+        return digest.split()[0]
+
+    @contextlib.contextmanager
+    def numbered(self, source: str, destination: str, packets: int, rate: int) -> Iterator[list[int]]:
+        """Sends numbered packets while the block runs. Afterwards the list holds those that arrived."""
+        numbers: list[int] = []
+        result = self.scratch / f"tally-{destination}"
+        self.lan[destination].succeed(f"rm -f {result}; vg-traffic tally {packets} >{result} 2>&1 &")
+        self.lan[destination].wait_until_succeeds("ss -Huln sport 9001 | grep .")
+        host = self.sites[destination].host
+        self.lan[source].succeed(f"vg-traffic count {host} {packets} {rate} >/dev/null 2>&1 &")
+        yield numbers
+        numbers += json.loads(self.lan[destination].wait_until_succeeds(f"grep ']' {result}"))
+
+    @contextlib.contextmanager
+    def capture(self, name: str, lan: bool = False) -> Iterator[list[Packet]]:
+        """Afterwards the list holds what a gateway put on the WAN, or what its LAN host sent."""
+        packets: list[Packet] = []
+        machine, where = (self.lan[name], "eth0 -Q out") if lan else (self.wan, f"to-{name} -Q in")
+        file = self.scratch / f"capture-{next(self._captures)}"
+        tcpdump = f"tcpdump -i {where} -s 128 -B 8192 --immediate-mode -Z root -w {file}"
+        pid = machine.succeed(f"{tcpdump} >{file}.log 2>&1 & echo $!").strip()
+        machine.wait_until_succeeds(f"grep listening {file}.log")
+        yield packets
+        machine.succeed(f"sleep 0.1; kill {pid}")
+        # A gap in the capture would look like a gap on the wire.
+        machine.wait_until_succeeds(f"grep '^0 packets dropped by kernel' {file}.log", timeout=10)
+        packets += json.loads(machine.succeed(f"vg-packets {file}; rm {file} {file}.log"))
+
+
+def cells(packets: list[Packet]) -> list[Packet]:
+    return [packet for packet in packets if packet["kind"] == "cell"]

@@ -1,0 +1,125 @@
+"""Pre-shared keys and certificates."""
+
+import pytest
+
+from harness.shell import BUILD
+
+KEY = "an-example-key-for-one-test-only"
+PKI = f"{BUILD}/strongswan/bin/pki"
+
+
+def use_key(net, name, other, text):
+    path = f"{net.scratch}/{name}.key"
+    net.write(net.gateway[name], path, text)
+    net.configure(name, peers={other: {"pskFile": path}})
+
+
+def test_a_key_file_may_end_in_a_newline_or_crlf(sites):
+    net = sites(start=False)
+    use_key(net, "a", "b", KEY)
+    use_key(net, "b", "a", f"{KEY}\n")
+    net.start()
+    net.wait_for_traffic()
+    use_key(net, "b", "a", f"\ufeff{KEY}\r\n\r\n")
+    net.stop("b")
+    net.start("b")
+    net.wait_for_traffic()
+
+    status = net.status("a")
+    pids = (status["pid"], status["charon"]["pid"])
+    exposed = " ".join(f"/proc/{pid}/{file}" for pid in pids for file in ("cmdline", "environ"))
+    net.gateway["a"].fail(f'grep -r {KEY} {exposed} {net.gateway["a"].log} "$VPNGUARD_RUNTIME_DIR"')
+    assert KEY not in str(status)
+    assert "CapEff:\t0000000000000000" in net.gateway["a"].succeed(f"cat /proc/{pids[1]}/status")
+    assert "charon" not in net.gateway["a"].succeed("ss -Hulpn")
+
+
+def test_a_wrong_key_is_named_as_the_cause_and_a_reload_mends_it(sites):
+    net = sites(start=False)
+    use_key(net, "a", "b", KEY)
+    use_key(net, "b", "a", KEY.upper())
+    net.start()
+    net.wait_for("a", "b", lambda peer: "authentication failed" in peer["cause"])
+    use_key(net, "b", "a", KEY)
+    net.reload("b")
+    net.wait_for_traffic()
+
+
+def test_one_site_cannot_pose_as_another(sites):
+    net = sites(3, start=False)
+    net.configure("a", id="a", peers={"b": {"id": "b", "endpoint": None}, "c": {"id": "c", "endpoint": None}})
+    # c claims b's name and b's subnet, with its own key.
+    net.configure("c", id="b", lan={"subnets": ["10.2.0.0/24"]}, peers={"a": {"id": "a"}, "b": None})
+    net.start("a", "c")
+    net.wait_for("c", "a", lambda peer: "authentication failed" in peer["cause"])
+    net.reload("c", id="c")
+    net.wait_for("a", "c", lambda peer: "no subnets in common" in peer["cause"])
+    assert net.peer("a", "b")["state"] == "down"
+    net.reload("c", lan={"subnets": ["10.3.0.0/24"]})
+    net.wait_for_traffic("a", "c")
+
+
+def certify(net, name, authority):
+    """Gives a site a certificate from `authority`, and has it trust the authority called ca."""
+    files = {"certFile": f"{name}.pem", "keyFile": f"{name}.key", "caFile": "ca.pem"}
+    make = f"cd {net.scratch}; key() {{ {PKI} --gen --type ecdsa --outform pem; }}"
+    for ca in "ca", authority:
+        make += f"; [ -e {ca}.key ] || {{ key >{ca}.key; {PKI} --self --ca --in {ca}.key --dn CN={ca} --outform pem >{ca}.pem; }}"
+    make += f"; key >{name}.key; {PKI} --issue --type priv --in {name}.key --cacert {authority}.pem --cakey {authority}.key"
+    make += f" --dn CN={name} --san {name}.example.org --outform pem | sed 's/$/\\r/' >{name}.pem"
+    net.gateway[name].succeed(make)
+    other = "b" if name == "a" else "a"
+    net.configure(
+        name,
+        id=f"{name}.example.org",
+        certificate={option: f"{net.scratch}/{file}" for option, file in files.items()},
+        peers={other: {"pskFile": None, "id": f"{other}.example.org"}},
+    )
+
+
+def test_certificates_must_come_from_the_authority(sites):
+    net = sites(start=False)
+    certify(net, "a", "ca")
+    certify(net, "b", "rogue")
+    net.start()
+    net.wait_for("a", "b", lambda peer: "authentication failed" in peer["cause"])
+    certify(net, "b", "ca")
+    net.reload("b")
+    net.wait_for_traffic()
+    assert net.peer("a", "b")["ike"]["remoteId"] == "b.example.org"
+
+    net.write(net.gateway["a"], f"{net.scratch}/a.key", "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n")
+    assert "certificate.keyFile" in net.gateway["a"].fail("vpnguard gateway reload 2>&1")
+    # The old key must still be loaded, to answer a new handshake.
+    net.stop("b")
+    net.start("b")
+    net.wait_for_traffic()
+
+
+@pytest.mark.parametrize(
+    ("proposal", "mode", "cause"),
+    [("x25519-ke1_mlkem768", "tunnel", "declined IP-TFS"), ("x25519", "iptfs", None)],
+)
+def test_a_peer_that_offers_less_is_refused(sites, proposal, mode, cause):
+    """Site b's charon is given a weaker connection by hand."""
+    net = sites(start=False)
+    for name, other in ("a", "b"), ("b", "a"):
+        use_key(net, name, other, KEY)
+        net.configure(name, id=name, peers={other: {"id": other, "endpoint": None}})
+    net.start()
+    net.wait_for("b", "a", lambda _: net.status("b")["charon"])
+    net.status("a")
+    child = f"mode = {mode}\nreqid = 1\nlocal_ts = 10.2.0.0/24\nremote_ts = 10.1.0.0/24\nesp_proposals = aes256gcm16-esn"
+    ends = "local {\nauth = psk\nid = b\n}\nremote {\nauth = psk\nid = a\n}"
+    weak = f"remote_addrs = 192.0.2.1\nproposals = aes256gcm16-prfsha384-{proposal}\n{ends}\nchildren {{\na {{\n{child}\n}}\n}}"
+    net.write(net.gateway["b"], f"{net.scratch}/weak.conf", f"connections {{\na {{\n{weak}\n}}\n}}\n")
+    swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/charon"; {BUILD}/strongswan/sbin/swanctl'
+    net.gateway["b"].succeed(f"{swanctl} --load-conns --file {net.scratch}/weak.conf")
+    assert "NO_PROPOSAL_CHOSEN" in net.gateway["b"].fail(f"{swanctl} --initiate --child a")
+    assert net.peer("a", "b")["sent"]["cells"] == 0
+    if cause:
+        assert cause in net.peer("a", "b")["cause"]
+    else:
+        net.reload("a", ike={"keyExchange": "classic"})
+        net.gateway["b"].wait_until_succeeds(f"{swanctl} --initiate --child a", timeout=10)
+        net.wait_for_traffic()

@@ -1,0 +1,57 @@
+"""Rekeying, on a clean WAN and on a bad one."""
+
+import itertools
+
+from test_wire import assert_sealed
+
+from harness.network import cells
+
+# The first four bytes after the UDP header are zero in IKE, and the SPI in a cell.
+IKE = "udp dport 4500 @th,64,32 0"
+
+
+def filter_wan(net, rule):
+    chain = "type filter hook forward priority 0"
+    net.wan.succeed(f"nft 'flush ruleset; table bridge faults {{ chain faults {{ {chain}; {rule}; }}; }}'")
+
+
+def test_rekeying_loses_nothing_and_leaves_no_seam(sites):
+    # With so short an interval both ends rekey at once, and the IKE SA is rekeyed too.
+    net = sites(ike={"rekeyInterval": "1s"})
+    with net.capture("a") as packets, net.numbered("a", "b", 7000, 1000) as numbers:
+        pass
+    assert numbers == list(range(7000))
+    assert_sealed(packets)
+    spis = [spi for spi, _ in itertools.groupby(cell["spi"] for cell in cells(packets))]
+    assert len(spis) >= 4
+    assert "rekeyed between" in net.gateway["a"].log.read_text()
+
+
+def test_both_ends_call_and_rekey_at_once_under_loss(sites):
+    net = sites(start=False, ike={"rekeyInterval": "2s"})
+    # Every fifth: random loss would now and then outlast every retransmission.
+    filter_wan(net, "udp dport { 500, 4500 } @th,64,32 0 numgen inc mod 5 0 drop; udp dport 500 numgen inc mod 5 0 drop")
+    net.start()
+    net.wait_for_traffic()
+    with net.capture("a") as packets, net.numbered("a", "b", 1600, 200) as numbers:
+        pass
+    assert numbers == list(range(1600))
+    # One stream: a second would interleave its SPI, and the sequence numbers would not follow on.
+    runs = [spi for spi, _ in itertools.groupby(cell["spi"] for cell in cells(packets))]
+    assert 2 <= len(runs) <= 12
+    assert net.peer("a", "b")["sent"]["rekeys"] >= 2
+
+
+def test_an_sa_that_expires_in_a_rekey_leaks_nothing(sites):
+    net = sites(ike={"rekeyInterval": "2s", "rekeyGrace": "2s"})
+    filter_wan(net, f"{IKE} drop; udp dport 500 drop")
+    with net.capture("a") as packets:
+        net.lan["a"].succeed("vg-traffic noise 10.2.0.10 8 >/dev/null 2>&1 &")
+        net.wait_for("a", "b", lambda peer: peer["state"] == "down", timeout=8)
+        sent = net.peer("a", "b")["sent"]["cells"]
+        net.lan["a"].fail("ping -c3 -i0.2 -w1 10.2.0.10")
+    assert {packet["kind"] for packet in packets} <= {"cell", "ike", "discovery"}
+    peer = net.peer("a", "b")
+    assert peer["sent"]["cells"] - sent < 500 and peer["queued"]["droppedNoTunnel"] >= 3
+    net.wan.succeed("nft flush ruleset")
+    net.wait_for_traffic()

@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Installs the tools that tests need, each in the cache under the digest of what pins it.
+
+need_python_tools() {
+  local venv
+  need_packages python3-venv
+  venv=$CACHE/venv-$({ cat "$ROOT/tests/requirements.txt"; /usr/bin/python3 -V; } | digest)
+  if [ ! -e "$venv/complete" ]; then
+    say "installing in $venv: $(xargs <"$ROOT/tests/requirements.txt")"
+    /usr/bin/python3 -m venv --clear "$venv"
+    quietly "$venv/bin/pip" install -r "$ROOT/tests/requirements.txt"
+    touch "$venv/complete"
+  fi
+  PATH=$venv/bin:$PATH
+}
+
+# need_crate NAME VERSION
+need_crate() {
+  local home=$CACHE/$1-$2
+  if [ ! -x "$home/bin/$1" ]; then
+    say "installing $1 $2 in $home"
+    quietly cargo install --debug --locked --root "$home" --target-dir "$CACHE/tools-target" "$1@$2"
+  fi
+  PATH=$home/bin:$PATH
+}
+
+need_rust_linters() {
+  if ! cargo clippy --version >/dev/null 2>&1 || ! cargo fmt --version >/dev/null 2>&1; then
+    say "installing Rust components: clippy rustfmt"
+    quietly rustup component add clippy rustfmt
+  fi
+}
+
+need_wireguard_go() {
+  local version=v0.0.0-20261024220952-b3bc704ef0ee go=go
+  local home=$CACHE/wireguard-go-$version
+  if [ ! -x "$home/wireguard" ]; then
+    if ! go version 2>/dev/null | grep -qE 'go1\.(2[3-9]|[3-9][0-9])'; then
+      say "unpacking Go 1.24 from Debian trixie in $home"
+      mkdir -p "$home/go"
+      (cd "$home/go" && suite_apt deb trixie download golang-1.24-go golang-1.24-src)
+      for package in "$home"/go/*.deb; do dpkg-deb -x "$package" "$home/go"; done
+      go=$home/go/usr/lib/go-1.24/bin/go
+    fi
+    say "installing wireguard-go $version in $home"
+    GOBIN=$home quietly "$go" install "golang.zx2c4.com/wireguard@$version"
+  fi
+  export WIREGUARD_GO=$home/wireguard
+}
+
+# Debian 12's Nix is too old for nixpkgs, so Debian 13's is unpacked beside it.
+need_nix() {
+  local home=$CACHE/nix-trixie
+  if [ ! -e "$home/complete" ]; then
+    need_packages mmdebstrap
+    say "unpacking Nix from Debian trixie in $home"
+    rm -rf "$home"
+    quietly mmdebstrap --variant=extract --include=nix-bin --keyring="$KEYRING" trixie "$home" "$(debian_mirror)"
+    touch "$home/complete"
+  fi
+  local libraries
+  libraries=$home/usr/lib/$(gcc -dumpmachine)
+  export VPNGUARD_NIX="$(echo "$libraries"/ld-linux*.so.?) --library-path $libraries $home/usr/bin/nix"
+}
