@@ -16,7 +16,11 @@ def provoke(net):
 
 @pytest.fixture
 def net(sites):
-    return sites(start=False, leakage={"maxRate": "1Mbit"})
+    net = sites(start=False, leakage={"maxRate": "1Mbit"})
+    # A new link carries no IPv6 for its first moment, which would pass for confinement.
+    net.lan["a"].wait_until_succeeds("ping -c1 -w1 10.1.0.1 && ping -c1 -w1 fd00:1::1")
+    net.gateway["a"].wait_until_succeeds("ping -c1 -w1 2001:db8::254")
+    return net
 
 
 def test_without_the_rules_the_same_packets_leak(net):

@@ -68,9 +68,8 @@ proptest! {
     }
 }
 
-/// The worked example in appendix A of the RFC.
 #[test]
-fn block_offsets_match_the_rfc() {
+fn a_block_offset_may_point_past_its_cell() {
     let packets = [750, 750, 60, 240, 3000].map(|size| packet(size, false, 0, 1));
     let offsets: Vec<_> = cut(&packets, &[1400]).iter().map(|cell| (cell[0], cell[1], vpnguard_core::ip::be16(cell, 2))).collect();
     assert_eq!(offsets, [(0, 0, 0), (0, 0, 100), (0, 0, 2000), (0, 0, 600)]);

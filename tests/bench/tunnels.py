@@ -1,0 +1,75 @@
+"""The tunnels that are compared. Each joins sites a and b in a fresh lab."""
+
+import os
+import secrets
+from collections.abc import Callable
+
+from harness import lab
+from harness.network import Network
+from harness.shell import BUILD
+
+SWAN = BUILD / "strongswan"
+PAIRS = (("a", "b"), ("b", "a"))
+
+Tunnel = Callable[[], Network]
+
+
+def set_offload(network: Network, on: bool) -> None:
+    """On, a burst crosses the WAN as one unit, as if the cards cut and joined it."""
+    for gateway in network.gateway.values():
+        gateway.succeed(f"ethtool -K wan0 tx-udp-segmentation {'on' if on else 'off'}")
+
+
+def vpnguard(offload: bool, sites: int = 2, **leakage: str) -> Network:
+    made = lab.prepare(sites, {"gateway": {"leakage": leakage}})
+    set_offload(network := Network(made), offload)
+    lab.start(made)
+    return network
+
+
+def bare(offload: bool) -> Network:
+    set_offload(network := Network(lab.prepare(2, {})), offload)
+    for gateway in network.gateway.values():
+        gateway.succeed("sysctl -qw net.ipv4.ip_forward=1")
+    return network
+
+
+def strongswan(offload: bool) -> Network:
+    """Stock userspace ESP (kernel-libipsec), with the same cipher."""
+    network, key = bare(offload), secrets.token_hex(16)
+    for name, other in PAIRS:
+        gateway, here, there = network.gateway[name], network.sites[name], network.sites[other]
+        plugins = "random nonce openssl kdf kernel-libipsec kernel-netlink socket-default vici"
+        (gateway.home / "strongswan.conf").write_text(f"charon {{\nload = {plugins}\nfilelog {{\nstderr {{\n}}\n}}\n}}\n")
+        child = f"local_ts = {here.subnets[0]}\nremote_ts = {there.subnets[0]}\nesp_proposals = aes256gcm16"
+        ends = "local {\nauth = psk\n}\nremote {\nauth = psk\n}"
+        connection = f"remote_addrs = {there.wan}\nencap = yes\n{ends}\nchildren {{\nnet {{\n{child}\n}}\n}}"
+        conf = f"connections {{\nnet {{\n{connection}\n}}\n}}\nsecrets {{\nike {{\nsecret = {key}\n}}\n}}\n"
+        (gateway.home / "swanctl.conf").write_text(conf)
+        enter = f"cd {gateway.home}; export STRONGSWAN_CONF=strongswan.conf"
+        gateway.succeed(f"{enter}; {SWAN}/libexec/ipsec/charon >log 2>&1 &")
+        gateway.wait_until_succeeds(f"{enter}; {SWAN}/sbin/swanctl --load-all --file swanctl.conf")
+    gateway.succeed(f"{enter}; {SWAN}/sbin/swanctl --initiate --child net")
+    return network
+
+
+def wireguard_go(offload: bool) -> Network:
+    network = bare(offload)
+    public = {
+        name: gateway.succeed(f"cd {gateway.home}; wg genkey 2>/dev/null | tee wg.key | wg pubkey").strip()
+        for name, gateway in network.gateway.items()
+    }
+    for name, other in PAIRS:
+        gateway, there, link = network.gateway[name], network.sites[other], f"vg-wg-{name}"
+        gateway.succeed(f"{os.environ['WIREGUARD_GO']} -f {link} >{gateway.log} 2>&1 &")
+        peer = f"peer {public[other]} endpoint {there.wan}:51820 allowed-ips {there.subnets[0]}"
+        gateway.wait_until_succeeds(f"wg set {link} listen-port 51820 private-key {gateway.home}/wg.key {peer}")
+        gateway.succeed(f"ip link set {link} up; ip route add {there.subnets[0]} dev {link}")
+    return network
+
+
+def stop(network: Network) -> None:
+    """wireguard-go removes its socket file once its link is gone."""
+    for name, gateway in network.gateway.items():
+        gateway.execute(f"ip link delete vg-wg-{name} 2>/dev/null && sleep 0.2")
+    lab.down()
