@@ -8,12 +8,15 @@ use std::{fmt::Write, path::Path};
 use vpnguard_core::plan::{Plan, Shaping};
 
 pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
-    let plan = load::plan(file)?;
+    let config = load::config(file)?;
+    let plan = load::plan(config.clone())?;
     if let Some(plan) = plan.as_ref().filter(|_| keys) {
-        load::keys(&plan.gateway)?;
+        load::keys(&plan.gateway, None)?;
     }
     match plan {
-        _ if json => Ok(format!("{:#}\n", json!({ "gateway": plan.as_ref().map(as_json) }))),
+        _ if json => {
+            Ok(format!("{:#}\n", json!({ "options": config, "gateway": plan.as_ref().map(as_json) })))
+        }
         Some(plan) => {
             plan.warnings.iter().for_each(|warning| log!("warning: {warning}"));
             as_text(&plan)
@@ -25,7 +28,6 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
 fn as_json(plan: &Plan) -> Value {
     let (least, most) = plan.monthly_bytes();
     let mut report = json!({
-        "options": plan.gateway,
         "bound": plan.bound(),
         "bytesPerMonth": { "least": least, "most": most },
         "warnings": plan.warnings,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
 use std::{fs::File, io, io::Read, path::Path};
-use vpnguard_core::config::{self, FilePath, Gateway, PeerName, Problem};
+use vpnguard_core::config::{self, Config, FilePath, Gateway, PeerName, Problem};
 use vpnguard_core::plan::Plan;
 use vpnguard_core::secret::{self, Secret};
 
@@ -22,19 +22,22 @@ fn refusal(problems: &[Problem]) -> anyhow::Error {
     anyhow!(lines.join("\n"))
 }
 
-/// `None` if the gateway is not enabled.
-pub fn plan(file: &Path) -> Result<Option<Plan>> {
+pub fn config(file: &Path) -> Result<Config> {
     let bytes = read_up_to(file, config::MAX_FILE)
         .with_context(|| format!("cannot read {} (name another file with --config)", file.display()))?;
-    let config = config::read(&bytes).map_err(|problem| match problem.option.is_empty() {
+    config::read(&bytes).map_err(|problem| match problem.option.is_empty() {
         true => anyhow!("{}: {problem}", file.display()),
         false => problem.into(),
-    })?;
+    })
+}
+
+/// `None` if the gateway is not enabled.
+pub fn plan(config: Config) -> Result<Option<Plan>> {
     config.gateway.map(Plan::new).transpose().map_err(|problems| refusal(&problems))
 }
 
 pub fn enabled_plan(file: &Path) -> Result<Plan> {
-    plan(file)?
+    plan(config(file)?)?
         .ok_or_else(|| Problem::new("gateway.enable", &false, "set it to true to run a gateway").into())
 }
 
@@ -47,14 +50,16 @@ pub struct Keys {
     pub authorities: Vec<Secret>,
 }
 
-pub fn keys(gateway: &Gateway) -> Result<Keys> {
+/// With `copies`, each key is read from the file there that is named after its option.
+pub fn keys(gateway: &Gateway, copies: Option<&Path>) -> Result<Keys> {
     fn read<T: Default>(
-        option: &str,
-        file: &FilePath,
+        (option, file, copies): (&str, &FilePath, Option<&Path>),
         parse: impl Fn(&[u8]) -> Result<T, String>,
         problems: &mut Vec<Problem>,
     ) -> T {
-        let parsed = match read_up_to(Path::new(file.as_str()), secret::MAX_FILE) {
+        let path = copies.map_or(file.as_str().into(), |folder| folder.join(option));
+        let parsed = match read_up_to(&path, secret::MAX_FILE) {
+            Err(_) if copies.is_some() => Err("the file is missing or empty; put the key there".into()),
             Err(error) => {
                 Err(format!("cannot read it ({error}); put the file there, readable by the gateway"))
             }
@@ -81,12 +86,13 @@ pub fn keys(gateway: &Gateway) -> Result<Keys> {
                 None => Ok(key),
             }
         };
-        let key = read(&format!("peers.{name}.pskFile"), file, parse, &mut problems);
+        let key = read((&format!("peers.{name}.pskFile"), file, copies), parse, &mut problems);
         keys.shared.insert(name.clone(), key);
     }
     if let Some(files) = &gateway.certificate {
-        let mut blocks =
-            |option, file, label| read(option, file, |bytes| secret::pem_blocks(bytes, label), &mut problems);
+        let mut blocks = |option, file, label| {
+            read((option, file, copies), |bytes| secret::pem_blocks(bytes, label), &mut problems)
+        };
         keys.chain = blocks("certificate.certFile", &files.cert_file, "CERTIFICATE");
         keys.private = blocks("certificate.keyFile", &files.key_file, "PRIVATE KEY").into_iter().next();
         keys.authorities = blocks("certificate.caFile", &files.ca_file, "CERTIFICATE");

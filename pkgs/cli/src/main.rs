@@ -3,9 +3,14 @@
 mod admin;
 mod check;
 mod gateway;
+mod keygen;
 mod load;
+mod manual;
+mod metrics;
 mod show;
 mod status;
+mod tool;
+mod top;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
@@ -41,6 +46,30 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Watch each tunnel's rate, padding, delay and tokens
+    Top {
+        #[command(flatten)]
+        runtime: RuntimeDir,
+        /// Print this many readings as plain text, and exit
+        #[arg(long, value_name = "N")]
+        count: Option<u32>,
+    },
+    /// Print the status as Prometheus metrics
+    Metrics {
+        #[command(flatten)]
+        config: ConfigFile,
+        #[command(flatten)]
+        runtime: RuntimeDir,
+        /// Keep this file current instead, at metrics.interval
+        #[arg(long, value_name = "FILE")]
+        write: Option<PathBuf>,
+    },
+    /// Make pre-shared keys, a certificate authority or certificates
+    #[command(subcommand)]
+    Keygen(keygen::Command),
+    /// Write man pages and shell completions below a share folder
+    #[command(hide = true)]
+    Manual { share: PathBuf },
     /// Run and control the gateway
     #[command(subcommand)]
     Gateway(GatewayCommand),
@@ -60,6 +89,9 @@ enum GatewayCommand {
         /// A charon with the vpnguard plugin [default: ../libexec/vpnguard/charon from this program]
         #[arg(long, value_name = "FILE", env = "VPNGUARD_CHARON")]
         charon: Option<PathBuf>,
+        /// Read each key from the file here that is named after its option, such as peers.b.pskFile
+        #[arg(long, value_name = "DIR")]
+        keys_dir: Option<PathBuf>,
     },
     /// Load the firewall and routes that confine the LAN; they stay when this exits
     Confine {
@@ -114,7 +146,16 @@ fn run(command: Command) -> Result<String> {
     match command {
         Command::Check { config, keys, json } => check::run(&config.file, keys, json),
         Command::Status { runtime, json } => show::run(&runtime.dir, json),
-        Command::Gateway(GatewayCommand::Run { config, runtime, state_dir, charon }) => {
+        Command::Top { runtime, count } => top::run(&runtime.dir, count).map(|()| String::new()),
+        Command::Metrics { runtime, write: None, .. } => Ok(metrics::read(&runtime.dir)),
+        Command::Metrics { config, runtime, write: Some(file) } => {
+            metrics::keep_current(&config.file, &runtime.dir, &file)
+        }
+        Command::Keygen(command) => keygen::run(command),
+        Command::Manual { share } => {
+            manual::write(<Cli as clap::CommandFactory>::command(), &share).map(|()| String::new())
+        }
+        Command::Gateway(GatewayCommand::Run { config, runtime, state_dir, charon, keys_dir }) => {
             let charon = match charon {
                 Some(charon) => charon,
                 None => std::env::current_exe()?.with_file_name("../libexec/vpnguard/charon"),
@@ -127,6 +168,7 @@ fn run(command: Command) -> Result<String> {
                 runtime: runtime.dir,
                 state: state_dir,
                 charon,
+                keys: keys_dir,
             })?;
             Ok(String::new())
         }

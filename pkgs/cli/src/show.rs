@@ -1,8 +1,9 @@
 //! `vpnguard status`, and figures as people read them.
 
 use crate::admin::{self, Request};
-use crate::status::{Gateway, Peer, State, Status};
+use crate::status::{Gateway, Peer, Status};
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::{Value, json};
 use std::{fmt::Write, path::Path};
 use vpnguard_core::plan::Bound;
@@ -33,17 +34,21 @@ pub fn leakage(bound: Option<Bound>) -> String {
     }
 }
 
-/// Each `dropped…` counter that is not zero, in words.
-fn drops(label: &str, counters: &Value) -> Option<String> {
+/// Each `dropped…` counter, with its reason in words.
+pub fn drop_reasons(counters: &impl Serialize) -> Vec<(String, u64)> {
     let reason = |(name, count): (&String, &Value)| {
-        let words = name.strip_prefix("dropped").filter(|_| count != 0)?;
-        let words: String = words
+        let spaced = name
+            .strip_prefix("dropped")?
             .chars()
-            .flat_map(|c| c.is_uppercase().then_some(' ').into_iter().chain(c.to_lowercase()))
-            .collect();
-        Some(format!("{count}{words}"))
+            .flat_map(|c| c.is_uppercase().then_some(' ').into_iter().chain([c]));
+        Some((spaced.skip(1).collect::<String>().to_lowercase(), count.as_u64()?))
     };
-    let reasons: Vec<String> = counters.as_object()?.iter().filter_map(reason).collect();
+    json!(counters).as_object().into_iter().flatten().filter_map(reason).collect()
+}
+
+fn drops(label: &str, counters: &impl Serialize) -> Option<String> {
+    let reasons = drop_reasons(counters).into_iter().filter(|(_, count)| *count > 0);
+    let reasons: Vec<String> = reasons.map(|(reason, count)| format!("{count} {reason}")).collect();
     (!reasons.is_empty()).then(|| format!("  dropped    {label}: {}\n", reasons.join(", ")))
 }
 
@@ -66,8 +71,8 @@ fn gateway(gateway: &Gateway) -> Result<String> {
     let late = 100.0 * lateness.late_ticks.get() as f64 / lateness.ticks.get().max(1) as f64;
     let class = if pacer.realtime { "real-time" } else { "NOT real-time" };
     writeln!(out, "  pacer      {place}, {class}, {late:.2}% of ticks over 50us late")?;
-    out.extend(drops("from the LAN", &json!(gateway.lan)));
-    out.extend(drops("from the WAN", &json!(gateway.wan)));
+    out.extend(drops("from the LAN", &gateway.lan));
+    out.extend(drops("from the WAN", &gateway.wan));
     for warning in &gateway.warnings {
         writeln!(out, "  warning    {warning}")?;
     }
@@ -78,12 +83,7 @@ fn gateway(gateway: &Gateway) -> Result<String> {
 }
 
 fn peer(name: &str, peer: &Peer) -> Result<String> {
-    let state = match peer.state {
-        State::Up => "up",
-        State::Silent => "silent",
-        State::Down => "down",
-    };
-    let mut out = format!("\npeer {name}: {state}\n");
+    let mut out = format!("\npeer {name}: {}\n", peer.state.word());
     if let Some(cause) = &peer.cause {
         writeln!(out, "  cause      {cause}")?;
     }
@@ -116,7 +116,7 @@ fn peer(name: &str, peer: &Peer) -> Result<String> {
         received.lost.get(),
         bytes(received.data_bytes.get())
     )?;
-    out.extend(drops("outbound", &json!(peer.queued)));
-    out.extend(drops("inbound", &json!(received)));
+    out.extend(drops("outbound", &peer.queued));
+    out.extend(drops("inbound", received));
     Ok(out)
 }

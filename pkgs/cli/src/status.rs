@@ -54,6 +54,16 @@ pub enum State {
     Down,
 }
 
+impl State {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Silent => "silent",
+            Self::Down => "down",
+        }
+    }
+}
+
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Peer {
@@ -66,6 +76,10 @@ pub struct Peer {
     pub mode: Option<Mode>,
     /// Under `adaptive` only.
     pub tokens: Option<f64>,
+    /// The share of the bound that mode changes have used since the daemon started.
+    pub bits_spent: f64,
+    /// The tunnel is from before the key or the options changed.
+    pub outdated: bool,
     pub ike: Option<Ike>,
     pub queued: Queued,
     pub sent: Sent,

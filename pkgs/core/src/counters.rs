@@ -57,6 +57,7 @@ counters! {
         bytes,
         /// The part of `bytes` that was LAN packets.
         data_bytes,
+        padding_bytes,
         mode_changes,
         rekeys,
         failed,

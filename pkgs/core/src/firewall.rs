@@ -29,7 +29,34 @@ pub fn ruleset(gateway: &Gateway) -> String {
     let local = gateway.lan.subnets.iter();
     let remote = gateway.peers.values().flat_map(|peer| &peer.subnets);
     let inner = local.clone().chain(remote.clone()).filter(|subnet| !subnet.is_default());
-    let sets = [sets("local", local), sets("remote", remote), sets("inner", inner)].concat();
-    let (lan, wan) = (&gateway.lan.interface, &gateway.wan.interface);
-    format!(include_str!("firewall.nft"), table = TABLE, sets = sets, lan = lan, wan = wan, tun = TUN)
+    let far = remote.clone().filter(|subnet| !subnet.is_default());
+    let sets =
+        [sets("local", local), sets("remote", remote), sets("far", far), sets("inner", inner)].concat();
+    let (lan, wan, management) =
+        (&gateway.lan.interface, &gateway.wan.interface, &gateway.management.interface);
+
+    let mut forward = String::new();
+    forward.extend(gateway.relay.then(|| format!("\t\tiifname \"{TUN}\" oifname \"{TUN}\" accept\n")));
+    forward.extend(
+        management
+            .iter()
+            .flat_map(|name| ["i", "o"].map(|way| format!("\t\t{way}ifname \"{name}\" counter drop\n"))),
+    );
+    // Metrics describe LAN traffic, whichever address the exporter listens on.
+    let trusted = management.iter().fold("\"lo\"".to_string(), |names, name| format!("{names}, \"{name}\""));
+    let input = gateway
+        .metrics
+        .enable
+        .then(|| format!("\t\ttcp dport {} iifname != {{ {trusted} }} counter drop\n", gateway.metrics.port));
+    let input = input.unwrap_or_default();
+    format!(
+        include_str!("firewall.nft"),
+        table = TABLE,
+        sets = sets,
+        lan = lan,
+        wan = wan,
+        tun = TUN,
+        forward = forward,
+        input = input
+    )
 }

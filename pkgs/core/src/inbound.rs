@@ -93,7 +93,7 @@ impl Delivery {
         let parsed = self.reassembler.push(cell, &mut |packet| {
             let (source, destination) = packet.addresses();
             if owners.of(source) == Some(Owner::Peer(self.peer))
-                && owners.of(destination) == Some(Owner::Lan)
+                && owners.is_behind_us(destination, self.peer)
                 && self.selectors.allow(destination, source)
             {
                 self.counters.packets.add(1);

@@ -34,6 +34,11 @@ impl Manager {
         self.ladder[self.rung]
     }
 
+    /// A change's share of the bound, which counts its timing too.
+    pub fn bits_per_token(&self) -> f64 {
+        self.channel.capacity() * self.channel.token_interval.seconds()
+    }
+
     /// The bucket, with all that it has earned until `now`.
     pub fn bucket(&self, now: Nanos) -> Bucket {
         Bucket { tokens: self.bucket.level(&self.channel, now), at: now.max(self.bucket.at) }

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::{io::Write, ops::RangeInclusive, str::FromStr, str::SplitAsciiWhitespace};
 
 /// The longest line, and the largest datagram after it.
-pub const MAX_MESSAGE: usize = 32_768 + 65_535;
+pub const MAX_MESSAGE: usize = 49_152 + 65_535;
 
 /// An SA as charon names it. Peers pick outbound SPIs, so two of them may pick the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,9 +43,7 @@ pub fn psk(bytes: &[u8]) -> Result<Secret, String> {
         return Err("the file has several lines; keep only the key, on one line".into());
     }
     if key.len() < MIN_PSK {
-        return Err(format!(
-            "the key is under {MIN_PSK} characters; make one with `head -c 32 /dev/urandom | base64`"
-        ));
+        return Err(format!("the key is under {MIN_PSK} characters; make one with `vpnguard keygen psk`"));
     }
     Ok(Zeroizing::new(key.into()))
 }

@@ -18,6 +18,8 @@ pub struct Owners {
     sorted: Vec<(RangeInclusive<IpAddr>, Owner)>,
     /// For IPv4, then IPv6.
     defaults: [Option<Owner>; 2],
+    /// Whether one peer may reach another through us.
+    pub relay: bool,
 }
 
 impl Owners {
@@ -32,6 +34,11 @@ impl Owners {
         }
         owners.sorted.sort_by_key(|(range, _)| *range.start());
         owners
+    }
+
+    /// Whether `address` is on our side of the tunnel to `peer`.
+    pub fn is_behind_us(&self, address: IpAddr, peer: Slot) -> bool {
+        self.of(address).is_some_and(|owner| owner == Owner::Lan || self.relay && owner != Owner::Peer(peer))
     }
 
     pub fn of(&self, address: IpAddr) -> Option<Owner> {

@@ -227,6 +227,7 @@ impl Stream {
         let length = sealer.key.seal(buffer, payload, sealer.cells.get());
         sealer.bytes.add(length);
         self.gauges.sent.data_bytes.add(used);
+        self.gauges.sent.padding_bytes.add(payload - cell::HEADER - used);
         self.sealed = (esp::sealed_length(cell::HEADER + capacity), self.sealed.1 + length);
     }
 

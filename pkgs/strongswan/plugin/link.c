@@ -14,7 +14,7 @@ static pthread_mutex_t one_request = PTHREAD_MUTEX_INITIALIZER;
 
 static bool send_message(int fd, chunk_t body, const char *format, va_list args)
 {
-	char line[32768];
+	char line[49152];
 	int length = vsnprintf(line, sizeof(line), format, args);
 
 	if (length < 0 || length >= sizeof(line))

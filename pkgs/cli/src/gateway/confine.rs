@@ -1,7 +1,7 @@
 //! Puts the firewall and the routes in the kernel, where they outlive the daemon.
 
-use super::{routes, tool};
-use crate::log;
+use super::routes;
+use crate::{log, tool};
 use anyhow::{Context, Result};
 use std::fs;
 use vpnguard_core::config::Gateway;

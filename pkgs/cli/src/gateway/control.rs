@@ -25,6 +25,8 @@ const HOUSEKEEPING: Nanos = 50 * MILLISECOND;
 pub enum Event {
     Apply(Box<(Plan, Keys)>, mpsc::Sender<()>),
     Status(mpsc::Sender<status::Gateway>),
+    /// Answers with the pacer's ticks, and a channel that closes when both workers have run.
+    Pulse(mpsc::Sender<(u64, mpsc::Receiver<()>)>),
     /// A new charon's socket for events, or `None` when it has gone.
     Charon(Option<Arc<Socket>>),
     /// `None` if it did not parse. The answer goes to the socket.
@@ -105,6 +107,12 @@ impl Control {
                 let _ = done.send(());
             }
             Event::Status(reply) => drop(reply.send(self.status())),
+            Event::Pulse(reply) => {
+                let (pulse, workers) = mpsc::channel();
+                self.lan.send(lan::Command::Pulse(pulse.clone()));
+                self.wan.send(wan::Command::Pulse(pulse));
+                let _ = reply.send((self.pace.handle.lateness.ticks.get(), workers));
+            }
             Event::Charon(link) => {
                 // SAs that no charon knows could be neither rekeyed nor deleted.
                 self.sas.remove(|_, _| true);
@@ -166,7 +174,8 @@ impl Control {
                 peer.route = None;
             }
         }
-        let owners = Owners::new(subnets);
+        let mut owners = Owners::new(subnets);
+        owners.relay = gateway.relay;
         self.lan.send(lan::Command::Owners(owners.clone()));
         self.wan.send(wan::Command::Owners(owners));
         self.pace.place(gateway.pacer.cpu, &self.cores, self.ike.view().charon.map(|charon| charon.pid));
@@ -257,6 +266,12 @@ impl Control {
             "the pacer was refused real-time priority, so LAN load can delay it; grant CAP_SYS_NICE".into()
         }));
         warnings.extend(self.modes.trouble.iter().chain(&view.warning).cloned());
+        let outdated = view.tunnels.iter().filter(|(_, tunnel)| tunnel.outdated);
+        warnings.extend(outdated.map(|(name, _)| {
+            format!(
+                "peer {name} still runs on its previous key or options; update it within ike.rotationGrace"
+            )
+        }));
         let cpus = process::cores(self.pace.task).unwrap_or_default();
         status::Gateway {
             pid: std::process::id(),

@@ -15,6 +15,7 @@ pub enum Command {
     Remove(Slot),
     Selectors(Slot, Option<Selectors>),
     Owners(Owners),
+    Pulse(std::sync::mpsc::Sender<()>),
 }
 
 #[derive(Default)]
@@ -32,13 +33,14 @@ impl Lanes {
                 self.lanes.entry(slot).and_modify(|lane| lane.selectors = selectors);
             }
             Command::Owners(owners) => self.owners = owners,
+            Command::Pulse(pulse) => drop(pulse),
         }
     }
 
     fn lane_for(&mut self, packet: Packet) -> Option<&mut Outbound> {
         let (source, destination) = packet.addresses();
-        match (self.owners.of(source)?, self.owners.of(destination)?) {
-            (Owner::Lan, Owner::Peer(slot)) => self.lanes.get_mut(&slot),
+        match self.owners.of(destination)? {
+            Owner::Peer(slot) if self.owners.is_behind_us(source, slot) => self.lanes.get_mut(&slot),
             _ => None,
         }
     }

@@ -16,7 +16,6 @@ mod peer;
 mod routes;
 mod sockets;
 mod store;
-mod tool;
 mod wan;
 
 pub use confine::Confinement;
@@ -39,10 +38,12 @@ pub struct Paths {
     pub runtime: PathBuf,
     pub state: PathBuf,
     pub charon: PathBuf,
+    pub keys: Option<PathBuf>,
 }
 
 struct Daemon {
     config: PathBuf,
+    keys: Option<PathBuf>,
     control: mpsc::Sender<Event>,
     ike: ike::Handle,
     sockets: Arc<sockets::Sockets>,
@@ -88,11 +89,23 @@ pub fn run(paths: Paths) -> Result<()> {
     let state = Control::start(&plan, tun, sockets.clone(), store, ike.clone(), cores.clone())?;
     spawn("control", move || state.run(&events));
 
-    let daemon = Arc::new(Daemon { config: paths.config, control, ike, sockets, cores, confinement });
+    let daemon = Arc::new(Daemon {
+        config: paths.config,
+        keys: paths.keys,
+        control,
+        ike,
+        sockets,
+        cores,
+        confinement,
+    });
     daemon.apply(plan)?;
     let (listener, server, keeper) = (admin::listen(&paths.runtime)?, daemon.clone(), daemon.clone());
     spawn("admin", move || admin::serve(&listener, |request| server.answer(request)));
     spawn("network", move || keeper.keep_confined(&watch));
+    let (mut patience, watched) = (0, daemon.clone());
+    if sd_notify::watchdog_enabled(false, &mut patience) {
+        spawn("watchdog", move || watched.feed_watchdog(Duration::from_micros(patience / 4)));
+    }
     // Without systemd there is nobody to tell.
     let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
 
@@ -147,7 +160,7 @@ impl Daemon {
             );
             return Err(Problem::new("gateway.pacer.cpu", &cpu, remedy).into());
         }
-        let keys = load::keys(gateway)?;
+        let keys = load::keys(gateway, self.keys.as_deref())?;
         self.ike.vet(gateway, &keys)?;
         confinement.replace(gateway)?;
         self.sockets.attach(&gateway.wan.interface);
@@ -157,6 +170,20 @@ impl Daemon {
         warnings.iter().for_each(|warning| log!("warning: {warning}"));
         self.ask(|done| Event::Apply(Box::new((plan, keys)), done));
         Ok(warnings)
+    }
+
+    /// Falls silent if the control thread, the LAN's, the WAN's or the pacer hangs.
+    fn feed_watchdog(&self, pause: Duration) {
+        let mut last = 0;
+        loop {
+            let (ticks, workers) = self.ask(Event::Pulse);
+            // It is closed once both workers have dropped their end.
+            let _ = workers.recv();
+            if std::mem::replace(&mut last, ticks) != ticks {
+                let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Watchdog]);
+            }
+            thread::sleep(pause);
+        }
     }
 
     /// Puts back what others remove, and follows interfaces that come and go.

@@ -105,7 +105,10 @@ impl Modes {
         self.trouble = trouble;
         for (name, mode, before) in changes {
             match (peers.get_mut(&name), &self.trouble) {
-                (Some(peer), None) => pacer.send(Command::Mode(peer.slot, mode, at)),
+                (Some(peer), None) => {
+                    pacer.send(Command::Mode(peer.slot, mode, at));
+                    peer.bits_spent += before.bits_per_token();
+                }
                 (Some(peer), Some(_)) => peer.manager = Some(before),
                 (None, _) => {}
             }

@@ -21,6 +21,7 @@ pub struct Peer {
     pub meters: Meters,
     pub received: Arc<Received>,
     pub manager: Option<Manager>,
+    pub bits_spent: f64,
     /// The bytes that the LAN had offered at the last decision.
     pub offered: u64,
     /// What the pacer and the LAN thread were last told.
@@ -86,6 +87,8 @@ impl Peer {
             last_cell_seconds: age.map(|age| Span(age).seconds()),
             mode,
             tokens: self.manager.as_ref().map(|manager| manager.bucket(now).tokens),
+            bits_spent: self.bits_spent,
+            outdated: ike.is_some_and(|tunnel| tunnel.outdated),
             ike: ike.and_then(|tunnel| tunnel.agreed.clone()),
             queued: (*self.meters.queued).clone(),
             sent: gauges.sent.clone(),

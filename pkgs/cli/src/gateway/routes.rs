@@ -1,6 +1,6 @@
 //! The TUN device, its routes and the rules that select them. Only what differs is changed.
 
-use super::tool;
+use crate::tool;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde_json::Value;

@@ -19,6 +19,7 @@ pub enum Command {
     Add(u32, Box<Inbound>, Arc<Arrivals>),
     Remove(u32),
     Owners(Owners),
+    Pulse(std::sync::mpsc::Sender<()>),
     Charon(Option<Arc<Socket>>),
 }
 
@@ -95,6 +96,7 @@ impl Receiver {
             }
             Command::Remove(spi) => drop(self.sas.remove(&spi)),
             Command::Owners(owners) => self.owners = owners,
+            Command::Pulse(pulse) => drop(pulse),
             Command::Charon(link) => self.charon = link,
         }
     }

@@ -14,13 +14,38 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub const MAX_PEERS: usize = 256;
-pub const MAX_SUBNETS: usize = 64;
+/// IKEv2 counts them in one byte.
+pub const MAX_SUBNETS: usize = 250;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a set of options")]
 pub struct Config {
     /// `None` unless it is enabled.
     pub gateway: Option<Gateway>,
+    #[serde(default)]
+    pub management: Management,
+    #[serde(default)]
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a set of options")]
+pub struct Management {
+    pub interface: Option<Interface>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, expecting = "a set of options")]
+pub struct Metrics {
+    pub enable: bool,
+    pub port: u16,
+    pub interval: Span,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self { enable: false, port: 9100, interval: Span(10 * SECOND) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -40,6 +65,14 @@ pub struct Gateway {
     pub pacer: Pacer,
     #[serde(default)]
     pub peers: BTreeMap<PeerName, Peer>,
+    /// Pass packets from one peer to another, as a hub does.
+    #[serde(default)]
+    pub relay: bool,
+    /// Copies of the machine-wide options that the firewall must know.
+    #[serde(skip)]
+    pub management: Management,
+    #[serde(skip)]
+    pub metrics: Metrics,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -132,6 +165,7 @@ pub struct Ike {
     pub key_exchange: KeyExchange,
     pub rekey_interval: Span,
     pub rekey_grace: Span,
+    pub rotation_grace: Span,
 }
 
 impl Default for Ike {
@@ -140,6 +174,7 @@ impl Default for Ike {
             key_exchange: KeyExchange::Hybrid,
             rekey_interval: Span(3600 * SECOND),
             rekey_grace: Span(300 * SECOND),
+            rotation_grace: Span(3600 * SECOND),
         }
     }
 }

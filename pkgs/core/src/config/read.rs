@@ -1,6 +1,7 @@
 //! From a file's bytes to typed options, or to an error that names the option.
 
 use super::Config;
+use crate::SECOND;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
@@ -70,7 +71,19 @@ pub fn read(bytes: &[u8]) -> Result<Config, Problem> {
     if let Some(part) = tree.get_mut("gateway").filter(|part| part["enable"] == false) {
         *part = Value::Null;
     }
-    serde_path_to_error::deserialize(&tree).map_err(|error| explain(&tree, &error))
+    let mut config: Config =
+        serde_path_to_error::deserialize(&tree).map_err(|error| explain(&tree, &error))?;
+    if !(SECOND..=3600 * SECOND).contains(&config.metrics.interval.0) {
+        return Err(Problem::new(
+            "metrics.interval",
+            &config.metrics.interval,
+            "choose a value from 1s to 1h",
+        ));
+    }
+    if let Some(gateway) = &mut config.gateway {
+        (gateway.management, gateway.metrics) = (config.management.clone(), config.metrics.clone());
+    }
+    Ok(config)
 }
 
 fn explain(tree: &Value, error: &serde_path_to_error::Error<serde_json::Error>) -> Problem {

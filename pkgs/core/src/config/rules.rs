@@ -65,6 +65,10 @@ fn interfaces(gateway: &Gateway, found: &mut Findings) {
             "this is also wan.interface; give the LAN an interface of its own",
         );
     }
+    if let Some(name) = gateway.management.interface.as_ref().filter(|name| [lan, wan].contains(name)) {
+        let remedy = "this is also the gateway's LAN or WAN; give management an interface of its own";
+        found.errors.push(Problem::new("management.interface", name, remedy));
+    }
     for (path, name) in [("lan.interface", lan), ("wan.interface", wan)] {
         if ["lo", TUN].contains(&name.as_str()) {
             found.refuse(path, name, "this interface is reserved; name a network port");
@@ -175,6 +179,7 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
     found.within("queue.delay", gateway.queue.delay, Span(5 * MILLISECOND)..=Span(SECOND));
     found.within("ike.rekeyInterval", ike.rekey_interval, Span(SECOND)..=Span(86_400 * SECOND));
     found.within("ike.rekeyGrace", ike.rekey_grace, Span(2 * SECOND)..=Span(3600 * SECOND));
+    found.within("ike.rotationGrace", ike.rotation_grace, Span(0)..=Span(168 * 3600 * SECOND));
     found.within("pacer.spin", pacer.spin, Span(0)..=Span(2 * MILLISECOND));
     if let Some(cpu) = pacer.cpu {
         found.within("pacer.cpu", cpu, 0..=1023);

@@ -9,7 +9,8 @@ use vpnguard_core::units::{Rate, Span};
 use vpnguard_core::{MILLISECOND, Nanos, SECOND};
 
 const STEP: Nanos = 200 * MILLISECOND;
-const CHANNEL: Channel = Channel { modes: 8, decision: Span(STEP), token_interval: Span(20 * SECOND), burst: 10 };
+const CHANNEL: Channel =
+    Channel { modes: 8, decision: Span(STEP), token_interval: Span(20 * SECOND), burst: 10 };
 const MAX: u64 = 200_000_000;
 
 fn start(state: &State, channel: Channel, now: Nanos) -> Manager {
@@ -19,7 +20,10 @@ fn start(state: &State, channel: Channel, now: Nanos) -> Manager {
 
 fn saved(manager: &Manager, boot: &str, now: Nanos) -> String {
     let mut state = State::new(boot);
-    state.peers.insert("b".into(), Saved { bucket: manager.bucket(now), bits_per_second: manager.mode().bits_per_second });
+    state.peers.insert(
+        "b".into(),
+        Saved { bucket: manager.bucket(now), bits_per_second: manager.mode().bits_per_second },
+    );
     state.encode()
 }
 
@@ -92,7 +96,10 @@ proptest! {
 
 /// The modes that follow from each demand in turn, with the decision's number.
 fn follow(manager: &mut Manager, demands: impl Iterator<Item = u64>) -> Vec<(u64, Mode)> {
-    (1..).zip(demands).filter_map(|(n, demand)| Some((n, manager.decide(n * STEP, Rate(demand), manager.mode())?))).collect()
+    (1..)
+        .zip(demands)
+        .filter_map(|(n, demand)| Some((n, manager.decide(n * STEP, Rate(demand), manager.mode())?)))
+        .collect()
 }
 
 #[test]
@@ -103,7 +110,8 @@ fn it_rises_at_once_and_overshoots() {
 
 #[test]
 fn the_last_token_reaches_the_top() {
-    let changes = follow(&mut start(&State::new(""), Channel { burst: 1, ..CHANNEL }, 0), [2_000_000].into_iter());
+    let changes =
+        follow(&mut start(&State::new(""), Channel { burst: 1, ..CHANNEL }, 0), [2_000_000].into_iter());
     assert_eq!(changes[0].1.rate(), Rate(MAX));
 }
 
@@ -113,7 +121,10 @@ fn it_slows_down_late_and_only_with_tokens_to_spare() {
     let changes = follow(&mut start(&State::new(""), CHANNEL, 0), burst_then_quiet());
     assert_eq!(changes, [(1, Mode::new(Rate(MAX), 1400)), (17, Mode::new(Rate(1_563_000), 780))]);
     let changes = follow(&mut start(&State::damaged(""), CHANNEL, 0), burst_then_quiet());
-    assert_eq!(changes.iter().map(|change| change.0 * STEP).collect::<Vec<_>>(), [6 * CHANNEL.token_interval.0]);
+    assert_eq!(
+        changes.iter().map(|change| change.0 * STEP).collect::<Vec<_>>(),
+        [6 * CHANNEL.token_interval.0]
+    );
 }
 
 #[test]
@@ -123,7 +134,9 @@ fn no_damage_to_the_state_goes_unnoticed() {
     for at in 0..file.len() - 1 {
         let mut changed = file.clone();
         changed[at] ^= 1;
-        assert!(State::decode(&changed, "boot", 0).is_err() && State::decode(&file[..at], "boot", 0).is_err());
+        assert!(
+            State::decode(&changed, "boot", 0).is_err() && State::decode(&file[..at], "boot", 0).is_err()
+        );
     }
     let state = State::decode(State::damaged("boot").encode().as_bytes(), "boot", 0).unwrap();
     assert_eq!(state.resume("b", 10, 0).0.tokens, 0.0);
@@ -133,7 +146,9 @@ fn no_damage_to_the_state_goes_unnoticed() {
 #[test]
 fn version_1_state_opens_whole() {
     let file = include_bytes!("gateway-v1.state");
-    let level = |boot| State::decode(file, boot, 45 * SECOND).unwrap().resume("b", 10, 0).0.level(&CHANNEL, 45 * SECOND);
+    let level = |boot| {
+        State::decode(file, boot, 45 * SECOND).unwrap().resume("b", 10, 0).0.level(&CHANNEL, 45 * SECOND)
+    };
     assert_eq!((level("first"), level("second")), (4.5, 2.5));
     assert_eq!(State::decode(file, "first", 0).unwrap().resume("b", 10, 0).1, Rate(25_000_000));
 }

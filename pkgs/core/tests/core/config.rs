@@ -22,7 +22,8 @@ fn example(changes: &[(&str, Value)]) -> Value {
 }
 
 fn plan(changes: &[(&str, Value)]) -> Result<Plan, String> {
-    let config = config::read(example(changes).to_string().as_bytes()).map_err(|problem| problem.to_string())?;
+    let config =
+        config::read(example(changes).to_string().as_bytes()).map_err(|problem| problem.to_string())?;
     Plan::new(config.gateway.unwrap()).map_err(|problems| problems[0].to_string())
 }
 
@@ -52,7 +53,7 @@ fn a_refusal_names_the_option_the_value_and_the_remedy() {
         ("lan.interface", json!("wan0"), "an interface of its own"),
         ("lan.interface", json!("lo"), "reserved"),
         ("lan.interface", json!("x\" accept #"), "an interface name"),
-        ("lan.subnets", json!([]), "from 1 to 64"),
+        ("lan.subnets", json!([]), "from 1 to 250"),
         ("lan.subnets", json!("10.1.0.0/24"), "a list"),
         ("peers.b.endpoint", json!("192.0.2.2:4500"), "with no port"),
         ("peers.b.endpoint", json!("192.0.2.256"), "with no port"),
@@ -66,20 +67,36 @@ fn a_refusal_names_the_option_the_value_and_the_remedy() {
     ];
     for (path, value, remedy) in cases {
         let error = plan(&[(path, value.clone())]).unwrap_err();
-        assert!(error.starts_with(&format!("services.vpnguard.gateway.{path} = {value}: ")) && error.contains(remedy), "{error}");
+        assert!(
+            error.starts_with(&format!("services.vpnguard.gateway.{path} = {value}: "))
+                && error.contains(remedy),
+            "{error}"
+        );
     }
 }
 
 #[test]
 fn refusals_of_list_items_and_of_what_is_missing() {
     let cases = [
-        ("lan.subnets", json!(["10.1.0.1/24"]), "lan.subnets[0] = \"10.1.0.1/24\": this is a host's address; write \"10.1.0.0/24\""),
+        (
+            "lan.subnets",
+            json!(["10.1.0.1/24"]),
+            "lan.subnets[0] = \"10.1.0.1/24\": this is a host's address; write \"10.1.0.0/24\"",
+        ),
         ("lan.subnets", json!(["10.1.0.0/24", "x"]), "lan.subnets[1] = \"x\": write a subnet"),
-        ("lan.subnets", json!(["10.0.0.0/8"]), "peers.b.subnets[0] = \"10.2.0.0/24\": it overlaps 10.0.0.0/8 in lan.subnets[0]"),
+        (
+            "lan.subnets",
+            json!(["10.0.0.0/8"]),
+            "peers.b.subnets[0] = \"10.2.0.0/24\": it overlaps 10.0.0.0/8 in lan.subnets[0]",
+        ),
         ("peers.b.subnets", json!(["::/0", "::/0"]), "peers.b.subnets[1] = \"::/0\": it overlaps"),
         ("peers.b.subnets", json!(["fe80::/64"]), "peers.b.subnets[0] = \"fe80::/64\": loopback, link-local"),
         ("leakage.maxRate", Value::Null, "leakage.maxRate: set it to"),
-        ("leakage.maxrate", json!("1Mbit"), "leakage.maxrate: there is no such option; use one of `policy`, `maxRate`"),
+        (
+            "leakage.maxrate",
+            json!("1Mbit"),
+            "leakage.maxrate: there is no such option; use one of `policy`, `maxRate`",
+        ),
         ("leakage.policy", json!("schedule"), "leakage.schedule = []: list from 1 to"),
         ("wan", json!({}), "wan.interface: this option is required"),
         ("enable", Value::Null, "enable: this option is required"),
@@ -104,14 +121,18 @@ fn a_key_written_in_the_wrong_place_is_not_repeated() {
 fn files_as_people_save_them() {
     let text = format!("{:#}", example(&[]));
     let clean = config::read(text.as_bytes()).unwrap();
-    let loose = text.replace("200Mbit", " 0.2 gbit/s").replace("adaptive", "Adaptive").replace('\n', "\r\n\r\n");
+    let loose =
+        text.replace("200Mbit", " 0.2 gbit/s").replace("adaptive", "Adaptive").replace('\n', "\r\n\r\n");
     assert_eq!(config::read(format!("\u{feff}{loose}").as_bytes()), Ok(clean));
 
     let refusal = |bytes: &[u8]| config::read(bytes).unwrap_err().to_string();
     assert!(refusal(&Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).contains("UTF-16"));
     assert!(refusal(b"\r\n").contains("empty"));
     assert!(refusal(&vec![b' '; config::MAX_FILE + 1]).contains("over 4 MiB"));
-    assert!(refusal(text.replace("\"budget\"", "\"policy\"").as_bytes()).contains("remove the second \"policy\" at line"));
+    assert!(
+        refusal(text.replace("\"budget\"", "\"policy\"").as_bytes())
+            .contains("remove the second \"policy\" at line")
+    );
     assert_eq!(config::read(br#"{"gateway": {"enable": false, "wan": {}}}"#).unwrap().gateway, None);
 }
 
@@ -132,7 +153,9 @@ fn peers_share_the_budget() {
 fn each_policy_has_its_bound_and_its_monthly_bytes() {
     let periods = json!([{ "from": "18:00", "rate": "8Mbit" }, { "from": "06:00", "rate": "80Mbit" }]);
     let of = |policy: &str| {
-        let plan = plan(&[("leakage.policy", json!(policy)), ("leakage.schedule", periods.clone()), peer_c()]).unwrap();
+        let plan =
+            plan(&[("leakage.policy", json!(policy)), ("leakage.schedule", periods.clone()), peer_c()])
+                .unwrap();
         (plan.bound().map(|bound| bound.bits_per_day > 0.0), plan.monthly_bytes())
     };
     let month = |bytes_per_second: u64| 2 * bytes_per_second * 30 * 86_400;
@@ -145,10 +168,20 @@ fn each_policy_has_its_bound_and_its_monthly_bytes() {
 #[test]
 fn a_schedule_wraps_at_midnight_and_follows_summer_time() {
     let periods = json!([{ "from": "8:00", "rate": "80Mbit" }, { "from": "18:00", "rate": "8Mbit" }]);
-    let changes = [("leakage.policy", json!("schedule")), ("leakage.schedule", periods), ("leakage.timeZone", json!("Europe/Berlin"))];
+    let changes = [
+        ("leakage.policy", json!("schedule")),
+        ("leakage.schedule", periods),
+        ("leakage.timeZone", json!("Europe/Berlin")),
+    ];
     let Shaping::Schedule(schedule) = plan(&changes).unwrap().shaping else { panic!() };
-    for (time, megabits) in [("01-10T06:59:59", 8), ("01-10T07:00:00", 80), ("07-10T06:00:00", 80), ("07-10T16:00:00", 8)] {
-        assert_eq!(schedule.rate_at(format!("2026-{time}Z").parse().unwrap()), Rate(megabits * 1_000_000), "{time}");
+    for (time, megabits) in
+        [("01-10T06:59:59", 8), ("01-10T07:00:00", 80), ("07-10T06:00:00", 80), ("07-10T16:00:00", 8)]
+    {
+        assert_eq!(
+            schedule.rate_at(format!("2026-{time}Z").parse().unwrap()),
+            Rate(megabits * 1_000_000),
+            "{time}"
+        );
     }
 }
 
@@ -157,6 +190,7 @@ fn a_default_route_owns_only_what_is_left() {
     assert!(plan(&[("peers.b.subnets", json!(["0.0.0.0/0", "::/0"])), peer_c()]).is_ok());
     let subnet = |text: &str| Subnet(text.parse().unwrap());
     let owners = Owners::new([(subnet("0.0.0.0/0"), Owner::Peer(1)), (subnet("10.1.0.0/24"), Owner::Lan)]);
-    let found = ["10.0.255.255", "10.1.0.0", "10.1.0.255", "10.1.1.0", "::1"].map(|address| owners.of(address.parse().unwrap()));
+    let found = ["10.0.255.255", "10.1.0.0", "10.1.0.255", "10.1.1.0", "::1"]
+        .map(|address| owners.of(address.parse().unwrap()));
     assert_eq!(found, [Some(Owner::Peer(1)), Some(Owner::Lan), Some(Owner::Lan), Some(Owner::Peer(1)), None]);
 }

@@ -23,13 +23,16 @@ fn cut(packets: &[Vec<u8>], sizes: &[usize]) -> Vec<Vec<u8>> {
 
 fn join(cells: &[Vec<u8>]) -> (Vec<Vec<u8>>, usize) {
     let (mut reassembler, mut packets) = (Reassembler::default(), Vec::new());
-    let mut push = |cell: &&Vec<u8>| reassembler.push(cell, &mut |packet| packets.push(packet.bytes().to_vec())) == Err(Malformed);
+    let mut push = |cell: &&Vec<u8>| {
+        reassembler.push(cell, &mut |packet| packets.push(packet.bytes().to_vec())) == Err(Malformed)
+    };
     let flaws = cells.iter().filter(&mut push).count();
     (packets, flaws)
 }
 
 fn packets() -> impl Strategy<Value = Vec<Vec<u8>>> {
-    let one = (20..=1500_usize, any::<bool>(), any::<u8>()).prop_map(|(size, ipv6, fill)| packet(size, ipv6, 0, fill));
+    let one = (20..=1500_usize, any::<bool>(), any::<u8>())
+        .prop_map(|(size, ipv6, fill)| packet(size, ipv6, 0, fill));
     prop::collection::vec(one, 1..40)
 }
 
@@ -71,7 +74,10 @@ proptest! {
 #[test]
 fn a_block_offset_may_point_past_its_cell() {
     let packets = [750, 750, 60, 240, 3000].map(|size| packet(size, false, 0, 1));
-    let offsets: Vec<_> = cut(&packets, &[1400]).iter().map(|cell| (cell[0], cell[1], vpnguard_core::ip::be16(cell, 2))).collect();
+    let offsets: Vec<_> = cut(&packets, &[1400])
+        .iter()
+        .map(|cell| (cell[0], cell[1], vpnguard_core::ip::be16(cell, 2)))
+        .collect();
     assert_eq!(offsets, [(0, 0, 0), (0, 0, 100), (0, 0, 2000), (0, 0, 600)]);
 }
 

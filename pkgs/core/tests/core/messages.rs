@@ -10,8 +10,14 @@ const ADD: &[u8] = b"add c1a2 2001:db8::1 4500 2001:db8::2 4501 in 7 responder 1
 #[test]
 fn an_sa_is_read_whole() {
     let Some(Request::Add(sa)) = Request::parse(ADD) else { panic!("refused") };
-    assert_eq!((sa.id.spi, sa.id.destination.port(), sa.peer, sa.inbound, sa.initiator), (0xc1a2, 4501, 7, true, false));
-    assert_eq!((sa.rekey_seconds, sa.life_seconds, sa.selectors.remote.len(), &sa.key[..]), (10, 20, 2, &b"key\n"[..]));
+    assert_eq!(
+        (sa.id.spi, sa.id.destination.port(), sa.peer, sa.inbound, sa.initiator),
+        (0xc1a2, 4501, 7, true, false)
+    );
+    assert_eq!(
+        (sa.rekey_seconds, sa.life_seconds, sa.selectors.remote.len(), &sa.key[..]),
+        (10, 20, 2, &b"key\n"[..])
+    );
 }
 
 #[test]
@@ -33,8 +39,12 @@ proptest! {
 
 #[test]
 fn vici_text_stays_text() {
-    let message = vici::Message::new(vici::EVENT, "e").section("s", |m| m.set("k", "a\"}\n\x02").list("l", ["x", ""]));
-    assert_eq!(vici::decode(message.bytes()), Some((vici::EVENT, json!({ "s": { "k": "a\"}\n\x02", "l": ["x", ""] } }))));
+    let message =
+        vici::Message::new(vici::EVENT, "e").section("s", |m| m.set("k", "a\"}\n\x02").list("l", ["x", ""]));
+    assert_eq!(
+        vici::decode(message.bytes()),
+        Some((vici::EVENT, json!({ "s": { "k": "a\"}\n\x02", "l": ["x", ""] } })))
+    );
     assert_eq!(vici::decode(message.bytes().split_last().unwrap().1), None);
 }
 
@@ -69,8 +79,11 @@ fn the_identity_of_a_key_is_fixed() {
 #[test]
 fn pem_bundles_are_split_and_cleaned() {
     let block = |label: &str| format!("-----BEGIN {label}-----\nAAAA\n-----END {label}-----\n");
-    let bundle = format!("\u{feff}subject=x\n{0}\n{1}{0}", block("CERTIFICATE"), block("EC PRIVATE KEY")).replace('\n', "\r\n");
-    let read = |text: &str, label| secret::pem_blocks(text.as_bytes(), label).map(|all| Vec::from_iter(all.iter().map(|b| b.to_vec())));
+    let bundle = format!("\u{feff}subject=x\n{0}\n{1}{0}", block("CERTIFICATE"), block("EC PRIVATE KEY"))
+        .replace('\n', "\r\n");
+    let read = |text: &str, label| {
+        secret::pem_blocks(text.as_bytes(), label).map(|all| Vec::from_iter(all.iter().map(|b| b.to_vec())))
+    };
     assert_eq!(read(&bundle, "CERTIFICATE"), Ok(vec![block("CERTIFICATE").into_bytes(); 2]));
     assert_eq!(read(&bundle, "PRIVATE KEY"), Ok(vec![block("EC PRIVATE KEY").into_bytes()]));
     assert!(read(&block("ENCRYPTED PRIVATE KEY"), "PRIVATE KEY").unwrap_err().contains("passphrase"));

@@ -6,12 +6,17 @@ use vpnguard_core::offload::{Joiner, split};
 
 /// The Internet checksum, written the slow way.
 fn checksum(bytes: &[u8]) -> [u8; 2] {
-    let sum: u64 = bytes.chunks(2).map(|pair| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0))).sum();
+    let sum: u64 =
+        bytes.chunks(2).map(|pair| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0))).sum();
     (!(((sum + 0xfffe) % 0xffff + 1) as u16)).to_be_bytes()
 }
 
 fn segment(ipv6: bool, id: u16, sequence: u32, flags: u8, payload: &[u8]) -> Vec<u8> {
-    let header = [&[0, 80, 4, 0][..], &sequence.to_be_bytes(), &[0, 0, 0, 1, 0x60, flags, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1]];
+    let header = [
+        &[0, 80, 4, 0][..],
+        &sequence.to_be_bytes(),
+        &[0, 0, 0, 1, 0x60, flags, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1],
+    ];
     let mut bytes = crate::sim::packet(if ipv6 { 40 } else { 20 }, ipv6, 0, 0);
     let mut tcp = [&header.concat(), payload].concat();
     let length = (tcp.len() as u16).to_be_bytes();
@@ -30,14 +35,18 @@ fn segment(ipv6: bool, id: u16, sequence: u32, flags: u8, payload: &[u8]) -> Vec
 
 fn join(packets: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let (mut joiner, mut frames) = (Joiner::default(), Vec::new());
-    packets.iter().for_each(|bytes| joiner.push(Packet::new(bytes).unwrap(), &mut |frame| frames.push(frame.to_vec())));
+    packets
+        .iter()
+        .for_each(|bytes| joiner.push(Packet::new(bytes).unwrap(), &mut |frame| frames.push(frame.to_vec())));
     joiner.flush(&mut |frame| frames.push(frame.to_vec()));
     frames
 }
 
 fn split_all(frames: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     let mut packets = Vec::new();
-    frames.into_iter().for_each(|mut frame| split(&mut frame, &mut |packet| packets.push(packet.bytes().to_vec())).unwrap());
+    frames.into_iter().for_each(|mut frame| {
+        split(&mut frame, &mut |packet| packets.push(packet.bytes().to_vec())).unwrap()
+    });
     packets
 }
 

@@ -25,7 +25,11 @@ fn compete(tunnel: &mut Tunnel, flows: &[(u16, usize, u64)]) -> Vec<(u16, usize,
     tunnel.world.arrivals = arrivals.into();
     tunnel.run_until(start + SECOND);
     let sent = |bytes: &[u8]| u64::from_be_bytes(bytes[28..36].try_into().unwrap());
-    tunnel.delivered().iter().map(|(time, bytes)| (be16(bytes, 20), bytes.len(), time - sent(bytes))).collect()
+    tunnel
+        .delivered()
+        .iter()
+        .map(|(time, bytes)| (be16(bytes, 20), bytes.len(), time - sent(bytes)))
+        .collect()
 }
 
 #[test]
@@ -39,7 +43,10 @@ fn a_ping_stays_quick_beside_a_flood() {
 
 #[test]
 fn flows_share_by_bytes_however_hard_they_push() {
-    let got = compete(&mut Tunnel::new(TOP, true, false), &[(1, 1500, 300_000_000), (2, 500, 40_000_000), (3, 1000, 25_000_000)]);
+    let got = compete(
+        &mut Tunnel::new(TOP, true, false),
+        &[(1, 1500, 300_000_000), (2, 500, 40_000_000), (3, 1000, 25_000_000)],
+    );
     let third = TOP.goodput().bytes_in(SECOND) / 3;
     for flow in 1..=3 {
         let bytes: usize = got.iter().filter(|packet| packet.0 == flow).map(|packet| packet.1).sum();
@@ -53,7 +60,8 @@ fn the_delay_limit_follows_the_mode() {
         let mut tunnel = Tunnel::new(TOP, true, false);
         tunnel.handle.send(Command::Mode(PEER, Mode::new(Rate(rate), 1400), 0));
         tunnel.run_until(6 * GATE);
-        let worst = compete(&mut tunnel, &[(1, 1500, 400_000_000)]).iter().map(|packet| packet.2).max().unwrap();
+        let worst =
+            compete(&mut tunnel, &[(1, 1500, 400_000_000)]).iter().map(|packet| packet.2).max().unwrap();
         assert!((80 * MILLISECOND..115 * MILLISECOND).contains(&worst), "{worst} at {rate}");
     }
 }
@@ -77,7 +85,10 @@ fn packets_outside_the_sa_or_without_one_are_not_queued() {
     tunnel.world.outbound.selectors = None;
     tunnel.world.outbound.offer(Packet::new(&packet(60, false, 0, 0)).unwrap());
     let queued = &tunnel.meters.queued;
-    assert_eq!([&queued.dropped_selector, &queued.dropped_no_tunnel, &queued.packets].map(|count| count.get()), [1, 1, 0]);
+    assert_eq!(
+        [&queued.dropped_selector, &queued.dropped_no_tunnel, &queued.packets].map(|count| count.get()),
+        [1, 1, 0]
+    );
 }
 
 proptest! {

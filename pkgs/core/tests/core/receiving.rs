@@ -92,7 +92,10 @@ fn a_gap_holds_cells_back_for_a_limited_time() {
     assert_eq!((numbers(&end), end.inbound.deadline()), (vec![1], Some(5 + HOLD)));
     end.expire(5 + HOLD);
     end.receive(&numbered(2), 6 + HOLD);
-    assert_eq!((numbers(&end), end.counters.lost.get(), end.counters.dropped_late.get()), (vec![1, 3, 4], 1, 1));
+    assert_eq!(
+        (numbers(&end), end.counters.lost.get(), end.counters.dropped_late.get()),
+        (vec![1, 3, 4], 1, 1)
+    );
 }
 
 #[test]
@@ -119,8 +122,12 @@ fn sequence_numbers_pass_32_bits() {
 #[test]
 fn sealing_matches_an_independent_vector() {
     let mut cell = [&[0; esp::HEADER][..], &[0, 0, 0, 0, 0x45], &[0; 32]].concat();
-    let length = Key::new(0x0102_0304, &Vec::from_iter(0..36)).unwrap().seal(&mut cell, 5, 0x0000_0007_0000_0009);
-    assert_eq!(vpnguard_core::secret::hex(&cell[..length]), "0102030400000009000000070000000986048334da9d251dbf4ee07eac751706ca9e787f7a7c2f80");
+    let length =
+        Key::new(0x0102_0304, &Vec::from_iter(0..36)).unwrap().seal(&mut cell, 5, 0x0000_0007_0000_0009);
+    assert_eq!(
+        vpnguard_core::secret::hex(&cell[..length]),
+        "0102030400000009000000070000000986048334da9d251dbf4ee07eac751706ca9e787f7a7c2f80"
+    );
 }
 
 #[test]

@@ -8,12 +8,25 @@ use vpnguard_core::{Nanos, SECOND};
 
 fn id(spi: u32, inbound: bool) -> SaId {
     let (us, them) = ("192.0.2.1:4500".parse().unwrap(), "192.0.2.2:4500".parse().unwrap());
-    if inbound { SaId { spi, source: them, destination: us } } else { SaId { spi, source: us, destination: them } }
+    if inbound {
+        SaId { spi, source: them, destination: us }
+    } else {
+        SaId { spi, source: us, destination: them }
+    }
 }
 
 fn new(spi: u32, inbound: bool, initiator: bool) -> NewSa {
     let (id, key) = (id(spi, inbound), vec![1; 36].into());
-    NewSa { id, inbound, peer: PEER, initiator, rekey_seconds: 10, life_seconds: 20, selectors: selectors(1, 2), key }
+    NewSa {
+        id,
+        inbound,
+        peer: PEER,
+        initiator,
+        rekey_seconds: 10,
+        life_seconds: 20,
+        selectors: selectors(1, 2),
+        key,
+    }
 }
 
 fn pair(sas: &mut Sas, spi: u32, initiator: bool) -> Arc<Arrivals> {

@@ -13,7 +13,10 @@ use vpnguard_core::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 type Trace = Vec<(Nanos, usize, usize, bool, u16, u8)>;
 
 fn traces() -> impl Strategy<Value = Trace> {
-    prop::collection::vec((0..20 * MILLISECOND, 1..200_usize, 20..=1500_usize, any::<bool>(), 0..8_u16, any::<u8>()), 0..30)
+    prop::collection::vec(
+        (0..20 * MILLISECOND, 1..200_usize, 20..=1500_usize, any::<bool>(), 0..8_u16, any::<u8>()),
+        0..30,
+    )
 }
 
 fn modes() -> impl Strategy<Value = Mode> {
@@ -124,7 +127,8 @@ fn ike_leaves_only_at_a_gate() {
     tunnel.run_until(GATE + 3 * MILLISECOND);
     tunnel.handle.send(Command::Ike(tunnel.world.wan[0].1, vec![0; 100]));
     tunnel.run_until(5 * GATE);
-    let times: Vec<Nanos> = tunnel.observed().iter().filter(|cell| cell.2 == 100).map(|cell| cell.0).collect();
+    let times: Vec<Nanos> =
+        tunnel.observed().iter().filter(|cell| cell.2 == 100).map(|cell| cell.0).collect();
     assert_eq!(times, [2 * GATE]);
 }
 
@@ -138,7 +142,12 @@ fn going_back_to_an_earlier_sa_repeats_no_sequence_number() {
     tunnel.run_until(12 * GATE);
     assert_eq!(tunnel.meters.gauges.sent.rekeys.get(), 4);
     for spi in [1, 2] {
-        let numbers: Vec<u32> = tunnel.observed().iter().filter(|cell| be32(&cell.3, 0) == spi).map(|cell| be32(&cell.3, 4)).collect();
+        let numbers: Vec<u32> = tunnel
+            .observed()
+            .iter()
+            .filter(|cell| be32(&cell.3, 0) == spi)
+            .map(|cell| be32(&cell.3, 4))
+            .collect();
         assert!(numbers.iter().copied().eq(1..=numbers.len() as u32));
     }
 }
@@ -164,7 +173,8 @@ fn the_data_path_allocates_nothing() {
     let counted = allocation_counter::measure(|| {
         tunnel.run_until(20 * GATE);
         for (time, _, cell) in &mut cells {
-            end.inbound.receive(cell, *time, &end.owners, &mut |packet| joiner.push(packet, &mut |_| frames += 1));
+            end.inbound
+                .receive(cell, *time, &end.owners, &mut |packet| joiner.push(packet, &mut |_| frames += 1));
         }
     });
     assert_eq!(counted.count_total, 0);

@@ -26,9 +26,21 @@ pub fn key(spi: u32) -> Key {
 pub fn packet(length: usize, ipv6: bool, flow: u16, fill: u8) -> Vec<u8> {
     let mut bytes = if ipv6 && length >= 40 {
         let address = |site| [0xfd, 0, 0, site, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 10];
-        [&[0x60, fill & 0xf0, 0, 0][..], &(length as u16 - 40).to_be_bytes(), &[17, 64], &address(1), &address(2)].concat()
+        [
+            &[0x60, fill & 0xf0, 0, 0][..],
+            &(length as u16 - 40).to_be_bytes(),
+            &[17, 64],
+            &address(1),
+            &address(2),
+        ]
+        .concat()
     } else {
-        [&[0x45, fill][..], &(length as u16).to_be_bytes(), &[0, 0, 0x40, 0, 64, 17, 0, 0, 10, 1, 0, 10, 10, 2, 0, 10]].concat()
+        [
+            &[0x45, fill][..],
+            &(length as u16).to_be_bytes(),
+            &[0, 0, 0x40, 0, 64, 17, 0, 0, 10, 1, 0, 10, 10, 2, 0, 10],
+        ]
+        .concat()
     };
     bytes.extend(flow.to_be_bytes());
     bytes.resize(length, fill);
@@ -56,12 +68,20 @@ impl FarEnd {
     pub fn new(spi: u32) -> Self {
         let counters = Arc::<Received>::default();
         let site = |number, owner| subnets(number).map(|subnet| (subnet, owner));
-        let owners = Owners::new([site(1, Owner::Peer(PEER)), site(2, Owner::Lan), site(3, Owner::Peer(9))].concat());
-        Self { inbound: Inbound::new(key(spi), PEER, selectors(2, 1), counters.clone()), owners, counters, delivered: Vec::new() }
+        let owners =
+            Owners::new([site(1, Owner::Peer(PEER)), site(2, Owner::Lan), site(3, Owner::Peer(9))].concat());
+        Self {
+            inbound: Inbound::new(key(spi), PEER, selectors(2, 1), counters.clone()),
+            owners,
+            counters,
+            delivered: Vec::new(),
+        }
     }
 
     pub fn receive(&mut self, cell: &[u8], now: Nanos) {
-        self.inbound.receive(&mut cell.to_vec(), now, &self.owners, &mut |packet| self.delivered.push(packet.bytes().into()));
+        self.inbound.receive(&mut cell.to_vec(), now, &self.owners, &mut |packet| {
+            self.delivered.push(packet.bytes().into())
+        });
     }
 
     pub fn expire(&mut self, now: Nanos) {
@@ -107,7 +127,8 @@ impl Wire for World {
 
     fn send(&mut self, burst: Burst) -> Result<(), i32> {
         if self.recording {
-            self.wan.extend(burst.bytes.chunks(burst.segment).map(|cell| (self.now, burst.path, cell.to_vec())));
+            self.wan
+                .extend(burst.bytes.chunks(burst.segment).map(|cell| (self.now, burst.path, cell.to_vec())));
         }
         Ok(())
     }
@@ -125,15 +146,24 @@ pub struct Tunnel {
 impl Tunnel {
     /// Keyed with SPI 1 from the first gate on.
     pub fn new(top: Mode, padded: bool, outer_ipv6: bool) -> Self {
-        let (meters, size) = (Meters::default(), Dimensions { top, tick: TICK, queue_delay: 100 * MILLISECOND, padded });
+        let (meters, size) =
+            (Meters::default(), Dimensions { top, tick: TICK, queue_delay: 100 * MILLISECOND, padded });
         let (mut outbound, stream) = outbound::lane(PEER, size, top, &meters, 1);
         outbound.selectors = Some(selectors(1, 2));
         let (pacer, mut handle) = Pacer::new(TIMING, 0, [7; 32]);
-        let [local, remote] = if outer_ipv6 { ["[2001:db8::1]:4500", "[2001:db8::2]:4500"] } else { ["192.0.2.1:4500", "192.0.2.2:4500"] };
+        let [local, remote] = if outer_ipv6 {
+            ["[2001:db8::1]:4500", "[2001:db8::2]:4500"]
+        } else {
+            ["192.0.2.1:4500", "192.0.2.2:4500"]
+        };
         handle.send(Command::Add(Box::new(stream)));
-        handle.send(Command::Path(PEER, Path { local: local.parse().unwrap(), remote: remote.parse().unwrap() }));
+        handle.send(Command::Path(
+            PEER,
+            Path { local: local.parse().unwrap(), remote: remote.parse().unwrap() },
+        ));
         let (arrivals, wan) = Default::default();
-        let world = World { now: 0, outbound, arrivals, wan, recording: true, starved_until: 0, drag: 0, offered: 0 };
+        let world =
+            World { now: 0, outbound, arrivals, wan, recording: true, starved_until: 0, drag: 0, offered: 0 };
         let mut tunnel = Self { pacer, handle, world, meters, sealers: Vec::new() };
         tunnel.rekey(1);
         tunnel.run_until(vpnguard_core::pacer::GATE);
@@ -144,7 +174,8 @@ impl Tunnel {
         if self.sealers.iter().all(|sealer| sealer.key.spi != spi) {
             self.sealers.push(Sealer::new(key(spi)));
         }
-        self.handle.send(Command::Key(PEER, self.sealers.iter().find(|sealer| sealer.key.spi == spi).cloned()));
+        self.handle
+            .send(Command::Key(PEER, self.sealers.iter().find(|sealer| sealer.key.spi == spi).cloned()));
     }
 
     pub fn run_until(&mut self, time: Nanos) {
@@ -155,7 +186,11 @@ impl Tunnel {
 
     /// All that the WAN can read: times, addresses, sizes, and each ESP header.
     pub fn observed(&self) -> Vec<(Nanos, Path, usize, Vec<u8>)> {
-        self.world.wan.iter().map(|(time, path, cell)| (*time, *path, cell.len(), cell[..16].to_vec())).collect()
+        self.world
+            .wan
+            .iter()
+            .map(|(time, path, cell)| (*time, *path, cell.len(), cell[..16].to_vec()))
+            .collect()
     }
 
     /// Each packet that the far end gets, and when. Every SA has a reassembler of its own.

@@ -1,10 +1,10 @@
 //! strongSwan's connections and credentials, worked out from the options.
 
 use crate::load::Keys;
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 use vpnguard_core::config::{Endpoint, Gateway, Ike, KeyExchange, PeerName, Subnet};
 use vpnguard_core::secret::{self, Secret};
-use vpnguard_core::{SECOND, selectors::Slot, vici::Message};
+use vpnguard_core::{SECOND, selectors::Slot, units::Text, vici::Message};
 
 #[derive(Clone, PartialEq)]
 enum Proof {
@@ -35,11 +35,14 @@ impl Connection {
             Some(key) => Proof::Shared(key.clone()),
             None => Proof::Certificate { own: keys.chain[0].clone(), authorities: keys.authorities.clone() },
         };
-        let subnets = [&gateway.lan.subnets, &peer.subnets].map(|subnets| {
-            let mut sorted = subnets.clone();
-            sorted.sort();
-            sorted
-        });
+        // A hub offers everything and lets each spoke narrow it, so that a new spoke disturbs no other.
+        let everything = ["0.0.0.0/0", "::/0"].into_iter().filter_map(Subnet::parse).collect();
+        let subnets =
+            [if gateway.relay { &everything } else { &gateway.lan.subnets }, &peer.subnets].map(|subnets| {
+                let mut sorted = subnets.clone();
+                sorted.sort();
+                sorted
+            });
         Self {
             name: name.clone(),
             slot,
@@ -58,8 +61,16 @@ impl Connection {
         Some(message.set("data", key).list("owners", [&self.ids[1]]))
     }
 
+    pub fn rotation_grace(&self) -> Duration {
+        Duration::from_nanos(self.ike.rotation_grace.0)
+    }
+
+    pub fn initiate(&self, label: &str) -> Message {
+        Message::command("initiate").set("ike", label).set("child", self.name.as_str()).set("timeout", "-1")
+    }
+
     /// `address` is where to call. The peer may call from anywhere, since its key identifies it.
-    pub fn load(&self, address: Option<IpAddr>) -> Message {
+    pub fn load(&self, label: &str, address: Option<IpAddr>) -> Message {
         let exchange = match self.ike.key_exchange {
             KeyExchange::Hybrid => "x25519-ke1_mlkem768",
             KeyExchange::Classic => "x25519-ke1_mlkem768-ke1_none",
@@ -90,7 +101,7 @@ impl Connection {
                 .set("rand_time", (rekey / 10).to_string())
                 .set("life_time", (rekey + grace).to_string())
         };
-        Message::command("load-conn").section(self.name.as_str(), |message| {
+        Message::command("load-conn").section(label, |message| {
             message
                 .set("version", "2")
                 .list("remote_addrs", addresses)

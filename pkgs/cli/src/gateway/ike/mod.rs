@@ -3,14 +3,15 @@
 mod caller;
 mod charon;
 mod connection;
+mod line;
 mod survey;
 
 use super::{control::Event, spawn};
 use crate::{load::Keys, log, status};
 use anyhow::{Context, Result, bail};
-use caller::Caller;
 use charon::Charon;
 use connection::Connection;
+use line::Line;
 use serde_json::json;
 use std::sync::{Arc, Mutex, mpsc};
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
@@ -29,6 +30,8 @@ pub struct View {
 pub struct Tunnel {
     pub agreed: Option<status::Ike>,
     pub trouble: Option<String>,
+    /// It still runs on a tunnel from before its key or options changed.
+    pub outdated: bool,
 }
 
 type Certificates = Vec<(&'static str, Message)>;
@@ -54,10 +57,10 @@ pub struct Handle {
 
 pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, control: mpsc::Sender<Event>) -> Handle {
     let ((orders, inbox), view) = (mpsc::channel(), Arc::<Mutex<View>>::default());
-    let (wan, wanted, loaded, callers) =
+    let (wan, wanted, loaded, lines) =
         (gateway.wan.interface.clone(), Setup::default(), Setup::default(), BTreeMap::new());
     let keeper =
-        Keeper { program, folder, control, wan, charon: None, wanted, loaded, callers, view: view.clone() };
+        Keeper { program, folder, control, wan, charon: None, wanted, loaded, lines, view: view.clone() };
     spawn("ike", move || keeper.run(&inbox));
     Handle { orders, view }
 }
@@ -104,7 +107,7 @@ struct Keeper {
     charon: Option<Charon>,
     wanted: Setup,
     loaded: Setup,
-    callers: BTreeMap<PeerName, Caller>,
+    lines: BTreeMap<PeerName, Line>,
     view: Arc<Mutex<View>>,
 }
 
@@ -146,7 +149,7 @@ impl Keeper {
 
     fn forget_charon(&mut self) {
         (self.charon, self.loaded) = Default::default();
-        self.callers.clear();
+        self.lines.clear();
         self.publish(|view| *view = View::default());
     }
 
@@ -188,7 +191,7 @@ impl Keeper {
         Ok(None)
     }
 
-    /// Loads what is wanted. A connection that has not changed keeps its SAs.
+    /// Loads what is wanted. SAs of changed and removed connections are left to `tend`.
     fn converge(&mut self) -> Result<()> {
         if self.loaded == self.wanted {
             return Ok(());
@@ -198,11 +201,13 @@ impl Keeper {
             from.connections.get(name) != Some(connection)
         };
         for (name, _) in old.connections.iter().filter(|(name, connection)| differs(&new, name, connection)) {
-            self.must(&Message::command("unload-conn").set("name", name.as_str()))?;
-            // These two are refused when there is nothing to remove.
+            let line = self.lines.remove(name).unwrap_or_default();
+            self.must(&Message::command("unload-conn").set("name", line.label(name)))?;
+            // Refused for a peer that has no shared key.
             self.charon()?.command(&Message::command("unload-shared").set("id", name.as_str()))?;
-            self.terminate("ike", name.as_str())?;
-            self.callers.remove(name);
+            if new.connections.contains_key(name) {
+                self.lines.insert(name.clone(), line.superseded());
+            }
         }
         let cleared = old.certificates != new.certificates;
         if cleared {
@@ -213,44 +218,51 @@ impl Keeper {
             let changed = differs(&old, name, connection);
             connection.load_key().filter(|_| changed || cleared).map_or(Ok(()), |key| self.must(&key))?;
             if changed {
-                self.must(&connection.load(None))?;
+                let label = self.lines.entry(name.clone()).or_default().label(name);
+                self.must(&connection.load(&label, None))?;
             }
         }
         self.loaded = new;
         Ok(())
     }
 
-    /// Tells the peer, but does not wait for it.
-    fn terminate(&mut self, by: &str, value: &str) -> Result<()> {
-        let message = Message::command("terminate").set(by, value).set("force", "yes").set("timeout", "-1");
-        self.charon()?.command(&message).map(drop)
-    }
-
     /// Calls peers that have no tunnel, and ends useless SAs. Returns whether all is settled.
     fn tend(&mut self) -> Result<bool> {
-        let (_, sas) = self.charon()?.exchange(&Message::command("list-sas"))?;
+        let (_, listed) = self.charon()?.exchange(&Message::command("list-sas"))?;
+        let mut sas = line::by_peer(&listed);
         let (mut tunnels, mut calls, mut useless) = (BTreeMap::new(), Vec::new(), Vec::new());
         let mut settled = true;
         for (name, connection) in &self.loaded.connections {
-            let found = survey::survey(sas.iter().filter_map(|sa| sa.get(name.as_str())));
-            let caller = self.callers.entry(name.clone()).or_default();
-            if found.agreed.is_some() {
-                *caller = Caller::default();
-            } else if let Some(endpoint) = connection.endpoint.as_ref().filter(|_| !found.busy) {
+            let line = self.lines.entry(name.clone()).or_default();
+            let found = line.review(
+                name,
+                &sas.remove(name.as_str()).unwrap_or_default(),
+                connection.rotation_grace(),
+            );
+            if let Some(endpoint) = connection.endpoint.as_ref().filter(|_| !found.busy) {
                 settled = false;
+                let label = line.label(name);
                 calls.extend(
-                    caller.poll(endpoint).map(|address| (name.clone(), connection.load(Some(address)))),
+                    line.caller
+                        .poll(endpoint)
+                        .map(|address| (connection.load(&label, Some(address)), connection.initiate(&label))),
                 );
             }
             useless.extend(found.useless);
-            tunnels.insert(name.clone(), Tunnel { agreed: found.agreed, trouble: caller.trouble.clone() });
+            let (trouble, outdated) = (line.caller.trouble.clone(), line.is_outdated());
+            tunnels.insert(name.clone(), Tunnel { agreed: found.agreed, trouble, outdated });
         }
         self.publish(|view| view.tunnels = tunnels);
-        useless.iter().try_for_each(|id| self.terminate("ike-id", id))?;
-        for (name, connection) in calls {
+        // What is left belongs to peers that were removed.
+        for id in useless.into_iter().chain(sas.values().flatten().filter_map(|(_, sa)| survey::id(sa))) {
+            // Tells the peer, but does not wait for it.
+            let message =
+                Message::command("terminate").set("ike-id", id).set("force", "yes").set("timeout", "-1");
+            self.charon()?.command(&message)?;
+        }
+        for (connection, call) in calls {
             self.must(&connection)?;
-            let call = Message::command("initiate").set("ike", name.as_str()).set("child", name.as_str());
-            self.charon()?.command(&call.set("timeout", "-1"))?;
+            self.charon()?.command(&call)?;
         }
         Ok(settled)
     }

@@ -19,6 +19,15 @@ fn seconds(value: &Value) -> Option<u64> {
     value.as_str()?.parse().ok()
 }
 
+pub fn id(sa: &Value) -> Option<String> {
+    sa["uniqueid"].as_str().map(String::from)
+}
+
+/// Seconds since it was established.
+pub fn age(sa: &Value) -> u64 {
+    seconds(&sa["established"]).unwrap_or(0)
+}
+
 fn children(sa: &Value) -> impl Iterator<Item = &Value> {
     sa["child-sas"].as_object().into_iter().flat_map(|children| children.values())
 }
@@ -49,12 +58,12 @@ pub fn survey<'a>(sas: impl Iterator<Item = &'a Value> + Clone) -> Survey {
             Some("CREATED" | "CONNECTING") => found.busy |= sa["initiator"] == "yes",
             Some("REKEYING" | "REKEYED") => found.busy = true,
             Some("ESTABLISHED") => {
-                let age = seconds(&sa["established"]).unwrap_or(0);
+                let age = age(sa);
                 let childless = children(sa).next().is_none() && age >= 1;
                 // Left over from a restart, or from both ends calling at once.
                 let duplicate = one_is_heard && age > IDLE && !in_use(sa, "use-in") && !in_use(sa, "use-out");
                 if childless || duplicate {
-                    found.useless.extend(sa["uniqueid"].as_str().map(String::from));
+                    found.useless.extend(id(sa));
                 } else {
                     found.busy = true;
                     found.agreed = agreed(sa).or(found.agreed);

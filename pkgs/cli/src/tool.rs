@@ -1,4 +1,4 @@
-//! Running `nft` and `ip`.
+//! Running `nft`, `ip` and `age`.
 
 use anyhow::{Context, Result, ensure};
 use std::io::Write;

@@ -1,0 +1,47 @@
+{
+  description = "NixOS appliances that keep a network sealed even from its own members";
+
+  inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-26.05";
+
+  outputs = { self, nixpkgs }:
+    let
+      inherit (nixpkgs) lib;
+      eachSystem = make: lib.genAttrs [ "x86_64-linux" "aarch64-linux" ] (system: make nixpkgs.legacyPackages.${system});
+      host = system: name: lib.nixosSystem {
+        modules = [ ./hosts/${name}.nix { nixpkgs.hostPlatform = system; } ];
+      };
+    in
+    {
+      nixosModules = {
+        default = ./modules;
+        appliance = ./modules/appliance.nix;
+      };
+
+      overlays.default = import ./pkgs;
+
+      nixosConfigurations = lib.genAttrs [ "site-a" "site-b" "site-c" ] (host "x86_64-linux");
+
+      packages = eachSystem (pkgs:
+        let
+          inherit (pkgs.extend self.overlays.default) vpnguard vpnguard-strongswan vpnguard-monitoring;
+          inherit ((host pkgs.stdenv.hostPlatform.system "site-a").config.system.build.vpnguard) iso qcow2;
+        in
+        {
+          inherit vpnguard vpnguard-strongswan vpnguard-monitoring;
+          default = vpnguard;
+          gateway-iso = iso;
+          gateway-qcow2 = qcow2;
+        });
+
+      checks = eachSystem (pkgs: import ./tests/nixos { inherit pkgs; });
+
+      devShells = eachSystem (pkgs: { default = pkgs.callPackage ./pkgs/shell.nix { }; });
+
+      formatter = eachSystem (pkgs: pkgs.nixpkgs-fmt);
+
+      templates.default = {
+        path = ./hosts/template;
+        description = "Two gateways, with the network declared once";
+      };
+    };
+}

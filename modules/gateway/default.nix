@@ -1,0 +1,16 @@
+{ config, lib, ... }:
+
+let
+  cfg = config.services.vpnguard.gateway;
+in
+{
+  imports = [ ./options.nix ./leakage.nix ./assertions.nix ./links.nix ./units.nix ];
+
+  # Addresses are networkd's business, so the program is not told of them.
+  config.services.vpnguard.json = lib.mkIf cfg.enable {
+    gateway = cfg // {
+      wan = { inherit (cfg.wan) interface; };
+      lan = { inherit (cfg.lan) interface subnets; };
+    };
+  };
+}

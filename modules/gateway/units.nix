@@ -1,0 +1,115 @@
+{ config, lib, pkgs, ... }:
+
+let
+  inherit (import ../lib.nix { inherit lib; }) hardened isManaged;
+  cfg = config.services.vpnguard.gateway;
+  vpnguard = lib.getExe config.services.vpnguard.package;
+  path = [ pkgs.nftables pkgs.iproute2 ];
+
+  # Each credential is named after its option, which is how the daemon looks for it.
+  keys = lib.filterAttrs (_: file: file != null) (
+    lib.mapAttrs' (name: peer: lib.nameValuePair "peers.${name}.pskFile" peer.pskFile) cfg.peers
+    // lib.mapAttrs' (name: lib.nameValuePair "certificate.${name}") (lib.defaultTo { } cfg.certificate)
+  );
+  copies = "/run/vpnguard-keys";
+
+  networking = hardened // {
+    CapabilityBoundingSet = "CAP_NET_ADMIN";
+    DeviceAllow = "/dev/net/tun rw";
+    RestrictAddressFamilies = "AF_UNIX AF_NETLINK AF_INET AF_INET6";
+  };
+
+  inherit (cfg.pacer) cpu;
+in
+{
+  config = lib.mkIf cfg.enable {
+    boot.kernelModules = [ "tun" ];
+    boot.kernelParams = lib.optionals (cpu != null) [
+      "isolcpus=managed_irq,domain,${toString cpu}"
+      # "N" is the last core. If that is the pacer's, the kernel stops reading at the empty range.
+      "irqaffinity=0-${toString (cpu - 1)},${toString (cpu + 1)}-N"
+    ];
+
+    systemd.services.vpnguard-confine = {
+      description = "vpnguard: confine the LAN";
+      wantedBy = [ "multi-user.target" ];
+      wants = [ "network-pre.target" ];
+      before = [ "network-pre.target" "shutdown.target" ];
+      after = [ "local-fs.target" "systemd-modules-load.service" "systemd-sysctl.service" "systemd-tmpfiles-setup-dev.service" ];
+      # If it fails, the links get no addresses.
+      requiredBy = lib.optional (isManaged cfg.lan || isManaged cfg.wan) "systemd-networkd.service";
+      unitConfig.DefaultDependencies = false;
+      # The daemon applies later changes, and a restart would take networkd with it.
+      restartIfChanged = false;
+      inherit path;
+      serviceConfig = networking // {
+        Type = "oneshot";
+        RemainAfterExit = true;
+        ExecStart = "${vpnguard} gateway confine";
+        # It switches forwarding on, and runs before /tmp is ready.
+        User = "root";
+        Group = "root";
+        ProtectKernelTunables = false;
+        PrivateTmp = false;
+      };
+    };
+
+    # systemd loads credentials only when a unit starts. In a unit of their own, keys can change
+    # while the daemon runs on.
+    systemd.services.vpnguard-keys = {
+      description = "vpnguard: hand the keys to the gateway";
+      after = [ "sops-install-secrets.service" "agenix-install-secrets.service" ];
+      startLimitIntervalSec = 0;
+      serviceConfig = hardened // {
+        Type = "oneshot";
+        LoadCredential = lib.mapAttrsToList (name: file: "${name}:${lib.replaceStrings [ "%" ] [ "%%" ] file}") keys;
+        # A one-byte stand-in for a missing file is not copied, so that the daemon can name the option.
+        SetCredential = map (name: "${name}:-") (lib.attrNames keys ++ [ "none" ]);
+        RuntimeDirectory = baseNameOf copies;
+        RuntimeDirectoryMode = "0700";
+        RuntimeDirectoryPreserve = true;
+        PrivateNetwork = true;
+        ExecStart = [
+          "${pkgs.findutils}/bin/find ${copies} -type f -delete"
+          "${pkgs.findutils}/bin/find %d -type f -size +1c -exec ${pkgs.coreutils}/bin/cp -t ${copies} {} +"
+        ];
+      };
+    };
+
+    # Nothing here depends on the peers or the policy, so a change to those reloads and never restarts.
+    systemd.services.vpnguard-gateway = {
+      description = "vpnguard: VPN gateway";
+      documentation = [ "man:vpnguard(1)" ];
+      wantedBy = [ "multi-user.target" ];
+      requires = [ "vpnguard-confine.service" ];
+      wants = [ "vpnguard-keys.service" ];
+      after = [ "vpnguard-confine.service" "vpnguard-keys.service" "network.target" ];
+      reloadTriggers = [ config.environment.etc."vpnguard/config.json".source ];
+      stopIfChanged = false;
+      startLimitIntervalSec = 0;
+      inherit path;
+      serviceConfig = networking // rec {
+        Type = "notify";
+        ExecStart = "${vpnguard} gateway run --keys-dir ${copies}";
+        ExecReload = [ "+${config.systemd.package}/bin/systemctl restart vpnguard-keys.service" "${vpnguard} gateway reload" ];
+        Restart = "always";
+        RestartSec = 1;
+        RestartSteps = 3;
+        RestartMaxDelaySec = 8;
+        WatchdogSec = 10;
+        # The daemon ends charon itself, so that peers are told.
+        KillMode = "mixed";
+        RuntimeDirectory = "vpnguard";
+        RuntimeDirectoryMode = "0700";
+        StateDirectory = "vpnguard";
+        StateDirectoryMode = "0700";
+        # Raw: to follow a WAN interface that is made anew.
+        CapabilityBoundingSet = "CAP_NET_ADMIN CAP_NET_BIND_SERVICE CAP_NET_RAW CAP_SYS_NICE";
+        AmbientCapabilities = CapabilityBoundingSet;
+        RestrictRealtime = false;
+        # Isolated cores too; the daemon puts only the pacer there.
+        CPUAffinity = "0-1023";
+      };
+    };
+  };
+}

@@ -1,0 +1,108 @@
+# What the parts share: option types, the options of a link, and unit hardening.
+{ lib }:
+
+let
+  inherit (lib) types;
+  # Only the shape: the program judges the value when the system is built.
+  text = description: pattern: types.strMatching pattern // { inherit description; descriptionClass = "noun"; };
+  withUnit = what: text "${what} with its unit" "[0-9.]+ *[^0-9. ].*";
+in
+rec {
+  type = {
+    rate = withUnit "rate";
+    span = withUnit "time";
+    size = withUnit "size";
+    interface = text "interface name" "[A-Za-z0-9][A-Za-z0-9_.-]{0,14}";
+    prefix = text "address with its prefix length" "([0-9]{1,3}(\\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)/[0-9]{1,3}";
+    address = text "IP address" "[0-9A-Fa-f:.]+";
+    host = text "IP address or DNS name" "[A-Za-z0-9:][A-Za-z0-9:._-]*";
+    mac = text "MAC address" "[0-9A-Fa-f]{2}(:[0-9A-Fa-f]{2}){5}";
+  };
+
+  required = type: example: description: lib.mkOption { inherit type example description; };
+  option = type: default: example: description: lib.mkOption { inherit type default example description; };
+  optional = type: option (types.nullOr type) null;
+  list = type: option (types.listOf type) [ ];
+  flag = option types.bool false true;
+
+  # toString keeps a Nix path from being copied to the store.
+  file = base: example: description:
+    base types.path example description // { apply = lib.mapNullable toString; };
+
+  linkOptions = examples: {
+    macAddress = optional type.mac "52:54:00:00:01:01"
+      "The port with this address is renamed to `interface` at boot.";
+    addresses = list type.prefix examples.addresses
+      "Static addresses. With none, and no DHCP, the link is left to your own configuration.";
+    routers = list type.address [ examples.router ] examples.routers;
+  };
+
+  uplinkOptions = {
+    dhcp = flag "Whether to take addresses from DHCP and from router advertisements.";
+    dns = list type.address [ "192.0.2.53" ] "Name servers on this link, for the machine itself.";
+    ntp = list type.host [ "192.0.2.123" ] "Time servers on this link, for the machine itself.";
+  };
+
+  isManaged = link: link.addresses != [ ] || link.dhcp or false;
+
+  # A link that says nothing unasked.
+  networkd = link: extra: {
+    networks."10-vpnguard-${link.interface}" = lib.mkIf (isManaged link) (lib.mkMerge [
+      {
+        matchConfig.Name = link.interface;
+        address = link.addresses;
+        dns = link.dns or [ ];
+        ntp = link.ntp or [ ];
+        networkConfig = {
+          DHCP = if link.dhcp or false then "yes" else "no";
+          IPv6AcceptRA = link.dhcp or false;
+          LLMNR = false;
+          MulticastDNS = false;
+          LLDP = false;
+          # Addresses stay when a cable is pulled, so that nothing else reacts to it.
+          ConfigureWithoutCarrier = link.addresses != [ ];
+        };
+        dhcpV4Config.SendHostname = false;
+      }
+      extra
+    ]);
+    links."10-vpnguard-${link.interface}" = lib.mkIf (link.macAddress != null) {
+      matchConfig.PermanentMACAddress = link.macAddress;
+      linkConfig.Name = link.interface;
+    };
+    enable = lib.mkIf (isManaged link) true;
+  };
+
+  assertion = holds: path: value: remedy: {
+    assertion = holds;
+    message = "services.vpnguard.${path} = ${builtins.toJSON value}: ${remedy}";
+  };
+
+  hardened = {
+    User = "vpnguard";
+    Group = "vpnguard";
+    UMask = "0077";
+    CapabilityBoundingSet = "";
+    NoNewPrivileges = true;
+    DevicePolicy = "closed";
+    LockPersonality = true;
+    MemoryDenyWriteExecute = true;
+    PrivateTmp = true;
+    ProtectClock = true;
+    ProtectControlGroups = true;
+    ProtectHome = true;
+    ProtectHostname = true;
+    ProtectKernelLogs = true;
+    ProtectKernelModules = true;
+    ProtectKernelTunables = true;
+    ProtectProc = "invisible";
+    ProtectSystem = "strict";
+    RestrictAddressFamilies = "AF_UNIX";
+    RestrictNamespaces = true;
+    RestrictRealtime = true;
+    RestrictSUIDSGID = true;
+    SystemCallArchitectures = "native";
+    SystemCallFilter = "@system-service";
+    LimitCORE = 0;
+  };
+}

@@ -1,0 +1,144 @@
+//! The status in Prometheus's text format, for the node exporter's textfile collector.
+
+use crate::admin::{self, Request};
+use crate::status::{Gateway, Peer, State, Status};
+use crate::{load, show};
+use anyhow::{Context, Result};
+use std::{fs, path::Path, thread, time::Duration};
+use vpnguard_core::counters::Counter;
+
+/// A series' labels and its value. Peer names and reasons hold nothing that needs escaping.
+type Sample = (String, f64);
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        self.0 += &format!("# HELP vpnguard_{name} {help}\n# TYPE vpnguard_{name} {kind}\n");
+        for (labels, value) in samples {
+            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+            self.0 += &format!(
+                "vpnguard_{name}{labels} {}\n",
+                if value.is_infinite() { "+Inf".into() } else { value.to_string() }
+            );
+        }
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: f64) {
+        self.family(name, help, [(String::new(), value)]);
+    }
+}
+
+fn count(counter: &Counter) -> f64 {
+    counter.get() as f64
+}
+
+fn flag(on: bool) -> f64 {
+    u8::from(on).into()
+}
+
+/// With no daemon, it says so in `vpnguard_gateway_running`.
+pub fn read(runtime: &Path) -> String {
+    let (status, mut page) = (admin::ask::<Status>(runtime, Request::Status), Page::default());
+    page.single("gateway_running", "Whether the gateway daemon answers.", flag(status.is_ok()));
+    if let Ok(Status { gateway, .. }) = status {
+        whole(&gateway, &mut page);
+        peers(&gateway, &mut page);
+        drops(&gateway, &mut page);
+    }
+    page.0
+}
+
+pub fn keep_current(config: &Path, runtime: &Path, file: &Path) -> Result<String> {
+    let pause = Duration::from_nanos(load::config(config)?.metrics.interval.0);
+    // The collector reads only *.prom, so it never sees half a file.
+    let draft = file.with_extension("new");
+    loop {
+        fs::write(&draft, read(runtime))
+            .and_then(|()| fs::rename(&draft, file))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        thread::sleep(pause);
+    }
+}
+
+fn whole(gateway: &Gateway, page: &mut Page) {
+    let late = &gateway.pacer.lateness;
+    let bound = gateway.bound.map_or(f64::INFINITY, |bound| bound.bits_per_second);
+    page.family("gateway_info", "The policy in force.", [(format!("policy=\"{}\"", gateway.policy), 1.0)]);
+    page.single(
+        "gateway_confined",
+        "Whether the kernel holds the firewall, unchanged.",
+        flag(gateway.confined),
+    );
+    page.single("gateway_ike_running", "Whether charon is running.", flag(gateway.charon.is_some()));
+    page.single("leakage_bound", "The most that the WAN can learn, in bit/s.", bound);
+    page.single("pacer_realtime", "Whether the pacer has real-time priority.", flag(gateway.pacer.realtime));
+    page.single("pacer_ticks_total", "Deadlines that the pacer served.", count(&late.ticks));
+    page.single(
+        "pacer_late_ticks_total",
+        "Deadlines missed by more than 50 microseconds.",
+        count(&late.late_ticks),
+    );
+    page.single(
+        "pacer_lateness_seconds_total",
+        "Lateness, summed over all deadlines.",
+        count(&late.total_nanos) / 1e9,
+    );
+    page.single(
+        "pacer_stalls_total",
+        "Times that the pacer fell so far behind that it left cells out.",
+        count(&late.stalls),
+    );
+}
+
+fn peers(gateway: &Gateway, page: &mut Page) {
+    let mut each = |name: &str, help: &str, value: fn(&Peer) -> Option<f64>| {
+        let sample = |(peer, status)| Some((format!("peer=\"{peer}\""), value(status)?));
+        page.family(&format!("peer_{name}"), help, gateway.peers.iter().filter_map(sample));
+    };
+    each("up", "Whether authentic cells are arriving.", |p| Some(flag(p.state == State::Up)));
+    each("outdated", "Whether the tunnel is from before its key or options changed.", |p| {
+        Some(flag(p.outdated))
+    });
+    each("mode_bytes_per_second", "The rate of the current mode.", |p| {
+        Some(p.mode?.bits_per_second as f64 / 8.0)
+    });
+    each("mode_cell_bytes", "The cell size of the current mode.", |p| Some(p.mode?.cell_size as f64));
+    each("mode_changes_total", "Changes of mode.", |p| Some(count(&p.sent.mode_changes)));
+    each("tokens", "Mode changes that the bucket can pay for.", |p| p.tokens);
+    each("leakage_spent_total", "Bits of the bound that mode changes have used.", |p| Some(p.bits_spent));
+    each("sent_cells_total", "Cells sent.", |p| Some(count(&p.sent.cells)));
+    each("sent_bytes_total", "Bytes sent on the WAN.", |p| Some(count(&p.sent.bytes)));
+    each("sent_data_bytes_total", "Bytes of LAN packets sent.", |p| Some(count(&p.sent.data_bytes)));
+    each("sent_padding_bytes_total", "Bytes of padding sent.", |p| Some(count(&p.sent.padding_bytes)));
+    each("send_failures_total", "Cells that the kernel would not send.", |p| Some(count(&p.sent.failed)));
+    each("rekeys_total", "Changes of the outbound SA.", |p| Some(count(&p.sent.rekeys)));
+    each("received_cells_total", "Authentic cells received.", |p| Some(count(&p.received.cells)));
+    each("received_data_bytes_total", "Bytes of LAN packets received.", |p| {
+        Some(count(&p.received.data_bytes))
+    });
+    each("lost_cells_total", "Cells that never came, or came too late.", |p| Some(count(&p.received.lost)));
+    each("queue_delay_seconds", "What waits in the queue, at the current rate.", |p| {
+        Some(count(&p.queued.delay_nanos) / 1e9)
+    });
+}
+
+fn drops(gateway: &Gateway, page: &mut Page) {
+    fn samples(labels: String, reasons: Vec<(String, u64)>) -> impl Iterator<Item = Sample> {
+        reasons.into_iter().map(move |(reason, count)| {
+            (format!("{labels},reason=\"{}\"", reason.replace(' ', "_")), count as f64)
+        })
+    }
+    let strays = [("out", show::drop_reasons(&gateway.lan)), ("in", show::drop_reasons(&gateway.wan))];
+    let strays =
+        strays.into_iter().flat_map(|(way, reasons)| samples(format!("direction=\"{way}\""), reasons));
+    page.family("gateway_drops_total", "Dropped packets that belong to no peer.", strays);
+    let of_peers = gateway.peers.iter().flat_map(|(name, peer)| {
+        let both = [("out", show::drop_reasons(&peer.queued)), ("in", show::drop_reasons(&peer.received))];
+        both.into_iter()
+            .flat_map(move |(way, reasons)| samples(format!("peer=\"{name}\",direction=\"{way}\""), reasons))
+    });
+    page.family("peer_drops_total", "Dropped packets and cells.", of_peers);
+}

@@ -1,0 +1,118 @@
+# Each alert must fire for the instance "bad" and stay quiet for "good".
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_gateway_running{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_gateway_running{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardGatewayDown
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: The gateway daemon does not answer; no traffic passes.
+  - interval: 1m
+    input_series:
+      - { series: 'node_textfile_mtime_seconds{instance="good",file="vpnguard.prom"}', values: 0+60x40 }
+      - { series: 'node_textfile_mtime_seconds{instance="bad",file="vpnguard.prom"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardMetricsStale
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, file: vpnguard.prom }
+            exp_annotations:
+              summary: The metrics have stopped changing, so the other alerts are blind.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_gateway_confined{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_gateway_confined{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardNotConfined
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: The firewall is missing or changed, and could not be put back.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_leakage_bound{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_leakage_bound{instance="bad"}', values: Infx40 }
+    alert_rule_test:
+      - alertname: VpnguardLeakUnbounded
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: The policy is unshaped; the WAN sees LAN traffic's size and timing.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_up{instance="good",peer="b"}', values: 1x40 }
+      - { series: 'vpnguard_peer_up{instance="bad",peer="b"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardTunnelDown
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical, peer: b }
+            exp_annotations:
+              summary: No cells arrive from this peer; vpnguard status names the cause.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_outdated{instance="good",peer="b"}', values: 0x40 }
+      - { series: 'vpnguard_peer_outdated{instance="bad",peer="b"}', values: 1x40 }
+    alert_rule_test:
+      - alertname: VpnguardRotationUnfinished
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: The tunnel runs on its previous key or options, and will be cut; update the peer.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_tokens{instance="good",peer="b"}', values: 6x40 }
+      - { series: 'vpnguard_peer_tokens{instance="bad",peer="b"}', values: 0.5x40 }
+    alert_rule_test:
+      - alertname: VpnguardBucketExhausted
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: The LAN spends each token as it comes; it is signalling, or the budget is too small.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_drops_total{instance="good",peer="b",reason="forged"}', values: 5x40 }
+      - { series: 'vpnguard_peer_drops_total{instance="bad",peer="b",reason="forged"}', values: 0+600x40 }
+    alert_rule_test:
+      - alertname: VpnguardForgedCells
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b, reason: forged }
+            exp_annotations:
+              summary: Something on the WAN forges or damages cells.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_pacer_late_ticks_total{instance="good"}', values: 0+1x40 }
+      - { series: 'vpnguard_pacer_ticks_total{instance="good"}', values: 0+1000x40 }
+      - { series: 'vpnguard_pacer_late_ticks_total{instance="bad"}', values: 0+100x40 }
+      - { series: 'vpnguard_pacer_ticks_total{instance="bad"}', values: 0+1000x40 }
+    alert_rule_test:
+      - alertname: VpnguardPacerLate
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: The pacer misses deadlines, which can show LAN load; give it a core of its own.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_lost_cells_total{instance="good",peer="b"}', values: 0+1x40 }
+      - { series: 'vpnguard_peer_received_cells_total{instance="good",peer="b"}', values: 0+1000x40 }
+      - { series: 'vpnguard_peer_lost_cells_total{instance="bad",peer="b"}', values: 0+100x40 }
+      - { series: 'vpnguard_peer_received_cells_total{instance="bad",peer="b"}', values: 0+1000x40 }
+    alert_rule_test:
+      - alertname: VpnguardWanLoss
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: The WAN loses cells from this peer; its maxRate may be over the line's rate.

@@ -1,0 +1,63 @@
+groups:
+  - name: vpnguard
+    rules:
+      - alert: VpnguardGatewayDown
+        expr: vpnguard_gateway_running == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The gateway daemon does not answer; no traffic passes.
+      - alert: VpnguardMetricsStale
+        expr: time() - node_textfile_mtime_seconds{file=~".*vpnguard.prom"} > 300
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The metrics have stopped changing, so the other alerts are blind.
+      - alert: VpnguardNotConfined
+        expr: vpnguard_gateway_confined == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The firewall is missing or changed, and could not be put back.
+      - alert: VpnguardLeakUnbounded
+        expr: vpnguard_leakage_bound == Inf
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The policy is unshaped; the WAN sees LAN traffic's size and timing.
+      - alert: VpnguardTunnelDown
+        expr: vpnguard_peer_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No cells arrive from this peer; vpnguard status names the cause.
+      - alert: VpnguardRotationUnfinished
+        expr: vpnguard_peer_outdated == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The tunnel runs on its previous key or options, and will be cut; update the peer.
+      - alert: VpnguardBucketExhausted
+        expr: max_over_time(vpnguard_peer_tokens[15m]) < 2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The LAN spends each token as it comes; it is signalling, or the budget is too small.
+      - alert: VpnguardForgedCells
+        expr: rate(vpnguard_peer_drops_total{reason="forged"}[5m]) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Something on the WAN forges or damages cells.
+      - alert: VpnguardPacerLate
+        expr: rate(vpnguard_pacer_late_ticks_total[5m]) / rate(vpnguard_pacer_ticks_total[5m]) > 0.05
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The pacer misses deadlines, which can show LAN load; give it a core of its own.
+      - alert: VpnguardWanLoss
+        expr: rate(vpnguard_peer_lost_cells_total[5m]) / rate(vpnguard_peer_received_cells_total[5m]) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The WAN loses cells from this peer; its maxRate may be over the line's rate.

@@ -1,0 +1,11 @@
+{ pkgs }:
+
+{
+  inherit (pkgs.extend (import ../../pkgs)) vpnguard vpnguard-monitoring;
+
+  three-sites = pkgs.testers.runNixOSTest ./three-sites.nix;
+
+  options-doc = pkgs.runCommand "vpnguard-options-doc"
+    { current = import ./options-doc.nix { inherit pkgs; }; passAsFile = [ "current" ]; }
+    ''diff -u ${../../docs/options.md} "$currentPath" && touch $out'';
+}
