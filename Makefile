@@ -1,4 +1,4 @@
-.PHONY: all demo test lint test-nix bench
+.PHONY: all demo test lint test-nix options bench
 
 all:
 	@pkgs/debian/build
@@ -14,6 +14,9 @@ lint:
 
 test-nix: all
 	@tests/run nix "$(NIXPKGS)"
+
+options: all
+	@UPDATE=1 tests/run nix "$(NIXPKGS)" -k options_page
 
 bench: all
 	@tests/run bench

@@ -2,7 +2,7 @@
 
 let
   inherit (lib) types;
-  inherit (import ../lib.nix { inherit lib; }) type required option optional flag file linkOptions uplinkOptions;
+  inherit (import ../lib.nix { inherit lib; }) type required option optional list flag file linkOptions uplinkOptions;
 
   peer.options = {
     endpoint = optional type.host "192.0.2.2"
@@ -32,6 +32,8 @@ in
         routers = "Default routers, one for each address family.";
       } // {
       interface = required type.interface "wan0" "The interface that cells leave by.";
+      forwardFrom = list type.interface [ "docker0" ]
+        "Other interfaces whose packets may be forwarded to the WAN in clear. Nothing else is, so a LAN on the wrong port stays in.";
     };
 
     lan = linkOptions

@@ -38,7 +38,7 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'vpnguard_leakage_bound{instance="good"}', values: 1x40 }
-      - { series: 'vpnguard_leakage_bound{instance="bad"}', values: Infx40 }
+      - { series: 'vpnguard_leakage_bound{instance="bad"}', values: 1x27 Inf Inf Inf Inf Inf Inf Inf Inf }
     alert_rule_test:
       - alertname: VpnguardLeakUnbounded
         eval_time: 35m

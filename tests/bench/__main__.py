@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 
 from harness import lab
-from harness.network import Network
+from harness.lab import Lab
 
 from . import tunnels
 
@@ -17,7 +17,7 @@ PEER = "strongSwan userspace ESP"
 MIN_RATIO, MAX_MIB = 2.0, 64
 
 
-def throughput(network: Network) -> list[float]:
+def throughput(network: Lab) -> list[float]:
     """One TCP stream, in Mbit/s at the receiver."""
     network.lan["a"].wait_until_succeeds("ping -c1 -w1 10.2.0.10")
     network.lan["b"].succeed("iperf3 --server --daemon")
@@ -26,7 +26,7 @@ def throughput(network: Network) -> list[float]:
     return [json.loads(report)["end"]["sum_received"]["bits_per_second"] / 1e6 for report in reports]
 
 
-def round_trip(network: Network, loaded: bool) -> float:
+def round_trip(network: Lab, loaded: bool) -> float:
     if loaded:
         network.lan["a"].succeed("iperf3 -c 10.2.0.10 -t 3 >/dev/null 2>&1 & sleep 0.5")
     pings = network.lan["a"].succeed("ping -c 100 -i 0.017 10.2.0.10")

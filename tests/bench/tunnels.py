@@ -5,36 +5,36 @@ import secrets
 from collections.abc import Callable
 
 from harness import lab
-from harness.network import Network
+from harness.lab import Lab
 from harness.shell import BUILD
 
 SWAN = BUILD / "strongswan"
 PAIRS = (("a", "b"), ("b", "a"))
 
-Tunnel = Callable[[], Network]
+Tunnel = Callable[[], Lab]
 
 
-def set_offload(network: Network, on: bool) -> None:
+def set_offload(network: Lab, on: bool) -> None:
     """On, a burst crosses the WAN as one unit, as if the cards cut and joined it."""
     for gateway in network.gateway.values():
         gateway.succeed(f"ethtool -K wan0 tx-udp-segmentation {'on' if on else 'off'}")
 
 
-def vpnguard(offload: bool, sites: int = 2, **leakage: str) -> Network:
+def vpnguard(offload: bool, sites: int = 2, **leakage: str) -> Lab:
     made = lab.prepare(sites, {"gateway": {"leakage": leakage}})
-    set_offload(network := Network(made), offload)
+    set_offload(network := Lab(made), offload)
     lab.start(made)
     return network
 
 
-def bare(offload: bool) -> Network:
-    set_offload(network := Network(lab.prepare(2, {})), offload)
+def bare(offload: bool) -> Lab:
+    set_offload(network := Lab(lab.prepare(2, {})), offload)
     for gateway in network.gateway.values():
         gateway.succeed("sysctl -qw net.ipv4.ip_forward=1")
     return network
 
 
-def strongswan(offload: bool) -> Network:
+def strongswan(offload: bool) -> Lab:
     """Stock userspace ESP (kernel-libipsec), with the same cipher."""
     network, key = bare(offload), secrets.token_hex(16)
     for name, other in PAIRS:
@@ -53,7 +53,7 @@ def strongswan(offload: bool) -> Network:
     return network
 
 
-def wireguard_go(offload: bool) -> Network:
+def wireguard_go(offload: bool) -> Lab:
     network = bare(offload)
     public = {
         name: gateway.succeed(f"cd {gateway.home}; wg genkey 2>/dev/null | tee wg.key | wg pubkey").strip()
@@ -68,7 +68,7 @@ def wireguard_go(offload: bool) -> Network:
     return network
 
 
-def stop(network: Network) -> None:
+def stop(network: Lab) -> None:
     """wireguard-go removes its socket file once its link is gone."""
     for name, gateway in network.gateway.items():
         gateway.execute(f"ip link delete vg-wg-{name} 2>/dev/null && sleep 0.2")

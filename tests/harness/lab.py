@@ -9,18 +9,15 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from . import topology
 from .machine import Machine
+from .network import Network, Tree
 from .shell import BUILD, ENVIRONMENT, ROOT, LabError, eventually, run
 from .topology import Site
 
-Tree = dict[str, Any]
-
 HOME = Path("/run/vpnguard-lab")
 MAX_SITES = 100
-UNIT = "vpnguard-gateway"
 
 
 def merge(base: Tree, *changes: Tree) -> Tree:
@@ -52,18 +49,42 @@ class Gateway(Machine):
         current = json.loads(self.config.read_text()) if self.config.exists() else {}
         self.config.write_text(json.dumps(merge(current, change), indent=2) + "\n")
 
-    def start_job(self, _unit: str) -> None:
+    def start(self) -> None:
         loop = f"echo $$ >{self.home}/supervisor; while :; do vpnguard gateway run; sleep 0.5; done"
         with self.log.open("a") as log:
             argv = ["setsid", "--fork", "ip", "netns", "exec", self.namespace, "sh", "-c", loop]
             subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment(), check=True)
 
-    def stop_job(self, _unit: str) -> None:
+    def stop(self) -> None:
         pidfile = self.home / "supervisor"
         with contextlib.suppress(ProcessLookupError):
             os.killpg(int(pidfile.read_text()), signal.SIGTERM)
         pidfile.unlink()
         self.succeed('flock "$VPNGUARD_RUNTIME_DIR/gateway.lock" true', timeout=15)
+
+
+class Lab(Network):
+    """A network whose gateways can be started, stopped and given new options at will."""
+
+    gateway: dict[str, Gateway]
+
+    def __init__(self, sites: list[Site]) -> None:
+        lan = {site.name: Machine(site.namespace("lan")) for site in sites}
+        super().__init__({site.name: Gateway(site) for site in sites}, lan, Machine(topology.WAN), HOME)
+
+    def start(self, *names: str) -> None:
+        for name in names or self.gateway:
+            self.gateway[name].start()
+
+    def stop(self, name: str) -> None:
+        self.gateway[name].stop()
+
+    def configure(self, name: str, **options: object) -> None:
+        self.gateway[name].configure({"gateway": options})
+
+    def reload(self, name: str, **options: object) -> None:
+        self.configure(name, **options)
+        self.gateway[name].succeed("vpnguard gateway reload")
 
 
 def base_config(site: Site, sites: list[Site]) -> Tree:
@@ -113,7 +134,7 @@ def start(sites: list[Site]) -> None:
     """Starts the enabled parts, and returns once every tunnel carries traffic."""
     enabled = [site for site in sites if (json.loads(Gateway(site).config.read_text())["gateway"] or {}).get("enable")]
     for site in enabled:
-        Gateway(site).start_job(UNIT)
+        Gateway(site).start()
     for site, other in itertools.product(enabled, repeat=2):
         gateway, host = Gateway(site), Machine(site.namespace("lan"))
         command = "vpnguard status" if site == other else f"ping -c1 -w1 -i0.1 {other.host}"

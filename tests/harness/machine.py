@@ -12,9 +12,12 @@ class Machine:
     def environment(self) -> dict[str, str]:
         return ENVIRONMENT
 
+    def _enter(self) -> list[str]:
+        return ["ip", "netns", "exec", self.namespace]
+
     def _run(self, command: str, timeout: int) -> subprocess.CompletedProcess[str]:
         shell = ["timeout", "--kill-after=2", str(timeout), "bash", "-c", f"set -euo pipefail; {command}"]
-        argv = ["ip", "netns", "exec", self.namespace, *shell]
+        argv = [*self._enter(), *shell]
         return subprocess.run(argv, input="", capture_output=True, text=True, env=self.environment(), check=False)
 
     def execute(self, command: str, timeout: int = 60) -> tuple[int, str]:

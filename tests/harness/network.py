@@ -4,40 +4,25 @@ import contextlib
 import itertools
 import json
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from . import lab
-from .lab import UNIT, Gateway, Tree
 from .machine import Machine
 from .shell import eventually
-from .topology import WAN, Site
+from .topology import Site
 
+Tree = dict[str, Any]
 Packet = dict[str, Any]
 
 
 class Network:
-    def __init__(self, sites: list[Site]) -> None:
-        self.sites = {site.name: site for site in sites}
-        self.gateway = {site.name: Gateway(site) for site in sites}
-        self.lan = {site.name: Machine(site.namespace("lan")) for site in sites}
-        self.wan = Machine(WAN)
-        self.scratch = lab.HOME
+    def __init__(self, gateway: Mapping[str, Machine], lan: Mapping[str, Machine], wan: Machine, scratch: Path) -> None:
+        self.gateway, self.lan, self.wan = gateway, lan, wan
+        self.sites = {site.name: site for site in map(Site, range(1, len(gateway) + 1))}
+        # A folder that exists on each machine.
+        self.scratch = scratch
         self._captures = itertools.count()
-
-    def start(self, *names: str) -> None:
-        for name in names or self.gateway:
-            self.gateway[name].start_job(UNIT)
-
-    def stop(self, name: str) -> None:
-        self.gateway[name].stop_job(UNIT)
-
-    def configure(self, name: str, **options: object) -> None:
-        self.gateway[name].configure({"gateway": options})
-
-    def reload(self, name: str, **options: object) -> None:
-        self.configure(name, **options)
-        self.gateway[name].succeed("vpnguard gateway reload")
 
     def status(self, name: str) -> Tree:
         status: Tree = json.loads(self.gateway[name].wait_until_succeeds("vpnguard status --json", timeout=20))

@@ -1,7 +1,7 @@
 import pytest
 
 from harness import lab
-from harness.network import Network
+from harness.lab import Lab
 
 # Light enough that two cores keep time, and fast enough that ticks carry bursts.
 CONSTANT = {"leakage": {"policy": "constant", "maxRate": "30Mbit"}}
@@ -14,7 +14,7 @@ def sites():
 
     def make(count=2, start=True, **options):
         sites = lab.prepare(count, {"gateway": lab.merge(CONSTANT, options)})
-        made.append(Network(sites))
+        made.append(Lab(sites))
         if start:
             lab.start(sites)
         return made[-1]

@@ -2,16 +2,8 @@
 
 import pytest
 
-
-def provoke(net):
-    """What the gateway put on the WAN that is no part of a tunnel with site b."""
-    # Without this, a provoked lookup of the router would pass for the gateway's own.
-    net.gateway["a"].succeed("ip neighbour flush to 192.0.2.254", "ip neighbour flush to 2001:db8::254")
-    with net.capture("a") as packets:
-        assert int(net.lan["a"].succeed("vg-provoke; sleep 0.3")) > 500
-    tunnel = [p for p in packets if p["kind"] in ("cell", "ike") and p["destination"] == "192.0.2.2"]
-    routine = [p for p in packets if p["kind"] == "discovery" and p["target"] in (None, "192.0.2.2")]
-    return [packet for packet in packets if packet not in routine and packet not in tunnel]
+from harness.machine import Machine
+from harness.stories import provoke
 
 
 @pytest.fixture
@@ -87,3 +79,32 @@ def test_neither_the_lan_nor_the_wan_gets_past_the_gateway(net):
     for name in "a", "b":
         net.lan[name].fail("timeout 1 vg-traffic fetch 10.1.0.1 /dev/null")
     net.gateway["a"].succeed("vg-traffic fetch 10.1.0.1 /dev/null")
+
+
+def test_a_lan_on_the_wrong_port_stays_in_and_status_says_so(net):
+    net.configure("a", lan={"interface": "lan1"})
+    net.start("a")
+    status = net.status("a")
+    assert not status["healthy"] and any('lan.interface = "lan1"' in warning for warning in status["warnings"])
+    assert not {"10.1.0.10", "fd00:1::10"} & {packet.get("source") for packet in provoke(net)}
+
+
+def test_other_interfaces_reach_the_wan_only_when_named(net):
+    net.start("a")
+    monitor = Machine("vg-mon-a")
+    net.gateway["a"].succeed("ip address add 172.16.0.1/24 dev mon0")
+    monitor.succeed("ip address add 172.16.0.10/24 dev eth0", "ip route add default via 172.16.0.1")
+    net.wan.succeed("ip route add 172.16.0.0/24 via 192.0.2.1")
+    net.status("a")
+    monitor.fail("ping -c1 -w1 192.0.2.254")
+    net.reload("a", wan={"forwardFrom": ["mon0"]})
+    monitor.succeed("ping -c1 -w5 192.0.2.254")
+
+
+def test_a_lan_cannot_fill_the_neighbour_tables(net):
+    net.gateway["a"].succeed("vpnguard gateway confine")
+    net.lan["a"].succeed("ping -c1 -w5 fd00:1::1", "vg-provoke neighbours 20000")
+    ipv4, ipv6 = (int(net.gateway["a"].succeed(f"ip -{n} neighbour show dev lan0 | wc -l")) for n in (4, 6))
+    assert 200 < ipv4 <= 256 and 200 < ipv6 <= 16384
+    # A host that was there before is not pushed out.
+    net.lan["a"].succeed("ping -c1 -w5 fd00:1::1")

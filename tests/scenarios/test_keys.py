@@ -1,11 +1,12 @@
 """Pre-shared keys and certificates."""
 
+import time
+
 import pytest
 
 from harness.shell import BUILD
 
 KEY = "an-example-key-for-one-test-only"
-PKI = f"{BUILD}/strongswan/bin/pki"
 
 
 def use_key(net, name, other, text):
@@ -60,27 +61,60 @@ def test_one_site_cannot_pose_as_another(sites):
 
 
 def certify(net, name, authority):
-    """Gives a site a certificate from `authority`, and has it trust the authority called ca."""
-    files = {"certFile": f"{name}.pem", "keyFile": f"{name}.key", "caFile": "ca.pem"}
-    make = f"cd {net.scratch}; key() {{ {PKI} --gen --type ecdsa --outform pem; }}"
+    """Gives a site a certificate from `authority`, saved with CRLF, and has it trust the authority called ca."""
+    folder = net.scratch / f"{name}-{len(list(net.scratch.iterdir()))}"
+    stem = f"{folder}/{name}.example.org"
     for ca in "ca", authority:
-        make += f"; [ -e {ca}.key ] || {{ key >{ca}.key; {PKI} --self --ca --in {ca}.key --dn CN={ca} --outform pem >{ca}.pem; }}"
-    make += f"; key >{name}.key; {PKI} --issue --type priv --in {name}.key --cacert {authority}.pem --cakey {authority}.key"
-    make += f" --dn CN={name} --san {name}.example.org --outform pem | sed 's/$/\\r/' >{name}.pem"
-    net.gateway[name].succeed(make)
+        net.gateway[name].succeed(f"[ -e {net.scratch}/{ca} ] || vpnguard keygen ca {net.scratch}/{ca}")
+    net.gateway[name].succeed(f"vpnguard keygen certificate {name}.example.org --ca {net.scratch}/{authority} --out {folder}")
+    net.gateway[name].succeed(f"sed -i 's/$/\\r/' {stem}.pem {stem}.key")
+    files = {"certFile": f"{stem}.pem", "keyFile": f"{stem}.key", "caFile": f"{net.scratch}/ca/ca.pem"}
     other = "b" if name == "a" else "a"
     net.configure(
         name,
         id=f"{name}.example.org",
-        certificate={option: f"{net.scratch}/{file}" for option, file in files.items()},
+        certificate=files,
         peers={other: {"pskFile": None, "id": f"{other}.example.org"}},
     )
+    return files
+
+
+@pytest.mark.parametrize("kind", ["key", "certificate"])
+def test_rotation_loses_no_packet(sites, kind):
+    def renew(name, other, key):
+        if kind == "key":
+            use_key(net, name, other, key)
+        else:
+            certify(net, name, "ca")
+
+    net = sites(start=False, leakage={"maxRate": "10Mbit"})
+    renew("a", "b", KEY)
+    renew("b", "a", KEY)
+    net.start()
+    net.wait_for_traffic()
+    with net.numbered("a", "b", 1600, 200) as numbers:
+        for name, other in ("a", "b"), ("b", "a"):
+            renew(name, other, KEY.upper())
+            net.reload(name)
+            net.wait_for(name, other, lambda peer: peer["outdated"])
+            time.sleep(1)
+        for name, other in ("a", "b"), ("b", "a"):
+            net.wait_for(name, other, lambda peer: not peer["outdated"])
+    assert numbers == list(range(1600))
+
+
+def test_a_tunnel_on_a_replaced_key_is_cut_after_the_grace(sites):
+    net = sites(ike={"rotationGrace": "2s"})
+    use_key(net, "a", "b", KEY)
+    net.reload("a")
+    net.lan["a"].succeed("ping -c1 -w1 10.2.0.10")
+    net.wait_for("a", "b", lambda peer: peer["state"] == "down", timeout=10)
 
 
 def test_certificates_must_come_from_the_authority(sites):
     net = sites(start=False)
-    certify(net, "a", "ca")
-    certify(net, "b", "rogue")
+    own = certify(net, "a", "ca")
+    foreign = certify(net, "b", "rogue")
     net.start()
     net.wait_for("a", "b", lambda peer: "authentication failed" in peer["cause"])
     certify(net, "b", "ca")
@@ -88,8 +122,14 @@ def test_certificates_must_come_from_the_authority(sites):
     net.wait_for_traffic()
     assert net.peer("a", "b")["ike"]["remoteId"] == "b.example.org"
 
-    net.write(net.gateway["a"], f"{net.scratch}/a.key", "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n")
-    assert "certificate.keyFile" in net.gateway["a"].fail("vpnguard gateway reload 2>&1")
+    net.write(net.gateway["a"], f"{net.scratch}/junk", "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n")
+    for change, error in (
+        ({"keyFile": f"{net.scratch}/junk"}, "cannot parse this file"),
+        ({"keyFile": foreign["keyFile"]}, "not the key of certFile"),
+        (foreign, "none of the certificate's alternative names"),
+    ):
+        net.configure("a", certificate=own | change)
+        assert error in net.gateway["a"].fail("vpnguard gateway reload 2>&1")
     # The old key must still be loaded, to answer a new handshake.
     net.stop("b")
     net.start("b")

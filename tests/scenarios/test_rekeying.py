@@ -2,9 +2,8 @@
 
 import itertools
 
-from test_wire import assert_sealed
-
 from harness.network import cells
+from harness.stories import assert_sealed
 
 # The first four bytes after the UDP header are zero in IKE, and the SPI in a cell.
 IKE = "udp dport 4500 @th,64,32 0"
@@ -17,25 +16,29 @@ def filter_wan(net, rule):
 
 def test_rekeying_loses_nothing_and_leaves_no_seam(sites):
     # With so short an interval both ends rekey at once, and the IKE SA is rekeyed too.
-    net = sites(ike={"rekeyInterval": "1s"})
+    net = sites(start=False, ike={"rekeyInterval": "1s"})
+    net.configure("b", peers={"a": {"endpoint": None}})
+    net.start()
+    net.wait_for_traffic()
     with net.capture("a") as packets, net.numbered("a", "b", 7000, 1000) as numbers:
         pass
     assert numbers == list(range(7000))
     assert_sealed(packets)
-    spis = [spi for spi, _ in itertools.groupby(cell["spi"] for cell in cells(packets))]
-    assert len(spis) >= 4
+    firsts = [next(run)["sequence"] for _, run in itertools.groupby(cells(packets), lambda cell: cell["spi"])]
+    assert len(firsts) >= 4 and set(firsts[1:]) == {1}
     assert "rekeyed between" in net.gateway["a"].log.read_text()
 
 
 def test_both_ends_call_and_rekey_at_once_under_loss(sites):
-    net = sites(start=False, ike={"rekeyInterval": "2s"})
-    # Every fifth: random loss would now and then outlast every retransmission.
-    filter_wan(net, "udp dport { 500, 4500 } @th,64,32 0 numgen inc mod 5 0 drop; udp dport 500 numgen inc mod 5 0 drop")
+    net = sites(start=False, ike={"rekeyInterval": "4s"})
+    # A fixed, uneven pattern: random or regular loss would now and then outlast every retransmission.
+    some = "numgen inc mod 37 { 0, 4, 11, 17, 23, 30 } drop"
+    filter_wan(net, f"{IKE} {some}; udp dport 500 {some}")
     net.start()
     net.wait_for_traffic()
-    with net.capture("a") as packets, net.numbered("a", "b", 1600, 200) as numbers:
+    with net.capture("a") as packets, net.numbered("a", "b", 2400, 200) as numbers:
         pass
-    assert numbers == list(range(1600))
+    assert numbers == list(range(2400))
     # One stream: a second would interleave its SPI, and the sequence numbers would not follow on.
     runs = [spi for spi, _ in itertools.groupby(cell["spi"] for cell in cells(packets))]
     assert 2 <= len(runs) <= 12

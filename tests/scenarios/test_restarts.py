@@ -19,9 +19,9 @@ def test_the_tunnel_returns_after_either_process_is_killed(sites):
         net.wait_for("b", "a", lambda _, old=old: net.status("b")["charon"] not in (None, old["charon"]))
         net.wait_for_traffic()
     net.copy_file("a", "b", 500_000)
-    # The SAs that died with b are cleared away at a.
+    # The SAs that died with b are cleared away at a, and so is one of two made at once.
     sas = f'cd "$VPNGUARD_RUNTIME_DIR/charon"; {BUILD}/strongswan/sbin/swanctl --list-sas | grep -c ESTABLISHED'
-    net.gateway["a"].wait_until_succeeds(f"[ $({sas}) -le 2 ]", timeout=20)
+    net.gateway["a"].wait_until_succeeds(f"[ $({sas}) = 1 ]", timeout=30)
 
 
 def test_the_tunnel_returns_after_the_responder_stays_away(sites):
@@ -86,9 +86,10 @@ def test_a_refused_reload_leaves_the_old_state_running(sites):
     with net.numbered("a", "b", 600, 300) as numbers:
         net.configure("a", leakage={"maxRate": "fast"})
         assert 'leakage.maxRate = "fast"' in gateway.fail("vpnguard gateway reload 2>&1")
-        new = {"subnets": ["10.9.0.0/24"], "pskFile": "/dev/zero"}
+        new = {"subnets": ["10.9.0.0/24"], "pskFile": f"{net.scratch}/pipe"}
+        gateway.succeed(f"mkfifo {net.scratch}/pipe")
         net.configure("a", leakage={"maxRate": "1Mbit"}, peers={"z": new})
-        assert "over 60 KiB" in gateway.fail("vpnguard gateway reload 2>&1")
+        assert "not a regular file" in gateway.fail("vpnguard gateway reload 2>&1")
         gateway.succeed(f"kill -HUP {net.status('a')['pid']}")
         time.sleep(0.2)
     assert numbers == list(range(600))

@@ -2,19 +2,29 @@
 
 import pytest
 
+from harness import stories
 from harness.network import cells
 
 
 def test_three_sites_exchange_files_over_both_families(sites):
     net = sites(3)
-    for source, destination, ipv6 in ("a", "b", False), ("b", "c", True), ("c", "a", False):
-        net.copy_file(source, destination, 2_000_000, ipv6)
-    status = net.status("a")
-    assert status["healthy"] and status["confined"] and status["pacer"]["realtime"]
-    for peer in status["peers"].values():
-        assert peer["ike"]["keyExchange"] == "CURVE_25519 + ML_KEM_768"
-        assert peer["ike"]["cipher"] == "AES_GCM_16-256 with ESN"
+    stories.files_cross(net)
     assert "peer b: up" in net.gateway["a"].succeed("vpnguard status")
+
+
+def test_a_hub_relays_between_its_spokes(sites):
+    net = sites(3, start=False, leakage={"maxRate": "10Mbit"})
+    for name, other in ("b", "c"), ("c", "b"):
+        net.configure(name, peers={other: None, "a": {"subnets": net.sites["a"].subnets + net.sites[other].subnets}})
+    net.start()
+    for name in "bc":
+        net.wait_for_traffic("a", name)
+    net.lan["b"].fail("ping -c1 -w1 10.3.0.10")
+    net.reload("a", relay=True)
+    net.lan["b"].wait_until_succeeds("ping -c1 -w1 10.3.0.10 && ping -c1 -w1 fd00:3::10", timeout=20)
+    with net.capture("b") as packets:
+        net.copy_file("b", "c", 500_000)
+    assert {cell["destination"] for cell in cells(packets)} == {"192.0.2.1"}
 
 
 @pytest.mark.parametrize("size", [256, 1500])

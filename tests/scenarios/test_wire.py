@@ -1,33 +1,13 @@
 """What an observer on the WAN sees, and what it can do to a gateway."""
 
 import datetime
-import itertools
 import time
 
 import pytest
 
 from harness import observer
 from harness.network import cells
-
-FIXED = ("size", "tos", "ttl", "flags", "source", "destination", "sport", "dport")
-
-
-def assert_sealed(packets):
-    assert {packet["kind"] for packet in packets} <= {"cell", "ike", "discovery"}
-    stream = cells(packets)
-    assert len({tuple(cell[field] for field in FIXED) for cell in stream}) == 1, "header fields vary"
-    for before, after in itertools.pairwise(stream):
-        assert after["sequence"] == (before["sequence"] + 1 if after["spi"] == before["spi"] else 1)
-        # The kernel numbers the cells within a burst.
-        assert after["id"] in (0, before["id"] + 1)
-
-
-def capture_noise(net):
-    with net.capture("a") as packets:
-        net.lan["a"].succeed("vg-traffic noise 10.2.0.10 1", "vg-traffic noise fd00:2::10 1")
-        net.lan["a"].succeed("vg-traffic flood 10.2.0.10 0.5 1400 4", "vg-provoke")
-        net.copy_file("a", "b", 1_000_000)
-    return packets
+from harness.stories import FIXED, assert_sealed, capture_noise
 
 
 @pytest.mark.parametrize(("ipv6", "jitter"), [(False, "0us"), (True, "200us")])

@@ -1,5 +1,6 @@
 //! Reading the configuration and the keys that it names.
 
+use crate::certificate;
 use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
 use std::{fs::File, io, io::Read, path::Path};
@@ -46,6 +47,8 @@ pub struct Keys {
     pub shared: BTreeMap<PeerName, Secret>,
     /// Our certificate first, then any that lead to the authority.
     pub chain: Vec<Secret>,
+    /// What strongSwan must call the private key, if it belongs to that certificate.
+    pub key_id: String,
     pub private: Option<Secret>,
     pub authorities: Vec<Secret>,
 }
@@ -58,7 +61,11 @@ pub fn keys(gateway: &Gateway, copies: Option<&Path>) -> Result<Keys> {
         problems: &mut Vec<Problem>,
     ) -> T {
         let path = copies.map_or(file.as_str().into(), |folder| folder.join(option));
-        let parsed = match read_up_to(&path, secret::MAX_FILE) {
+        // Opening a pipe would wait for a writer.
+        let regular = path.metadata().and_then(|file| {
+            if file.is_file() { Ok(()) } else { Err(io::Error::other("it is not a regular file")) }
+        });
+        let parsed = match regular.and_then(|()| read_up_to(&path, secret::MAX_FILE)) {
             Err(_) if copies.is_some() => Err("the file is missing or empty; put the key there".into()),
             Err(error) => {
                 Err(format!("cannot read it ({error}); put the file there, readable by the gateway"))
@@ -93,9 +100,14 @@ pub fn keys(gateway: &Gateway, copies: Option<&Path>) -> Result<Keys> {
         let mut blocks = |option, file, label| {
             read((option, file, copies), |bytes| secret::pem_blocks(bytes, label), &mut problems)
         };
-        keys.chain = blocks("certificate.certFile", &files.cert_file, "CERTIFICATE");
         keys.private = blocks("certificate.keyFile", &files.key_file, "PRIVATE KEY").into_iter().next();
         keys.authorities = blocks("certificate.caFile", &files.ca_file, "CERTIFICATE");
+        let chain = |bytes: &[u8]| {
+            let chain = secret::pem_blocks(bytes, "CERTIFICATE")?;
+            Ok((certificate::key_id(&chain[0], gateway.id.as_ref())?, chain))
+        };
+        (keys.key_id, keys.chain) =
+            read(("certificate.certFile", &files.cert_file, copies), chain, &mut problems);
     }
     if problems.is_empty() { Ok(keys) } else { Err(refusal(&problems)) }
 }

@@ -1,6 +1,7 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod certificate;
 mod check;
 mod gateway;
 mod keygen;

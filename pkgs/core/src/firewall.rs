@@ -1,10 +1,12 @@
 //! The nftables rules that confine the LAN. They need no daemon and no connection tracking.
 
-use crate::config::{Gateway, Subnet};
+use crate::config::{Gateway, Interface, Subnet};
 
 /// The device that leads into the tunnels.
 pub const TUN: &str = "vpnguard0";
 pub const TABLE: &str = "vpnguard";
+/// How many LAN addresses of one family may be in use on the link within two minutes.
+pub const NEIGHBOURS: u32 = 16_384;
 
 /// One set for each family. Subnets never overlap, save that a default route contains the rest.
 fn sets<'a>(name: &str, subnets: impl Iterator<Item = &'a Subnet> + Clone) -> String {
@@ -24,39 +26,35 @@ fn sets<'a>(name: &str, subnets: impl Iterator<Item = &'a Subnet> + Clone) -> St
     [(4, false), (6, true)].map(family).concat()
 }
 
-/// A script for `nft -f` that replaces the table in one transaction.
+fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    Vec::from_iter(names.into_iter().map(|name| format!("\"{name}\""))).join(", ")
+}
+
+/// A script for `nft -f` that replaces both tables in one transaction.
 pub fn ruleset(gateway: &Gateway) -> String {
     let local = gateway.lan.subnets.iter();
     let remote = gateway.peers.values().flat_map(|peer| &peer.subnets);
-    let inner = local.clone().chain(remote.clone()).filter(|subnet| !subnet.is_default());
     let far = remote.clone().filter(|subnet| !subnet.is_default());
-    let sets =
-        [sets("local", local), sets("remote", remote), sets("far", far), sets("inner", inner)].concat();
-    let (lan, wan, management) =
-        (&gateway.lan.interface, &gateway.wan.interface, &gateway.management.interface);
-
-    let mut forward = String::new();
-    forward.extend(gateway.relay.then(|| format!("\t\tiifname \"{TUN}\" oifname \"{TUN}\" accept\n")));
-    forward.extend(
-        management
-            .iter()
-            .flat_map(|name| ["i", "o"].map(|way| format!("\t\t{way}ifname \"{name}\" counter drop\n"))),
-    );
+    let inner = local.clone().filter(|subnet| !subnet.is_default()).chain(far.clone());
+    let (lan, wan) = (gateway.lan.interface.as_str(), gateway.wan.interface.as_str());
+    let management = gateway.management.interface.as_ref().map(Interface::as_str);
+    let exempt = quoted(gateway.wan.forward_from.iter().map(Interface::as_str));
     // Metrics describe LAN traffic, whichever address the exporter listens on.
-    let trusted = management.iter().fold("\"lo\"".to_string(), |names, name| format!("{names}, \"{name}\""));
-    let input = gateway
-        .metrics
-        .enable
-        .then(|| format!("\t\ttcp dport {} iifname != {{ {trusted} }} counter drop\n", gateway.metrics.port));
-    let input = input.unwrap_or_default();
+    let (port, trusted) = (gateway.metrics.port, quoted(["lo"].into_iter().chain(management)));
+    let rule = |wanted: bool, rule: String| if wanted { format!("\t\t{rule}\n") } else { String::new() };
     format!(
         include_str!("firewall.nft"),
         table = TABLE,
-        sets = sets,
+        neighbours = NEIGHBOURS,
         lan = lan,
         wan = wan,
         tun = TUN,
-        forward = forward,
-        input = input
+        local = sets("local", local),
+        sets = [sets("remote", remote), sets("far", far), sets("inner", inner)].concat(),
+        sealed = quoted([lan, TUN].into_iter().chain(management)),
+        relay = rule(gateway.relay, format!("iifname \"{TUN}\" oifname \"{TUN}\" accept")),
+        exempt = rule(!exempt.is_empty(), format!("iifname {{ {exempt} }} accept")),
+        metrics =
+            rule(gateway.metrics.enable, format!("tcp dport {port} iifname != {{ {trusted} }} counter drop")),
     )
 }

@@ -199,5 +199,12 @@ fn adaptive(leakage: &Leakage, top: Mode, peers: usize, found: &mut Findings) ->
         );
         found.refuse("leakage.tokens.interval", &channel.token_interval, remedy);
     }
+    let hour = channel.bits_in(Span(3600 * SECOND)) * peers as f64;
+    if hour > 2.0 * 3600.0 * budget {
+        let remedy = format!(
+            "a full bucket lets {hour:.0} bits leave in an hour, over twice the budget's share; lower it"
+        );
+        found.warn("leakage.tokens.burst", &tokens.burst, remedy);
+    }
     Some(Shaping::Adaptive { ladder: mode::ladder(min, top.rate(), leakage.modes, top.cell_size), channel })
 }

@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex};
 
 /// Room for a rekey in progress on each of several duplicate tunnels.
 const MAX_PER_PEER: usize = 64;
+/// Covers a few retransmissions of the exchange that deletes an SA.
+const LINGER: Nanos = 3 * SECOND;
 /// How long a responder waits for the caller's first cell, so that its own do not overtake its answer.
 const FIRST_CELL: Nanos = SECOND / 2;
 
@@ -45,6 +47,8 @@ enum Half {
         route: Route,
         proof: Option<Arc<Arrivals>>,
         usable_from: Nanos,
+        /// We have asked the peer to delete it, and may never hear that it has.
+        doomed: bool,
     },
 }
 
@@ -72,8 +76,8 @@ pub enum Signal {
 pub struct Sas {
     /// Oldest first.
     all: Vec<Sa>,
-    /// Inbound SPIs that the receiving thread must forget.
-    pub removed: Vec<u32>,
+    /// Removed inbound SPIs, and when the receiving thread must forget them.
+    leaving: Vec<(u32, Nanos)>,
     /// Outbound SAs that the pacer may still hold. It must not be the one to free them.
     retired: Vec<Arc<Sealer>>,
 }
@@ -81,6 +85,7 @@ pub struct Sas {
 impl Sas {
     pub fn has_inbound(&self, spi: u32) -> bool {
         self.all.iter().any(|sa| sa.id.spi == spi && matches!(sa.half, Half::In(_)))
+            || self.leaving.iter().any(|(leaving, _)| *leaving == spi)
     }
 
     /// For an inbound SA, returns what the receiving thread needs.
@@ -89,6 +94,10 @@ impl Sas {
         // Installing a key a second time would start its sequence numbers, and so its nonces, again.
         if self.find(new.id).is_some() || (new.inbound && self.has_inbound(new.id.spi)) {
             return Err("the SPI is in use");
+        }
+        // With a key-derived identity and a default route, a reflected handshake would succeed.
+        if !new.inbound && self.has_inbound(new.id.spi) {
+            return Err("the other end is this gateway itself");
         }
         if self.of(new.peer).count() >= MAX_PER_PEER {
             return Err("the peer has too many SAs");
@@ -105,7 +114,15 @@ impl Sas {
             let path = Path { local: new.id.source, remote: new.id.destination };
             let route = Route { sealer: Sealer::new(key), path, selectors: new.selectors.clone() };
             let is_first = !self.of(new.peer).any(|sa| matches!(sa.half, Half::Out { .. }));
-            (Half::Out { route, proof, usable_from: if is_first { now + FIRST_CELL } else { now } }, None)
+            (
+                Half::Out {
+                    route,
+                    proof,
+                    doomed: false,
+                    usable_from: if is_first { now + FIRST_CELL } else { now },
+                },
+                None,
+            )
         };
         let after = |seconds: u32| (seconds > 0).then(|| now + u64::from(seconds) * SECOND);
         let (rekey_at, expire_at) = (after(new.rekey_seconds), after(new.life_seconds));
@@ -138,11 +155,35 @@ impl Sas {
         Some([bytes, cells, now.saturating_sub(sa.used.1) / SECOND])
     }
 
+    /// An SA that charon deleted. The peer may not know yet, so its cells are taken a little longer.
+    pub fn delete(&mut self, id: SaId, now: Nanos) {
+        self.retire(|_, other| other == id, now + LINGER);
+    }
+
+    /// With immediate effect.
     pub fn remove(&mut self, doomed: impl Fn(Slot, SaId) -> bool) {
+        self.retire(doomed, 0);
+    }
+
+    /// The inbound SPIs that the receiving thread must now forget.
+    pub fn forgotten(&mut self, now: Nanos) -> Vec<u32> {
+        self.leaving.extract_if(.., |(_, until)| *until <= now).map(|(spi, _)| spi).collect()
+    }
+
+    fn retire(&mut self, doomed: impl Fn(Slot, SaId) -> bool, until: Nanos) {
         for sa in self.all.extract_if(.., |sa| doomed(sa.peer, sa.id)) {
             match sa.half {
-                Half::In(_) => self.removed.push(sa.id.spi),
+                Half::In(_) => self.leaving.push((sa.id.spi, until)),
                 Half::Out { route, .. } => self.retired.push(route.sealer),
+            }
+        }
+    }
+
+    /// Makes an outbound SA the last choice.
+    pub fn doom(&mut self, peer: Slot, spi: u32) {
+        for sa in self.all.iter_mut().filter(|sa| (sa.peer, sa.id.spi) == (peer, spi)) {
+            if let Half::Out { doomed, .. } = &mut sa.half {
+                *doomed = true;
             }
         }
     }
@@ -150,11 +191,11 @@ impl Sas {
     /// The newest outbound SA that the peer is known to have, or failing that the newest.
     pub fn route(&self, peer: Slot, now: Nanos) -> Option<&Route> {
         let outbound = self.of(peer).filter_map(|sa| {
-            let Half::Out { route, proof, usable_from } = &sa.half else { return None };
+            let Half::Out { route, proof, usable_from, doomed } = &sa.half else { return None };
             let proven = proof.as_ref().is_none_or(|seen| seen.cells.get() > 0);
-            (proven || now >= *usable_from).then_some((route, proven))
+            (proven || now >= *usable_from).then_some((route, (!doomed, proven)))
         });
-        outbound.max_by_key(|(_, proven)| *proven).map(|(route, _)| route)
+        outbound.max_by_key(|(_, rank)| *rank).map(|(route, _)| route)
     }
 
     /// When an authentic cell last came from the peer.

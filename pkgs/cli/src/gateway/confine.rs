@@ -1,9 +1,8 @@
 //! Puts the firewall and the routes in the kernel, where they outlive the daemon.
 
-use super::routes;
+use super::{host, routes};
 use crate::{log, tool};
 use anyhow::{Context, Result};
-use std::fs;
 use vpnguard_core::config::Gateway;
 use vpnguard_core::firewall::{self, TABLE};
 
@@ -14,18 +13,8 @@ pub struct Confinement {
 }
 
 fn listing() -> Result<String> {
-    tool::run("nft", &["--stateless", "list", "table", "inet", TABLE], "")
-}
-
-/// Only once the firewall stands: until then, the kernel's default keeps the LAN in.
-fn enable_forwarding() -> Result<()> {
-    let ipv6 = routes::has_ipv6().then_some("/proc/sys/net/ipv6/conf/all/forwarding");
-    for switch in std::iter::once("/proc/sys/net/ipv4/ip_forward").chain(ipv6) {
-        if fs::read_to_string(switch)?.trim() == "0" {
-            fs::write(switch, "1").with_context(|| format!("cannot switch on {switch}"))?;
-        }
-    }
-    Ok(())
+    let list = |family| tool::run("nft", &["--stateless", "--terse", "list", "table", family, TABLE], "");
+    Ok(list("inet")? + &list("arp")?)
 }
 
 impl Confinement {
@@ -33,7 +22,8 @@ impl Confinement {
         tool::run("nft", &["-f", "-"], &firewall::ruleset(gateway)).context("cannot load the firewall")?;
         let listing = listing()?;
         routes::converge(gateway)?;
-        enable_forwarding()?;
+        // Only once the firewall stands: until then, the kernel's default keeps the LAN in.
+        host::prepare(gateway)?;
         Ok(Self { gateway: gateway.clone(), listing })
     }
 

@@ -32,6 +32,8 @@ pub enum Event {
     /// `None` if it did not parse. The answer goes to the socket.
     Request(Option<Request>, Arc<Socket>),
     Notice(Notice),
+    /// This outbound SA of a peer is about to be deleted.
+    Doom(Slot, u32),
 }
 
 pub struct Control {
@@ -48,7 +50,21 @@ pub struct Control {
     strays: (Arc<LanStrays>, Arc<WanStrays>),
     ike: ike::Handle,
     charon: Option<Arc<Socket>>,
+    /// A flood of IKE can fill the socket to charon for a while.
+    untold: Vec<Signal>,
     random: StdRng,
+}
+
+/// Returns whether charon took it.
+fn tell(link: &Socket, signal: &Signal) -> bool {
+    let (verb, id) = match *signal {
+        Signal::Rekey(id) => ("rekey", id),
+        Signal::Expire(id) => ("expire", id),
+        Signal::Rebound(id) => ("rebound", id),
+    };
+    let mut message = Vec::new();
+    plugin::write_event(&mut message, verb, id, &[]);
+    process::send_message(link, &message).is_ok()
 }
 
 impl Control {
@@ -80,15 +96,15 @@ impl Control {
             strays,
             ike,
             charon: None,
+            untold: Vec::new(),
             random: StdRng::from_os_rng(),
         })
     }
 
     pub fn run(mut self, events: &mpsc::Receiver<Event>) {
         loop {
-            for signal in self.sas.poll(now()) {
-                self.tell_charon(signal);
-            }
+            self.untold.extend(self.sas.poll(now()));
+            self.untold.retain(|signal| self.charon.as_ref().is_some_and(|link| !tell(link, signal)));
             self.steer();
             let next = self.modes.poll(&self.plan, &mut self.peers, &mut self.pace.handle, now());
             self.pace.handle.flush();
@@ -113,6 +129,7 @@ impl Control {
                 self.wan.send(wan::Command::Pulse(pulse));
                 let _ = reply.send((self.pace.handle.lateness.ticks.get(), workers));
             }
+            Event::Doom(peer, spi) => self.sas.doom(peer, spi),
             Event::Charon(link) => {
                 // SAs that no charon knows could be neither rekeyed nor deleted.
                 self.sas.remove(|_, _| true);
@@ -204,7 +221,7 @@ impl Control {
             Request::Move(id, source, destination) => {
                 self.sas.relocate(id, source, destination).ok_or(UNKNOWN)?
             }
-            Request::Delete(doomed) => self.sas.remove(|_, id| id == doomed),
+            Request::Delete(doomed) => self.sas.delete(doomed, now()),
         }
         Ok(String::new())
     }
@@ -218,22 +235,9 @@ impl Control {
         Ok(())
     }
 
-    fn tell_charon(&self, signal: Signal) {
-        let (verb, id) = match signal {
-            Signal::Rekey(id) => ("rekey", id),
-            Signal::Expire(id) => ("expire", id),
-            Signal::Rebound(id) => ("rebound", id),
-        };
-        let mut message = Vec::new();
-        plugin::write_event(&mut message, verb, id, &[]);
-        if let Some(Err(error)) = self.charon.as_ref().map(|link| process::send_message(link, &message)) {
-            log!("warning: charon did not take \"{verb}\" for SA {:08x}: {error}", id.spi);
-        }
-    }
-
     /// Brings the data path in line with the SAs.
     fn steer(&mut self) {
-        self.sas.removed.drain(..).for_each(|spi| self.wan.send(wan::Command::Remove(spi)));
+        self.sas.forgotten(now()).into_iter().for_each(|spi| self.wan.send(wan::Command::Remove(spi)));
         for (name, peer) in &mut self.peers {
             let (new, old) = (self.sas.route(peer.slot, now()), peer.route.as_ref());
             if new == old {

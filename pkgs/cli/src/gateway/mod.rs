@@ -7,6 +7,7 @@
 
 mod confine;
 mod control;
+mod host;
 mod ike;
 mod lan;
 mod mailbox;
@@ -134,8 +135,11 @@ impl Daemon {
             Request::Reload => Ok(json!(self.reload()?)),
             Request::Status => {
                 let mut gateway = self.ask(Event::Status);
-                gateway.confined = self.confinement().holds();
-                gateway.healthy &= gateway.confined;
+                let confinement = self.confinement();
+                let (faults, flaws) = host::survey(confinement.gateway());
+                gateway.confined = confinement.holds();
+                gateway.healthy &= gateway.confined && faults.is_empty();
+                gateway.warnings.extend(faults.into_iter().chain(flaws));
                 Ok(json!(Status { version: env!("CARGO_PKG_VERSION").into(), gateway }))
             }
         }
@@ -166,7 +170,8 @@ impl Daemon {
         self.sockets.attach(&gateway.wan.interface);
 
         log!("running policy {} with {} peer(s)", gateway.leakage.policy, gateway.peers.len());
-        let warnings: Vec<String> = plan.warnings.iter().map(Problem::to_string).collect();
+        let mut warnings: Vec<String> = plan.warnings.iter().map(Problem::to_string).collect();
+        warnings.extend(host::survey(gateway).0);
         warnings.iter().for_each(|warning| log!("warning: {warning}"));
         self.ask(|done| Event::Apply(Box::new((plan, keys)), done));
         Ok(warnings)

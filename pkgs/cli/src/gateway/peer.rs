@@ -35,7 +35,9 @@ pub fn explain(alert: &str) -> &'static str {
         "authentication" => {
             "authentication failed; check that both ends have the same key, or valid certificates and ids"
         }
-        "cipher" => "no cipher in common; the peer needs AES-256-GCM with ESN, and the same ike.keyExchange",
+        "cipher" => {
+            "no proposal in common; the peer needs an entry for us, AES-256-GCM with ESN, and our ike.keyExchange"
+        }
         "subnets" => "no subnets in common; each end's lan.subnets must match what the other lists for it",
         "timeout" => "the peer does not answer; check its endpoint, and that UDP ports 500 and 4500 are open",
         "no-iptfs" => {

@@ -38,8 +38,23 @@ fn difference(object: &str, add: &str, present: &Lines, wanted: &Lines) -> Strin
     added.chain(present.difference(wanted).map(|line| format!("{object} delete {line}\n"))).collect()
 }
 
+pub fn links() -> Result<Vec<Value>> {
+    query(&["address", "show"])
+}
+
+/// `Null` if there is none of that name.
+pub fn link<'a>(links: &'a [Value], name: &str) -> &'a Value {
+    links.iter().find(|link| link["ifname"] == name).unwrap_or(&Value::Null)
+}
+
+pub fn addresses(link: &Value) -> Vec<IpAddr> {
+    let all =
+        link["addr_info"].as_array().into_iter().flatten().filter(|address| address["scope"] == "global");
+    all.filter_map(|address| address["local"].as_str()?.parse().ok()).collect()
+}
+
 pub fn converge(gateway: &Gateway) -> Result<()> {
-    let links = query(&["address", "show"])?;
+    let links = links()?;
     batch(&[], &device(gateway, &links))?;
     for (family, ipv6) in [("-4", false), ("-6", true)].into_iter().filter(|(_, ipv6)| !ipv6 || has_ipv6()) {
         let of_family = |subnet: &&Subnet| subnet.0.addr().is_ipv6() == ipv6;
@@ -54,8 +69,7 @@ pub fn converge(gateway: &Gateway) -> Result<()> {
 
 /// The device is persistent: with no daemon, packets routed to it are dropped.
 fn device(gateway: &Gateway, links: &[Value]) -> String {
-    let link = |name: &str| links.iter().find(|link| link["ifname"] == name).unwrap_or(&Value::Null);
-    let (tun, mut commands) = (link(TUN), String::new());
+    let (tun, mut commands) = (link(links, TUN), String::new());
     if tun.is_null() {
         commands += &format!("tuntap add dev {TUN} mode tun vnet_hdr\n");
         commands.extend(has_ipv6().then(|| format!("link set {TUN} addrgenmode none\n")));
@@ -64,15 +78,10 @@ fn device(gateway: &Gateway, links: &[Value]) -> String {
         commands += &format!("link set {TUN} mtu {LAN_MTU} up\n");
     }
     // It borrows the LAN's addresses, so that the gateway's own pings and ICMP errors fit the selectors.
-    let addresses = |link: &Value| -> Vec<IpAddr> {
-        let all =
-            link["addr_info"].as_array().into_iter().flatten().filter(|address| address["scope"] == "global");
-        all.filter_map(|address| address["local"].as_str()?.parse().ok()).collect()
-    };
     let line = |address: IpAddr| format!("{} dev {TUN}", IpNet::from(address));
     let inside = |address: &IpAddr| gateway.lan.subnets.iter().any(|subnet| subnet.0.contains(address));
     let wanted =
-        addresses(link(gateway.lan.interface.as_str())).into_iter().filter(inside).map(line).collect();
+        addresses(link(links, gateway.lan.interface.as_str())).into_iter().filter(inside).map(line).collect();
     commands + &difference("address", "replace", &addresses(tun).into_iter().map(line).collect(), &wanted)
 }
 

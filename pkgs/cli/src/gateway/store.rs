@@ -35,9 +35,14 @@ impl Store {
                 })
             }
         };
-        let store = Self { file, state };
-        super::private_folder(folder)?;
-        store.save()?;
+        let mut store = Self { file, state };
+        if let Err(error) = super::private_folder(folder).and_then(|()| store.save()) {
+            log!("warning: {error:#}; adaptive modes are frozen until it can be written");
+            // Better frozen at the top than at the bottom.
+            if store.state.peers.is_empty() {
+                store.state = State::damaged(boot);
+            }
+        }
         Ok(store)
     }
 

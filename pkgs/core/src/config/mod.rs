@@ -76,9 +76,12 @@ pub struct Gateway {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, expecting = "a set of options")]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
 pub struct Wan {
     pub interface: Interface,
+    /// Other interfaces whose packets may be forwarded to the WAN in clear.
+    #[serde(default)]
+    pub forward_from: Vec<Interface>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

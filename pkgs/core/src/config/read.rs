@@ -73,6 +73,10 @@ pub fn read(bytes: &[u8]) -> Result<Config, Problem> {
     }
     let mut config: Config =
         serde_path_to_error::deserialize(&tree).map_err(|error| explain(&tree, &error))?;
+    // serde would take a list for a set of options, by position.
+    if let Some((path, list)) = misplaced_list(&tree, &serde_json::json!(config)) {
+        return Err(Problem::new(path.trim_start_matches('.'), list, "write a set of options"));
+    }
     if !(SECOND..=3600 * SECOND).contains(&config.metrics.interval.0) {
         return Err(Problem::new(
             "metrics.interval",
@@ -84,6 +88,22 @@ pub fn read(bytes: &[u8]) -> Result<Config, Problem> {
         (gateway.management, gateway.metrics) = (config.management.clone(), config.metrics.clone());
     }
     Ok(config)
+}
+
+fn misplaced_list<'a>(written: &'a Value, understood: &Value) -> Option<(String, &'a Value)> {
+    let below =
+        |step: String, found: Option<(String, &'a Value)>| found.map(|(path, list)| (step + &path, list));
+    match written {
+        Value::Array(_) if understood.is_object() => Some((String::new(), written)),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .find_map(|(at, item)| below(format!("[{at}]"), misplaced_list(item, &understood[at]))),
+        Value::Object(map) => map
+            .iter()
+            .find_map(|(key, item)| below(format!(".{key}"), misplaced_list(item, &understood[key]))),
+        _ => None,
+    }
 }
 
 fn explain(tree: &Value, error: &serde_path_to_error::Error<serde_json::Error>) -> Problem {

@@ -69,6 +69,13 @@ fn interfaces(gateway: &Gateway, found: &mut Findings) {
         let remedy = "this is also the gateway's LAN or WAN; give management an interface of its own";
         found.errors.push(Problem::new("management.interface", name, remedy));
     }
+    if gateway.wan.forward_from.contains(lan) {
+        found.refuse(
+            "wan.forwardFrom",
+            &gateway.wan.forward_from,
+            "the LAN reaches only other sites; remove its interface",
+        );
+    }
     for (path, name) in [("lan.interface", lan), ("wan.interface", wan)] {
         if ["lo", TUN].contains(&name.as_str()) {
             found.refuse(path, name, "this interface is reserved; name a network port");
@@ -189,11 +196,8 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
         found.refuse("pacer.tick", &pacer.tick, remedy);
     } else if pacer.jitter >= pacer.tick {
         found.refuse("pacer.jitter", &pacer.jitter, format!("keep it under pacer.tick, {}", pacer.tick));
-    } else if pacer.spin >= pacer.tick && pacer.cpu.is_none() {
-        let remedy = format!(
-            "the pacer would never sleep; keep it under pacer.tick, {}, or set pacer.cpu",
-            pacer.tick
-        );
+    } else if pacer.spin >= pacer.tick {
+        let remedy = format!("the pacer would never sleep; keep it under pacer.tick, {}", pacer.tick);
         found.refuse("pacer.spin", &pacer.spin, remedy);
     }
     if pacer.cpu.is_none() && gateway.leakage.policy != Policy::Unshaped {

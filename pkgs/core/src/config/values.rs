@@ -41,18 +41,29 @@ strings! {
         |text| made_of(text, 15, "-_.");
     PeerName: "a peer name of up to 63 letters, digits, '-' and '_'",
         |text| made_of(text, 63, "-_");
-    // '*' and '%' are wildcards to strongSwan.
     Identity: "a host name, an address, an e-mail address or a distinguished name, with no wildcard",
-        |text| made_of(text, 255, "-_.@:=, '()+/&");
+        is_identity;
     FilePath: "an absolute path, such as \"/run/secrets/site-b\"",
         |text: &str| text.starts_with('/') && text.len() < 4096 && !text.contains(char::is_control);
-    Endpoint: "the peer's IPv4 or IPv6 address or its DNS name, with no port",
+    Endpoint: "the peer's routable IPv4 or IPv6 address or its DNS name, with no port",
         is_endpoint;
+}
+
+/// strongSwan reads '*', '%', the zero address, a subnet and a range as matching many identities.
+fn is_identity(text: &str) -> bool {
+    let is_range = text.split('-').all(|end| end.parse::<IpAddr>().is_ok());
+    match text.parse::<IpAddr>() {
+        Ok(address) => !address.is_unspecified(),
+        Err(_) if text.contains('=') => made_of(text, 255, "-_.@=, '()+/&"),
+        Err(_) => made_of(text, 255, "-_.@+") && !is_range,
+    }
 }
 
 fn is_endpoint(text: &str) -> bool {
     if let Ok(address) = text.parse::<IpAddr>() {
-        return !address.is_unspecified() && !address.is_multicast();
+        let scoped =
+            matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local() || v6.to_ipv4_mapped().is_some());
+        return !(address.is_unspecified() || address.is_multicast() || address.is_loopback() || scoped);
     }
     // A last label of digits is a mistyped address, not a name.
     let name = text.strip_suffix('.').unwrap_or(text);

@@ -9,7 +9,7 @@ use vpnguard_core::{Nanos, SECOND};
 fn id(spi: u32, inbound: bool) -> SaId {
     let (us, them) = ("192.0.2.1:4500".parse().unwrap(), "192.0.2.2:4500".parse().unwrap());
     if inbound {
-        SaId { spi, source: them, destination: us }
+        SaId { spi: spi + 100, source: them, destination: us }
     } else {
         SaId { spi, source: us, destination: them }
     }
@@ -47,6 +47,8 @@ fn a_second_tunnel_is_used_only_once_the_peer_has_it() {
     assert_eq!(sending_on(&sas, 5 * SECOND), Some(1));
     second.cells.add(1);
     assert_eq!(sending_on(&sas, 5 * SECOND), Some(2));
+    sas.doom(PEER, 2);
+    assert_eq!(sending_on(&sas, 5 * SECOND), Some(1));
 }
 
 #[test]
@@ -55,7 +57,7 @@ fn a_responder_pauses_before_its_first_cell_but_never_in_a_rekey() {
     pair(&mut sas, 1, false);
     assert_eq!((sending_on(&sas, 0), sending_on(&sas, SECOND)), (None, Some(1)));
     pair(&mut sas, 2, false);
-    sas.remove(|_, id| id.spi == 1);
+    sas.remove(|_, id| id.spi % 100 == 1);
     assert_eq!(sending_on(&sas, 0), Some(2));
 }
 
@@ -67,7 +69,16 @@ fn an_sa_asks_once_to_be_rekeyed_and_then_expires_unaided() {
     assert_eq!(sas.poll(10 * SECOND), [Signal::Rekey(id(1, true)), Signal::Rekey(id(1, false))]);
     assert_eq!(sas.poll(19 * SECOND), []);
     assert_eq!(sas.poll(20 * SECOND), [Signal::Expire(id(1, true)), Signal::Expire(id(1, false))]);
-    assert_eq!((sending_on(&sas, 20 * SECOND), sas.removed), (None, vec![1]));
+    assert_eq!((sending_on(&sas, 20 * SECOND), sas.forgotten(20 * SECOND)), (None, vec![101]));
+}
+
+#[test]
+fn a_deleted_sa_stops_sending_at_once_but_receives_a_little_longer() {
+    let mut sas = Sas::default();
+    pair(&mut sas, 1, true);
+    [true, false].into_iter().for_each(|inbound| sas.delete(id(1, inbound), SECOND));
+    assert_eq!(sending_on(&sas, SECOND), None);
+    assert_eq!((sas.forgotten(2 * SECOND), sas.forgotten(4 * SECOND)), (vec![], vec![101]));
 }
 
 #[test]
@@ -75,6 +86,13 @@ fn the_same_sa_cannot_be_installed_twice() {
     let mut sas = Sas::default();
     pair(&mut sas, 1, true);
     assert!(sas.add(&new(1, false, true), 0).is_err() && sas.add(&new(1, true, true), 0).is_err());
+}
+
+#[test]
+fn a_tunnel_to_ourselves_is_refused() {
+    let mut sas = Sas::default();
+    pair(&mut sas, 1, false);
+    assert_eq!(sas.add(&new(101, false, true), 0).err(), Some("the other end is this gateway itself"));
 }
 
 #[test]

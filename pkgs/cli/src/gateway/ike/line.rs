@@ -48,7 +48,7 @@ impl Line {
     }
 
     /// Old tunnels end once a new one stands, and after `grace` in any case: the old key may be stolen.
-    pub fn review(&mut self, peer: &PeerName, sas: &[Labelled], grace: Duration) -> Survey {
+    pub fn review<'a>(&mut self, peer: &PeerName, sas: &[Labelled<'a>], grace: Duration) -> Survey<'a> {
         let label = self.label(peer);
         let of = |current: bool| {
             sas.iter()
@@ -63,8 +63,10 @@ impl Line {
             self.caller = Caller::default();
         }
         let replaced = found.agreed.is_some() && of(true).any(|sa| survey::age(sa) >= HANDOVER);
-        if replaced || self.outdated_since.is_none_or(|since| since.elapsed() >= grace) {
-            found.useless.extend(of(false).filter_map(survey::id));
+        if self.outdated_since.is_none_or(|since| since.elapsed() >= grace) {
+            found.forbidden.extend(of(false));
+        } else if replaced {
+            found.useless.extend(of(false).filter(|sa| sa["state"] == "ESTABLISHED"));
         }
         found.agreed = found.agreed.or_else(|| survey::survey(of(false)).agreed);
         self.outdated_since = self.outdated_since.filter(|_| of(false).next().is_some());

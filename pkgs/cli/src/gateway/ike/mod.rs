@@ -36,6 +36,9 @@ pub struct Tunnel {
 
 type Certificates = Vec<(&'static str, Message)>;
 
+/// An option of the certificate, and the remedy.
+type Flaw = (&'static str, &'static str);
+
 #[derive(Clone, Default, PartialEq)]
 struct Setup {
     certificates: Certificates,
@@ -43,8 +46,8 @@ struct Setup {
 }
 
 enum Order {
-    /// Answers with the option that charon could not read, if any.
-    Vet(Certificates, mpsc::Sender<Result<Option<&'static str>>>),
+    /// With the id that the private key must have.
+    Vet(Certificates, String, mpsc::Sender<Result<Option<Flaw>>>),
     Configure(Interface, Setup),
     Stop(mpsc::Sender<()>),
 }
@@ -73,9 +76,8 @@ impl Handle {
     /// Has charon parse the certificate's files, before anything depends on them.
     pub fn vet(&self, gateway: &Gateway, keys: &Keys) -> Result<()> {
         let (reply, answer) = mpsc::channel();
-        let _ = self.orders.send(Order::Vet(connection::load_certificates(keys), reply));
-        let Some(option) = answer.recv()?? else { return Ok(()) };
-        let remedy = "strongSwan cannot parse this file; issue or export it again";
+        let _ = self.orders.send(Order::Vet(connection::load_certificates(keys), keys.key_id.clone(), reply));
+        let Some((option, remedy)) = answer.recv()?? else { return Ok(()) };
         Err(Problem::new(
             &format!("gateway.certificate.{option}"),
             &json!(gateway.certificate)[option],
@@ -116,7 +118,9 @@ impl Keeper {
         let mut pause = Duration::MAX;
         loop {
             match orders.recv_timeout(pause) {
-                Ok(Order::Vet(certificates, reply)) => drop(reply.send(self.vet(certificates))),
+                Ok(Order::Vet(certificates, key_id, reply)) => {
+                    drop(reply.send(self.vet(certificates, &key_id)))
+                }
                 Ok(Order::Configure(wan, setup)) => {
                     // charon reads its interface only when it starts.
                     if wan != self.wan {
@@ -177,14 +181,18 @@ impl Keeper {
         }
     }
 
-    fn vet(&mut self, certificates: Certificates) -> Result<Option<&'static str>> {
+    fn vet(&mut self, certificates: Certificates, key_id: &str) -> Result<Option<Flaw>> {
         self.charon()?;
         if certificates != self.loaded.certificates {
             // Whatever is loaded here gets cleared by the next `converge`, unless it is wanted by then.
             self.loaded.certificates.extend(certificates.iter().cloned());
             for (option, message) in certificates {
-                if self.charon()?.command(&message)?.is_some() {
-                    return Ok(Some(option));
+                let (answer, _) = self.charon()?.exchange(&message)?;
+                if answer["success"] != "yes" {
+                    return Ok(Some((option, "strongSwan cannot parse this file; issue or export it again")));
+                }
+                if answer["id"].as_str().is_some_and(|id| id != key_id) {
+                    return Ok(Some((option, "this is not the key of certFile; install the two together")));
                 }
             }
         }
@@ -231,7 +239,7 @@ impl Keeper {
         let (_, listed) = self.charon()?.exchange(&Message::command("list-sas"))?;
         let mut sas = line::by_peer(&listed);
         let (mut tunnels, mut calls, mut useless) = (BTreeMap::new(), Vec::new(), Vec::new());
-        let mut settled = true;
+        let (mut settled, mut forbidden) = (true, Vec::new());
         for (name, connection) in &self.loaded.connections {
             let line = self.lines.entry(name.clone()).or_default();
             let found = line.review(
@@ -249,16 +257,18 @@ impl Keeper {
                 );
             }
             useless.extend(found.useless);
+            forbidden.extend(found.forbidden);
             let (trouble, outdated) = (line.caller.trouble.clone(), line.is_outdated());
             tunnels.insert(name.clone(), Tunnel { agreed: found.agreed, trouble, outdated });
         }
         self.publish(|view| view.tunnels = tunnels);
         // What is left belongs to peers that were removed.
-        for id in useless.into_iter().chain(sas.values().flatten().filter_map(|(_, sa)| survey::id(sa))) {
-            // Tells the peer, but does not wait for it.
-            let message =
-                Message::command("terminate").set("ike-id", id).set("force", "yes").set("timeout", "-1");
-            self.charon()?.command(&message)?;
+        forbidden.extend(sas.values().flatten().map(|(_, sa)| *sa));
+        for (sa, force) in useless.iter().map(|sa| (sa, "no")).chain(forbidden.iter().map(|sa| (sa, "yes"))) {
+            survey::outbound(sa).for_each(|(peer, spi)| drop(self.control.send(Event::Doom(peer, spi))));
+            let Some(id) = sa["uniqueid"].as_str() else { continue };
+            let message = Message::command("terminate").set("ike-id", id).set("force", force);
+            self.charon()?.command(&message.set("timeout", "-1"))?;
         }
         for (connection, call) in calls {
             self.must(&connection)?;

@@ -2,16 +2,19 @@
 
 use crate::status::Ike;
 use serde_json::Value;
+use vpnguard_core::selectors::Slot;
 
 /// Seconds without a cell after which an SA counts as unused.
 const IDLE: u64 = 3;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Survey<'a> {
     /// A tunnel stands, or we are already calling.
     pub busy: bool,
-    /// The ids of IKE SAs that carry nothing.
-    pub useless: Vec<String>,
+    /// IKE SAs to end by agreement, which loses no cell.
+    pub useless: Vec<&'a Value>,
+    /// Those to end at once.
+    pub forbidden: Vec<&'a Value>,
     pub agreed: Option<Ike>,
 }
 
@@ -19,8 +22,14 @@ fn seconds(value: &Value) -> Option<u64> {
     value.as_str()?.parse().ok()
 }
 
-pub fn id(sa: &Value) -> Option<String> {
-    sa["uniqueid"].as_str().map(String::from)
+/// The peer's slot and the outbound SPI of each child.
+pub fn outbound(sa: &Value) -> impl Iterator<Item = (Slot, u32)> {
+    children(sa).filter_map(|child| {
+        Some((
+            child["reqid"].as_str()?.parse().ok()?,
+            u32::from_str_radix(child["spi-out"].as_str()?, 16).ok()?,
+        ))
+    })
 }
 
 /// Seconds since it was established.
@@ -32,8 +41,9 @@ fn children(sa: &Value) -> impl Iterator<Item = &Value> {
     sa["child-sas"].as_object().into_iter().flat_map(|children| children.values())
 }
 
-fn in_use(sa: &Value, direction: &str) -> bool {
-    children(sa).any(|child| seconds(&child[direction]).is_some_and(|idle| idle < IDLE))
+/// Seconds since a cell last passed in this direction.
+fn idle(sa: &Value, direction: &str) -> u64 {
+    children(sa).filter_map(|child| seconds(&child[direction])).min().unwrap_or(u64::MAX)
 }
 
 fn agreed(sa: &Value) -> Option<Ike> {
@@ -49,21 +59,27 @@ fn agreed(sa: &Value) -> Option<Ike> {
     })
 }
 
-pub fn survey<'a>(sas: impl Iterator<Item = &'a Value> + Clone) -> Survey {
+/// Whether `other` makes `sa` needless: it is left from a restart, or both ends called at once.
+/// The two ends must never each end a different one.
+fn yields_to(sa: &Value, other: &Value) -> bool {
+    // Heard since `sa` began, so it did not die in a restart that `sa` followed.
+    let alive =
+        other["state"] == "ESTABLISHED" && idle(other, "use-in") <= 1 && idle(other, "use-in") + 2 <= age(sa);
+    let unused = ["use-in", "use-out", "install-time"].iter().all(|what| idle(sa, what) >= IDLE);
+    alive && (unused || other["initiator-spi"].as_str() < sa["initiator-spi"].as_str())
+}
+
+pub fn survey<'a>(sas: impl Iterator<Item = &'a Value> + Clone) -> Survey<'a> {
     let mut found = Survey::default();
-    let one_is_heard = sas.clone().any(|sa| in_use(sa, "use-in"));
-    for sa in sas {
+    for sa in sas.clone() {
         match sa["state"].as_str() {
             // Anyone can open a half-finished SA towards us, so only our own attempt counts.
             Some("CREATED" | "CONNECTING") => found.busy |= sa["initiator"] == "yes",
             Some("REKEYING" | "REKEYED") => found.busy = true,
             Some("ESTABLISHED") => {
-                let age = age(sa);
-                let childless = children(sa).next().is_none() && age >= 1;
-                // Left over from a restart, or from both ends calling at once.
-                let duplicate = one_is_heard && age > IDLE && !in_use(sa, "use-in") && !in_use(sa, "use-out");
-                if childless || duplicate {
-                    found.useless.extend(id(sa));
+                let childless = children(sa).next().is_none() && age(sa) >= 1;
+                if childless || sas.clone().any(|other| yields_to(sa, other)) {
+                    found.useless.push(sa);
                 } else {
                     found.busy = true;
                     found.agreed = agreed(sa).or(found.agreed);

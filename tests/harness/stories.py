@@ -1,0 +1,60 @@
+"""Scenarios that run alike in the lab, under systemd in containers, and on NixOS VMs."""
+
+import itertools
+
+from .network import Network, Packet, cells
+
+FIXED = ("size", "tos", "ttl", "flags", "source", "destination", "sport", "dport")
+
+
+def files_cross(net: Network) -> None:
+    for source, destination, ipv6 in ("a", "b", False), ("b", "c", True), ("c", "a", False):
+        net.wait_for_traffic(source, destination)
+        net.copy_file(source, destination, 1_000_000, ipv6)
+    status = net.status("a")
+    assert status["healthy"] and status["confined"] and status["pacer"]["realtime"], status
+    for peer in status["peers"].values():
+        assert peer["ike"]["keyExchange"] == "CURVE_25519 + ML_KEM_768"
+        assert peer["ike"]["cipher"] == "AES_GCM_16-256 with ESN"
+
+
+def assert_sealed(packets: list[Packet]) -> None:
+    """One cell size, fixed headers and no gap for each peer, and nothing else but IKE and discovery."""
+    assert {packet["kind"] for packet in packets} <= {"cell", "ike", "discovery"}
+    assert cells(packets)
+    for peer in {cell["destination"] for cell in cells(packets)}:
+        stream = [cell for cell in cells(packets) if cell["destination"] == peer]
+        assert len({tuple(cell[field] for field in FIXED) for cell in stream}) == 1, "header fields vary"
+        for spi in {cell["spi"] for cell in stream}:
+            numbers = [cell["sequence"] for cell in stream if cell["spi"] == spi]
+            assert numbers == list(range(numbers[0], numbers[-1] + 1)), "a gap in the sequence"
+        for before, after in itertools.pairwise(stream):
+            # The kernel numbers the cells within a burst.
+            assert after["id"] in (0, before["id"] + 1)
+
+
+def capture_noise(net: Network) -> list[Packet]:
+    """What site a puts on the WAN while its LAN host tries everything."""
+    with net.capture("a") as packets:
+        net.lan["a"].succeed("vg-traffic noise 10.2.0.10 1", "vg-traffic noise fd00:2::10 1")
+        net.lan["a"].succeed("vg-traffic flood 10.2.0.10 0.5 1400 4", "vg-provoke")
+        net.copy_file("a", "b", 1_000_000)
+    return packets
+
+
+def strays(net: Network, packets: list[Packet]) -> list[Packet]:
+    """Those that are no part of a tunnel with another site."""
+    peers = [site.wan for site in net.sites.values()]
+    tunnel = [p for p in packets if p["kind"] in ("cell", "ike") and p["destination"] in peers]
+    routine = [p for p in packets if p["kind"] == "discovery" and p["target"] in (None, *peers)]
+    expected = set(map(id, tunnel + routine))
+    return [packet for packet in packets if id(packet) not in expected]
+
+
+def provoke(net: Network) -> list[Packet]:
+    """What site a's LAN host can get onto the WAN."""
+    # Without this, a provoked lookup of the router would pass for the gateway's own.
+    net.gateway["a"].succeed("ip neighbour flush to 192.0.2.254", "ip neighbour flush to 2001:db8::254")
+    with net.capture("a") as packets:
+        assert int(net.lan["a"].succeed("vg-provoke; sleep 0.3")) > 500
+    return strays(net, packets)

@@ -1,0 +1,119 @@
+# Configurations to judge, each on top of a plain machine that imports the module.
+host:
+
+let
+  inherit (host) pkgs;
+  inherit (pkgs) lib;
+
+  plain = {
+    boot.loader.grub.device = "/dev/sda";
+    fileSystems."/" = { device = "/dev/sda1"; fsType = "ext4"; };
+    documentation.nixos.enable = false;
+    system.stateVersion = "26.05";
+  };
+  machine = modules: (pkgs.nixos { imports = [ plain ] ++ modules; }).config;
+
+  base = lib.mapAttrsRecursive (_: lib.mkDefault) {
+    enable = true;
+    wan.interface = "wan0";
+    lan.interface = "lan0";
+    leakage.maxRate = "200Mbit";
+  };
+  byHand = lib.mapAttrsRecursive (_: lib.mkDefault) {
+    lan.subnets = [ "10.1.0.0/24" ];
+    peers.b = { endpoint = "192.0.2.2"; subnets = [ "10.2.0.0/24" ]; pskFile = "/run/secrets/site-b"; };
+  };
+  system = own: rest: machine [ ../../modules { services.vpnguard.gateway = base; } { services.vpnguard = own; } rest ];
+  vpnguard = own: rest: system (lib.mkMerge [{ gateway = byHand; } own ]) rest;
+  gateway = options: vpnguard { gateway = options; } { };
+
+  sites = {
+    a = { endpoint = "192.0.2.1"; subnets = [ "10.1.0.0/24" ]; };
+    b.subnets = [ "10.2.0.0/24" ];
+    c.subnets = [ "10.3.0.0/24" ];
+  };
+  network = options: system { network = { inherit sites; } // options; } { };
+  certificate = { certFile = "/run/a.pem"; keyFile = "/run/a.key"; caFile = "/run/ca.pem"; };
+  admin = { interface = "mgmt0"; addresses = [ "172.16.0.1/24" ]; sshKeys = [ "ssh-ed25519 AAAA admin" ]; };
+
+  failed = config: map (entry: entry.message) (lib.filter (entry: !entry.assertion) config.assertions);
+  json = config: import ./steps.nix config.environment.etc."vpnguard/config.json".source;
+  judge = lib.mapAttrs (_: config: {
+    failed = failed config;
+    json = if config.services.vpnguard.json == { } then null else json config;
+  });
+
+  existing = vpnguard { } { services.openssh.enable = true; services.prometheus.exporters.node.enable = true; };
+  managed = vpnguard { management = admin; } { };
+  office = gateway {
+    lan = { subnets = [ "10.1.0.0/24" "10.7.0.0/16" "0.0.0.0/0" ]; addresses = [ "10.1.0.1/24" ]; routers = [ "10.1.0.254" ]; };
+    wan = { dhcp = true; dns = [ "192.0.2.53" ]; ntp = [ "192.0.2.123" ]; };
+    peers.b.pskFile = "/run/100% secret";
+    pacer.cpu = 2;
+  };
+in
+{
+  trips = judge {
+    sameInterface = gateway { lan.interface = "wan0"; };
+    overlap = gateway { lan.subnets = [ "10.0.0.0/8" ]; };
+    overlap6 = gateway { lan.subnets = [ "fd00:1::/48" ]; peers.b.subnets = [ "FD00:0001:0:7::/64" ]; };
+    twoDefaults = gateway { lan.subnets = [ "0.0.0.0/0" ]; peers.b.subnets = [ "0.0.0.0/0" ]; };
+    keyInStore = gateway { peers.b.pskFile = pkgs.writeText "key" "0123456789abcdef"; };
+    privateKeyInStore = gateway { certificate = certificate // { keyFile = pkgs.writeText "key" ""; }; };
+    noCredential = gateway { peers.b.pskFile = null; };
+    managementOnLan = vpnguard { management.interface = "lan0"; } { };
+    oddPath = gateway { peers.b.pskFile = "/run/key\nUser=root"; };
+    addressOutside = gateway { lan.addresses = [ "10.9.0.1/24" ]; };
+    routerAlone = gateway { wan.routers = [ "192.0.2.254" ]; };
+    coreZero = gateway { pacer.cpu = 0; };
+    otherIke = vpnguard { } { services.strongswan-swanctl.enable = true; };
+    flush = vpnguard { } { networking.nftables = { enable = true; flushRuleset = true; }; };
+    sshNowhere = vpnguard { management.sshKeys = admin.sshKeys; } { };
+    sshUnguarded = vpnguard { management = admin; } { networking.firewall.enable = false; };
+    metricsOnWan = vpnguard { metrics = { enable = true; listenAddress = "0.0.0.0"; }; } { };
+    unknownSite = network { site = "z"; };
+    unknownHub = network { site = "a"; hub = "z"; };
+    nobodyCalls = network { site = "b"; };
+    noWayIn = (pkgs.nixos ../../modules/appliance.nix).config;
+  };
+
+  passes = judge {
+    minimal = gateway { };
+    besideDefault = gateway { peers.b.subnets = [ "0.0.0.0/0" "::/0" "10.1.1.0/24" ]; };
+    mesh = network { site = "a"; };
+    hub = network { site = "a"; hub = "a"; };
+    spoke = network { site = "b"; hub = "a"; };
+    certificates = system
+      {
+        gateway = { inherit certificate; };
+        network = { site = "a"; sites = lib.mapAttrs (name: site: site // { id = "${name}.example.org"; }) sites; };
+      }
+      { };
+    everything = vpnguard { management = admin; metrics.enable = true; } { };
+    inherit office;
+  };
+
+  overBudget = json (gateway { leakage.tokens.interval = "1s"; });
+
+  toplevels = lib.mapAttrs (_: config: config.system.build.toplevel.drvPath) {
+    without = machine [ ];
+    disabled = machine [ ../../modules ];
+    inherit existing managed office;
+    bios = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config;
+  };
+  biosImage = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config.system.build.vpnguard.qcow2.drvPath;
+
+  existing = {
+    inherit (existing) warnings;
+    networkd = existing.systemd.network.enable;
+    ports = existing.networking.firewall.allowedTCPPorts;
+    wanPorts = existing.networking.firewall.interfaces.wan0.allowedUDPPorts;
+  };
+  ssh = { everywhere = managed.networking.firewall.allowedTCPPorts; management = managed.networking.firewall.interfaces.mgmt0.allowedTCPPorts; };
+  office = {
+    inherit (office.boot) kernelParams;
+    keys = office.systemd.units."vpnguard-keys.service".text;
+    links = lib.mapAttrs (_: unit: unit.text) office.systemd.network.units;
+  };
+  doc = import ../nixos/options-doc.nix { inherit pkgs; };
+}

@@ -1,0 +1,24 @@
+packages:
+
+let
+  describe = image:
+    let
+      inherit (image.passthru) config;
+      users = builtins.attrValues config.users.users;
+      passwords = user: with user; [ password hashedPassword hashedPasswordFile initialPassword initialHashedPassword ];
+    in
+    {
+      file = image.passthru.filePath;
+      mounts = builtins.attrNames config.fileSystems;
+      passwords = builtins.filter (value: value != null && value != "!") (builtins.concatMap passwords users);
+      sshKeys = builtins.concatMap (user: user.openssh.authorizedKeys.keys) users;
+      keyFiles = map (peer: peer.pskFile) (builtins.attrValues config.services.vpnguard.gateway.peers);
+    };
+  inherit (packages.gateway-iso.passthru.config) isoImage;
+in
+{
+  iso = describe packages.gateway-iso // {
+    boots = { bios = isoImage.makeBiosBootable; efi = isoImage.makeEfiBootable; usb = isoImage.makeUsbBootable; };
+  };
+  qcow2 = describe packages.gateway-qcow2;
+}

@@ -1,0 +1,29 @@
+# From the three-site NixOS test: its script, and what the modules render for each gateway.
+test:
+
+let
+  inherit (test.config.hostPkgs) lib;
+
+  render = config:
+    let
+      units = lib.filterAttrs (name: _: lib.hasPrefix "vpnguard" name || name == "prometheus-node-exporter.service") config.systemd.units;
+      under = folder: lib.mapAttrs' (name: unit: lib.nameValuePair "${folder}/${name}" unit.text);
+      links = name: unit: map (by: "${by}.wants/${name}") unit.wantedBy ++ map (by: "${by}.requires/${name}") unit.requiredBy;
+      table = _: table: "table ${table.family} ${table.name} {\n${table.content}\n}\n";
+      user = name: "u ${name} -\n";
+    in
+    {
+      files = under "etc/systemd/system" units // under "etc/systemd/network" config.systemd.network.units // {
+        "etc/systemd/networkd.conf" = config.environment.etc."systemd/networkd.conf".text;
+        "etc/nftables.conf" = lib.concatStrings (lib.mapAttrsToList table config.networking.nftables.tables);
+        "etc/sysusers.d/nixos.conf" = lib.concatMapStrings user (lib.filter (name: config.users.users ? ${name}) [ "vpnguard" "node-exporter" ]);
+      };
+      links = map (link: "etc/systemd/system/${link}") (lib.concatLists (lib.mapAttrsToList links units));
+      json = import ./steps.nix config.environment.etc."vpnguard/config.json".source;
+    };
+in
+{
+  script = test.config.testScript;
+  sites = lib.genAttrs [ "a" "b" "c" ] (name: render test.nodes."gw-${name}");
+  changed = render test.nodes.gw-a.specialisation.changed.configuration;
+}

@@ -1,0 +1,134 @@
+"""Options, assertions, and what the modules derive."""
+
+import json
+import os
+import re
+
+import pytest
+
+from harness import derivations, nix
+from harness.shell import ROOT, LabError, run
+
+# For each configuration in cases.nix: the option that its message starts with, and part of the remedy.
+SHARED_WITH_THE_PROGRAM = {
+    "sameInterface": ("gateway.lan.interface", "an interface of its own"),
+    "overlap": ("gateway.peers.b.subnets[0]", "overlaps 10.0.0.0/8 in lan.subnets[0]"),
+    "overlap6": ("gateway.peers.b.subnets[0]", "overlaps fd00:1::/48"),
+    "twoDefaults": ("gateway.peers.b.subnets[0]", "overlaps 0.0.0.0/0"),
+    "keyInStore": ("gateway.peers.b.pskFile", "run-time path"),
+    "privateKeyInStore": ("gateway.certificate.keyFile", "run-time path"),
+    "noCredential": ("gateway.peers.b.pskFile", "set gateway.certificate"),
+    "managementOnLan": ("management.interface", "an interface of its own"),
+}
+ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
+    "oddPath": ("gateway.peers.b.pskFile", "rename the file"),
+    "addressOutside": ("gateway.lan.addresses", "add its subnet"),
+    "routerAlone": ("gateway.wan.routers", "set wan.addresses"),
+    "coreZero": ("gateway.pacer.cpu", "pick another"),
+    "otherIke": ("gateway.enable", "services.strongswan-swanctl holds"),
+    "flush": ("gateway.enable", "flushRuleset = false"),
+    "sshNowhere": ("management.interface", "name it"),
+    "sshUnguarded": ("management.sshKeys", "firewall.enable = true"),
+    "metricsOnWan": ("metrics.listenAddress", "management.addresses"),
+    "unknownSite": ("network.site", "pick one of network.sites: a b c"),
+    "unknownHub": ("network.hub", "pick one"),
+    "nobodyCalls": ("network.sites.c.endpoint", "set network.hub"),
+    "noWayIn": ("management.sshKeys", "consoleLogin"),
+}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return nix.inspect("nixosConfigurations.site-a", "cases")
+
+
+def check(text):
+    return json.loads(run("vpnguard", "check", "--json", "--config", "/dev/stdin", stdin=text))
+
+
+def gateway_of(cases, name):
+    return json.loads(cases["passes"][name]["json"]["json"])["gateway"]
+
+
+@pytest.mark.parametrize("name", ASSERTIONS)
+def test_an_assertion_gives_the_path_and_the_remedy(cases, name):
+    (option, remedy), (message,) = ASSERTIONS[name], cases["trips"][name]["failed"]
+    assert message.startswith(f"services.vpnguard.{option} = ") and remedy in message
+    if name in SHARED_WITH_THE_PROGRAM:
+        with pytest.raises(LabError, match=rf"vpnguard\.{re.escape(option)}[ :].*{re.escape(remedy)}"):
+            check(cases["trips"][name]["json"]["json"])
+
+
+def test_every_assertion_has_a_case(cases):
+    sources = "".join(path.read_text() for path in (ROOT / "modules").rglob("*.nix") if path.name != "lib.nix")
+    tripped = [case["failed"][0] for case in cases["trips"].values()]
+    remedies = re.findall(r'\bassertion\s+\(.*?"([^"\n]*; [^"\n$\\]*)', sources, re.S)
+    assert len(remedies) > 12 and set(cases["trips"]) == set(ASSERTIONS)
+    for remedy in remedies:
+        assert any(remedy.rpartition("; ")[2] in message for message in tripped), remedy
+
+
+def test_good_configurations_pass_both_judges(cases):
+    for name, case in cases["passes"].items():
+        assert case["failed"] == [], name
+        assert check(case["json"]["json"])["gateway"]["bound"]["bitsPerSecond"] <= 1
+
+
+def test_the_modules_defaults_are_the_programs(cases):
+    def names(tree):
+        return {key: names(value) for key, value in tree.items()} if isinstance(tree, dict) else None
+
+    rendered = cases["passes"]["everything"]["json"]["json"]
+    peer = {"endpoint": "192.0.2.2", "subnets": ["10.2.0.0/24"], "pskFile": "/run/secrets/site-b"}
+    gateway = {"enable": True, "wan": {"interface": "wan0"}, "lan": {"interface": "lan0", "subnets": ["10.1.0.0/24"]}}
+    gateway |= {"leakage": {"maxRate": "200Mbit"}, "peers": {"b": peer}}
+    written = {"gateway": gateway, "metrics": {"enable": True}, "management": {"interface": "mgmt0"}}
+    options = check(json.dumps(written))["options"]
+    assert check(rendered)["options"] == options
+    assert names(json.loads(rendered)) == names(options), "the program has an option that the module lacks"
+
+
+def test_a_bad_configuration_fails_at_build_time(cases, packages):
+    with pytest.raises(LabError, match=r"leakage\.tokens\.interval = \"1s\".*over leakage\.budget"):
+        derivations.build(cases["overBudget"])
+    assert json.loads(derivations.build(cases["passes"]["minimal"]["json"]).read_text())["gateway"]["enable"]
+
+
+def test_peers_follow_from_the_network(cases):
+    mesh, hub, spoke, certified = (gateway_of(cases, name) for name in ("mesh", "hub", "spoke", "certificates"))
+    assert mesh["peers"]["c"] == {"endpoint": None, "id": None, "pskFile": "/run/secrets/site-c", "subnets": ["10.3.0.0/24"]}
+    assert (mesh["relay"], hub["relay"], spoke["relay"]) == (False, True, False) and hub["peers"] == mesh["peers"]
+    assert {name: peer["subnets"] for name, peer in spoke["peers"].items()} == {"a": ["10.1.0.0/24", "10.3.0.0/24"]}
+    assert spoke["lan"]["subnets"] == ["10.2.0.0/24"] and spoke["peers"]["a"]["endpoint"] == "192.0.2.1"
+    assert (certified["id"], certified["peers"]["b"]["id"], certified["peers"]["b"]["pskFile"]) == ("a.example.org", "b.example.org", None)
+
+
+def test_the_module_does_nothing_until_enabled(cases):
+    systems = cases["toplevels"]
+    assert systems["disabled"] == systems["without"] != systems["existing"]
+
+
+def test_it_fits_into_an_existing_system(cases):
+    existing = cases["existing"]
+    assert (existing["networkd"], existing["ports"], existing["wanPorts"]) == (False, [22], [500, 4500])
+    assert ["describe LAN traffic" in warning for warning in existing["warnings"]] == [True]
+    assert cases["ssh"] == {"everywhere": [], "management": [22]}
+
+
+def test_links_cores_and_credentials_are_rendered(cases):
+    office = cases["office"]
+    lan, wan = (office["links"][f"10-vpnguard-{name}0.network"] for name in ("lan", "wan"))
+    routes = re.findall(r"Destination=(\S+)\nGateway=10.1.0.254\n(?:Table=(\d+))?", lan)
+    assert routes == [("10.7.0.0/16", ""), ("0.0.0.0/0", "30312")] and "IPv6AcceptRA=false" in lan
+    assert {"DHCP=yes", "DNS=192.0.2.53", "NTP=192.0.2.123"} <= set(wan.splitlines())
+    assert {"isolcpus=managed_irq,domain,2", "irqaffinity=0-1,3-N"} <= set(office["kernelParams"])
+    assert "LoadCredential=peers.b.pskFile:/run/100%% secret\n" in office["keys"]
+
+
+def test_the_options_page_is_current(cases):
+    page = ROOT / "docs/options.md"
+    if os.environ.get("UPDATE"):
+        page.write_text(cases["doc"])
+    assert page.read_text() == cases["doc"], "run `make options NIXPKGS=DIR`"
+    rows = [line.split(" | ") for line in cases["doc"].splitlines() if line.startswith("| `gateway.leakage")]
+    assert len(rows) > 10 and all(example for _, _, _, example, _ in rows)
