@@ -47,22 +47,3 @@ need_wireguard_go() {
   fi
   export WIREGUARD_GO=$home/wireguard
 }
-
-# A Debian 13 system: its Nix and promtool run from here, since Debian 12's are too old, and its
-# systemd boots in containers.
-need_trixie() {
-  local packages=nix-bin,promtool,systemd,systemd-sysv,dbus,nftables,iproute2,iputils-ping,procps,python3,prometheus-node-exporter
-  local home libraries loader
-  home=$CACHE/trixie-$(digest <<<"$packages")
-  need_packages mmdebstrap systemd-container git
-  if [ ! -e "$home/complete" ]; then
-    say "installing Debian 13 in $home, with $packages"
-    rm -rf "$home"
-    quietly mmdebstrap --variant=essential --include="$packages" --keyring="$KEYRING" trixie "$home" "$(debian_mirror)"
-    touch "$home/complete"
-  fi
-  libraries=$home/usr/lib/$(gcc -dumpmachine)
-  loader="$(echo "$libraries"/ld-linux*.so.?) --library-path $libraries"
-  export VPNGUARD_NIX="$loader $home/usr/bin/nix" VPNGUARD_PROMTOOL="$loader $home/usr/bin/promtool"
-  export VPNGUARD_SYSTEMD_ROOT=$home
-}

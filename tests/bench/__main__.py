@@ -34,7 +34,9 @@ def round_trip(network: Lab, loaded: bool) -> float:
 
 
 def compare(offload: bool, rate: str) -> bool:
-    print(f"\nOne TCP stream, UDP offload on the WAN {'on' if offload else 'off'}; median of {RUNS} runs of {SECONDS} s")
+    print(
+        f"\nOne TCP stream, UDP offload on the WAN {'on' if offload else 'off'}; median of {RUNS} runs of {SECONDS} s"
+    )
     print(f"{'':32}{'Mbit/s':>8}{'range':>14}{'x strongSwan':>14}{'ping ms':>9}{'loaded':>8}")
     contenders: dict[str, tunnels.Tunnel] = {
         PEER: partial(tunnels.strongswan, offload),

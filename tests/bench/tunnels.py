@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 from harness import lab
 from harness.lab import Lab
-from harness.shell import BUILD
+from harness.swan import Swan
 
-SWAN = BUILD / "strongswan"
 PAIRS = (("a", "b"), ("b", "a"))
 
 Tunnel = Callable[[], Lab]
@@ -39,17 +38,11 @@ def strongswan(offload: bool) -> Lab:
     network, key = bare(offload), secrets.token_hex(16)
     for name, other in PAIRS:
         gateway, here, there = network.gateway[name], network.sites[name], network.sites[other]
-        plugins = "random nonce openssl kdf kernel-libipsec kernel-netlink socket-default vici"
-        (gateway.home / "strongswan.conf").write_text(f"charon {{\nload = {plugins}\nfilelog {{\nstderr {{\n}}\n}}\n}}\n")
-        child = f"local_ts = {here.subnets[0]}\nremote_ts = {there.subnets[0]}\nesp_proposals = aes256gcm16"
-        ends = "local {\nauth = psk\n}\nremote {\nauth = psk\n}"
-        connection = f"remote_addrs = {there.wan}\nencap = yes\n{ends}\nchildren {{\nnet {{\n{child}\n}}\n}}"
-        conf = f"connections {{\nnet {{\n{connection}\n}}\n}}\nsecrets {{\nike {{\nsecret = {key}\n}}\n}}\n"
-        (gateway.home / "swanctl.conf").write_text(conf)
-        enter = f"cd {gateway.home}; export STRONGSWAN_CONF=strongswan.conf"
-        gateway.succeed(f"{enter}; {SWAN}/libexec/ipsec/charon >log 2>&1 &")
-        gateway.wait_until_succeeds(f"{enter}; {SWAN}/sbin/swanctl --load-all --file swanctl.conf")
-    gateway.succeed(f"{enter}; {SWAN}/sbin/swanctl --initiate --child net")
+        child = {"local_ts": here.subnets[0], "remote_ts": there.subnets[0], "esp_proposals": "aes256gcm16"}
+        ends = {"local": {"auth": "psk"}, "remote": {"auth": "psk"}}
+        swan = Swan(network, gateway, str(gateway.home), "kernel-libipsec kernel-netlink")
+        swan.load({"remote_addrs": there.wan, "encap": "yes", **ends, "children": {"net": child}}, key)
+    swan.swanctl("--initiate --child net")
     return network
 
 

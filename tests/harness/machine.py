@@ -12,12 +12,12 @@ class Machine:
     def environment(self) -> dict[str, str]:
         return ENVIRONMENT
 
-    def _enter(self) -> list[str]:
-        return ["ip", "netns", "exec", self.namespace]
+    @staticmethod
+    def _shell(command: str, timeout: int) -> list[str]:
+        return ["timeout", "--kill-after=2", str(timeout), "bash", "-c", f"set -euo pipefail; {command}"]
 
     def _run(self, command: str, timeout: int) -> subprocess.CompletedProcess[str]:
-        shell = ["timeout", "--kill-after=2", str(timeout), "bash", "-c", f"set -euo pipefail; {command}"]
-        argv = [*self._enter(), *shell]
+        argv = ["ip", "netns", "exec", self.namespace, *self._shell(command, timeout)]
         return subprocess.run(argv, input="", capture_output=True, text=True, env=self.environment(), check=False)
 
     def execute(self, command: str, timeout: int = 60) -> tuple[int, str]:

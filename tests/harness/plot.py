@@ -30,7 +30,9 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 def draw(panel: Panel, x: int, y: int, step: float) -> str:
     top, count, floor = max(panel.rates) * 1.15 or 1, len(panel.rates), y + HEIGHT
-    path = "".join(f"V{floor - rate / top * HEIGHT:.1f}H{x + (n + 1) * WIDTH / count:.1f}" for n, rate in enumerate(panel.rates))
+    path = "".join(
+        f"V{floor - rate / top * HEIGHT:.1f}H{x + (n + 1) * WIDTH / count:.1f}" for n, rate in enumerate(panel.rates)
+    )
     parts = [
         f'<path d="M{x} {floor}{path}V{floor}Z" fill="{panel.colour}"/>',
         f'<path d="M{x} {y}V{floor}h{WIDTH}" fill="none" stroke="#555"/>',

@@ -1,4 +1,4 @@
-"""Scenarios that run alike in the lab, under systemd in containers, and on NixOS VMs."""
+"""Scenarios that run alike in the lab, under systemd in Debian VMs, and on NixOS VMs."""
 
 import itertools
 

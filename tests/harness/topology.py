@@ -1,9 +1,9 @@
 """The lab's namespaces and links.
 
-  vg-lan-a          vg-gw-a                  vg-wan                 vg-gw-b          vg-lan-b
- 10.1.0.10 --- lan0 10.1.0.1         to-a  br0 192.0.2.254  to-b     10.2.0.1 lan0 --- 10.2.0.10
-                192.0.2.1 wan0 -------+                      +------- wan0 192.0.2.2
-  vg-mon-a --- mon0                                                            mon0 --- vg-mon-b
+ vg-lan-a          vg-gw-a                  vg-wan                 vg-gw-b          vg-lan-b
+10.1.0.10 --- lan0 10.1.0.1         to-a  br0 192.0.2.254  to-b     10.2.0.1 lan0 --- 10.2.0.10
+               192.0.2.1 wan0 -------+                      +------- wan0 192.0.2.2
+ vg-mon-a --- mon0                                                            mon0 --- vg-mon-b
 """
 
 import contextlib
@@ -84,7 +84,9 @@ def build(sites: list[Site]) -> None:
     add_namespace(WAN)
     ip(WAN, "link add br0 type bridge mcast_snooping 0\n" + addressed("br0", ROUTER, ROUTER6))
     # With br_netfilter loaded, every frame would take a costly detour through the IP stack.
-    run("ip", "netns", "exec", WAN, "sysctl", "-qew", *(f"net.bridge.bridge-nf-call-{t}tables=0" for t in ("ip", "ip6")))
+    run(
+        "ip", "netns", "exec", WAN, "sysctl", "-qew", *(f"net.bridge.bridge-nf-call-{t}tables=0" for t in ("ip", "ip6"))
+    )
     ip(WAN, "address add 198.18.0.1/15 dev lo")
     for site in sites:
         gateway, lan, monitor = (site.namespace(role) for role in ("gw", "lan", "mon"))
@@ -99,7 +101,21 @@ def build(sites: list[Site]) -> None:
         links = addressed("lan0", inside, inside6) + addressed("wan0", site.wan, site.wan6) + "link set mon0 up\n"
         ip(gateway, links + default_routes(ROUTER, ROUTER6))
         # A veth would pass a whole burst as one packet; an observer must see what a cable carries.
-        run("ip", "netns", "exec", gateway, "ethtool", "-K", "wan0", "tx-udp-segmentation", "off", "gro", "on", "rx-udp-gro-forwarding", "on")
+        run(
+            "ip",
+            "netns",
+            "exec",
+            gateway,
+            "ethtool",
+            "-K",
+            "wan0",
+            "tx-udp-segmentation",
+            "off",
+            "gro",
+            "on",
+            "rx-udp-gro-forwarding",
+            "on",
+        )
 
 
 def namespaces() -> list[str]:

@@ -24,7 +24,7 @@ let
     peers.b = { endpoint = "192.0.2.2"; subnets = [ "10.2.0.0/24" ]; pskFile = "/run/secrets/site-b"; };
   };
   system = own: rest: machine [ ../../modules { services.vpnguard.gateway = base; } { services.vpnguard = own; } rest ];
-  vpnguard = own: rest: system (lib.mkMerge [{ gateway = byHand; } own ]) rest;
+  vpnguard = own: rest: system (lib.mkMerge [{ gateway = byHand; } own]) rest;
   gateway = options: vpnguard { gateway = options; } { };
 
   sites = {

@@ -19,6 +19,7 @@ let
         "etc/sysusers.d/nixos.conf" = lib.concatMapStrings user (lib.filter (name: config.users.users ? ${name}) [ "vpnguard" "node-exporter" ]);
       };
       links = map (link: "etc/systemd/system/${link}") (lib.concatLists (lib.mapAttrsToList links units));
+      kernelParams = toString (lib.filter (param: lib.match "(isolcpus|irqaffinity)=.*" param != null) config.boot.kernelParams);
       json = import ./steps.nix config.environment.etc."vpnguard/config.json".source;
     };
 in

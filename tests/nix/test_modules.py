@@ -96,11 +96,20 @@ def test_a_bad_configuration_fails_at_build_time(cases, packages):
 
 def test_peers_follow_from_the_network(cases):
     mesh, hub, spoke, certified = (gateway_of(cases, name) for name in ("mesh", "hub", "spoke", "certificates"))
-    assert mesh["peers"]["c"] == {"endpoint": None, "id": None, "pskFile": "/run/secrets/site-c", "subnets": ["10.3.0.0/24"]}
+    assert mesh["peers"]["c"] == {
+        "endpoint": None,
+        "id": None,
+        "pskFile": "/run/secrets/site-c",
+        "subnets": ["10.3.0.0/24"],
+    }
     assert (mesh["relay"], hub["relay"], spoke["relay"]) == (False, True, False) and hub["peers"] == mesh["peers"]
     assert {name: peer["subnets"] for name, peer in spoke["peers"].items()} == {"a": ["10.1.0.0/24", "10.3.0.0/24"]}
     assert spoke["lan"]["subnets"] == ["10.2.0.0/24"] and spoke["peers"]["a"]["endpoint"] == "192.0.2.1"
-    assert (certified["id"], certified["peers"]["b"]["id"], certified["peers"]["b"]["pskFile"]) == ("a.example.org", "b.example.org", None)
+    assert (certified["id"], certified["peers"]["b"]["id"], certified["peers"]["b"]["pskFile"]) == (
+        "a.example.org",
+        "b.example.org",
+        None,
+    )
 
 
 def test_the_module_does_nothing_until_enabled(cases):

@@ -10,7 +10,9 @@ from harness.shell import ROOT, run
 
 SYSTEMS = ["x86_64-linux", "aarch64-linux"]
 EACH = "builtins.mapAttrs (_: output: output.drvPath)"
-TOPLEVELS = "builtins.mapAttrs (_: host: { inherit (host.config) warnings; path = host.config.system.build.toplevel.drvPath; })"
+TOPLEVELS = (
+    "builtins.mapAttrs (_: host: { inherit (host.config) warnings; path = host.config.system.build.toplevel.drvPath; })"
+)
 
 
 def assert_hosts(hosts, names):
@@ -30,7 +32,9 @@ def test_hosts():
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-@pytest.mark.parametrize(("kind", "member"), [("packages", "gateway-iso"), ("checks", "three-sites"), ("devShells", "default")])
+@pytest.mark.parametrize(
+    ("kind", "member"), [("packages", "gateway-iso"), ("checks", "three-sites"), ("devShells", "default")]
+)
 def test_outputs(kind, member, system):
     outputs = nix.evaluate(f"{kind}.{system}", "--apply", EACH)
     assert member in outputs
@@ -45,7 +49,11 @@ def test_images_boot_everywhere_and_hold_no_way_in_but_the_declared_one(system):
     assert "/boot" not in images["iso"]["mounts"] and "/var/lib/secrets" in images["iso"]["mounts"]
     assert images["qcow2"]["file"].endswith(".qcow2")
     for image in images.values():
-        assert (image["passwords"], image["sshKeys"], image["keyFiles"]) == ([], [], ["/var/lib/secrets/site-b", "/var/lib/secrets/site-c"])
+        assert (image["passwords"], image["sshKeys"], image["keyFiles"]) == (
+            [],
+            [],
+            ["/var/lib/secrets/site-b", "/var/lib/secrets/site-c"],
+        )
 
 
 def commit(folder):
@@ -77,5 +85,11 @@ def test_the_readmes_example_evaluates_in_another_flake(tmp_path, copy):
 
 
 def test_the_template_evaluates(tmp_path, copy):
-    run("cp", "-r", "--no-preserve=mode", nix.in_store(nix.evaluate("templates.default", "--apply", "t: toString t.path")), tmp_path / "mine")
+    run(
+        "cp",
+        "-r",
+        "--no-preserve=mode",
+        nix.in_store(nix.evaluate("templates.default", "--apply", "t: toString t.path")),
+        tmp_path / "mine",
+    )
     assert_hosts(hosts_of(tmp_path / "mine", copy), {"office", "branch"})

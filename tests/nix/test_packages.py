@@ -28,7 +28,9 @@ def test_the_package_runs_a_tunnel_with_nothing_from_the_checkout(packages, prom
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
     used = set(re.findall(r"vpnguard_\w+", " ".join(queries) + (monitoring / "alerts.yml").read_text()))
     assert len(used) > 15 and used <= set(re.findall(r"# TYPE (\w+)", metrics))
-    rules = [{"record": f"panel:{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(queries)]
+    rules = [
+        {"record": f"panel:{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(queries)
+    ]
     run(*shlex.split(promtool), "check", "rules", stdin=json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
 
 

@@ -7,72 +7,60 @@ import sys
 import pytest
 from conftest import SYSTEM
 
-from harness import appliance, container, derivations, lab, nix, topology
-from harness.container import Container
+from harness import appliance, derivations, lab, nix, rendered, topology
 from harness.machine import Machine
-from harness.network import Network
-from harness.shell import ENVIRONMENT, run
+from harness.shell import ENVIRONMENT, LabError
 
 
 @pytest.fixture(scope="module")
-def rendered():
+def test():
     return nix.inspect(f"checks.{SYSTEM}.three-sites", "rendered")
 
 
 @contextlib.contextmanager
-def booted(systems, packages):
-    sites = lab.prepare(3, {})
-    gateways = {}
-    container.CGROUPS.mkdir()
-    run("mount", "-t", "cgroup2", "none", container.CGROUPS)
+def booted(systems, packages, extra):
+    sites, gateways = lab.prepare(3, {}), {}
     try:
         for site in sites[: len(systems)]:
-            gateways[site.name] = Container(site, systems[site.name], packages["vpnguard"])
-            gateways[site.name].boot()
+            gateways[site.name] = rendered.boot(site, systems[site.name], packages, extra)
+        for gateway in gateways.values():
+            gateway.wait_until_succeeds("sleep 2; systemctl is-active basic.target", timeout=300)
         yield gateways, {site.name: Machine(site.namespace("lan")) for site in sites}, Machine(topology.WAN)
     finally:
         for name, gateway in gateways.items():
-            print(f"--- {name}", gateway.execute("journalctl -n 60 --no-pager")[1], sep="\n")
-            gateway.remove()
-        run("umount", container.CGROUPS)
+            with contextlib.suppress(LabError):
+                print(f"--- {name}", gateway.execute("journalctl -n 60 --no-pager")[1], sep="\n")
+            gateway.crash()
         lab.down()
 
 
-def install_switch(gateway, old, new):
-    """Does what NixOS's switch does for these files: a changed unit restarts, unless only its reload triggers differ."""
-    old, new = container.files_of(old), container.files_of(new)
-    container.write(gateway.root / "opt/new", new)
-    commands = ["cp -r /opt/new/etc/. /etc", "systemctl daemon-reload"]
-    for path in (path for path in new if new[path] != old.get(path) and path != "etc/vpnguard/config.json"):
-        assert path.startswith("etc/systemd/system/"), f"a change of peers must not touch {path}"
-        same = len({re.sub(r"X-Reload-Triggers=.*", "", files[path]) for files in (old, new)}) == 1
-        unit = path.rpartition("/")[2]
-        commands.append(f"! systemctl is-active {unit} || systemctl {'reload' if same else 'restart'} {unit}")
-    script = appliance.SWITCH.split()[0]
-    gateway.succeed(f"mkdir -p $(dirname {script})")
-    Network({}, {}, gateway, lab.HOME).write(gateway, script, "\n".join(["#!/bin/sh -e", *commands]))
-    gateway.succeed(f"chmod +x {script}")
-
-
-def test_the_nixos_tests_script_passes_on_what_the_modules_render(rendered, packages, monkeypatch):
+def test_the_nixos_tests_script_passes_on_what_the_modules_render(test, packages, monkeypatch):
     monkeypatch.setitem(ENVIRONMENT, "TMPDIR", str(lab.HOME))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    steps = []
-    with booted(rendered["sites"], packages) as (gateways, lans, wan):
-        install_switch(gateways["a"], rendered["sites"]["a"], rendered["changed"])
-        names = {f"gw_{name}": gateway for name, gateway in gateways.items()} | {f"lan_{n}": lan for n, lan in lans.items()}
+    steps, switch = [], rendered.switch(test["sites"]["a"], test["changed"], "opt/switch")
+    with booted(test["sites"], packages, switch) as (gateways, lans, wan):
+        gateways["a"].succeed(f"install -D /opt/switch {appliance.SWITCH.split()[0]}")
+        names = {f"gw_{name}": gateway for name, gateway in gateways.items()} | {
+            f"lan_{n}": lan for n, lan in lans.items()
+        }
         driver = {"start_all": lambda: None, "subtest": lambda step: contextlib.nullcontext(steps.append(step))}
-        exec(derivations.localise(rendered["script"]), names | driver | {"wan": wan})
+        exec(derivations.localise(test["script"]), names | driver | {"wan": wan})
         assert len(steps) == len(appliance.STEPS)
 
         gateway = gateways["a"]
         assert gateway.succeed("systemd-analyze verify --man=no /etc/systemd/system/vpnguard-* 2>&1") == ""
         assert "vpnguard" not in gateway.succeed("systemctl --failed")
-        assert "ignoring" not in gateway.succeed("journalctl -u systemd-networkd | { grep 10-vpnguard || true; }").lower()
+        assert (
+            "ignoring" not in gateway.succeed("journalctl -u systemd-networkd | { grep 10-vpnguard || true; }").lower()
+        )
         gateway.succeed("nft list table inet nixos-fw", "systemd-analyze security --threshold=30 vpnguard-gateway")
-        gateway.fail(f"runuser -u vpnguard cat {appliance.KEYS}/site-b", f"journalctl | grep -f {appliance.KEYS}/site-b")
+        gateway.fail(
+            f"runuser -u vpnguard cat {appliance.KEYS}/site-b", f"journalctl | grep -f {appliance.KEYS}/site-b"
+        )
         processes = gateway.succeed("ps -o user=,comm= -C vpnguard,charon")
         assert set(processes.split()) == {"vpnguard", "charon"}
+        assert gateway.succeed("cat /sys/devices/system/cpu/isolated /proc/irq/default_smp_affinity") == "1\n1\n"
+        assert gateway.succeed("sysctl -n net.ipv4.neigh.default.gc_thresh1") == "0\n"
 
         # The management network reaches the gateway and nothing beyond it.
         admin = Machine("vg-mon-a")
@@ -84,15 +72,18 @@ def test_the_nixos_tests_script_passes_on_what_the_modules_render(rendered, pack
 
 @pytest.mark.parametrize(
     ("unit", "setting"),
-    [("vpnguard-gateway", "RestrictAddressFamilies=AF_UNIX AF_NETLINK"), ("vpnguard-confine", "CapabilityBoundingSet=")],
+    [
+        ("vpnguard-gateway", "RestrictAddressFamilies=AF_UNIX AF_NETLINK"),
+        ("vpnguard-confine", "CapabilityBoundingSet="),
+    ],
 )
-def test_hardening_that_breaks_a_unit_is_noticed(rendered, packages, unit, setting):
-    system = rendered["sites"]["a"]
+def test_hardening_that_breaks_a_unit_is_noticed(test, packages, unit, setting):
+    system = test["sites"]["a"]
     path = f"etc/systemd/system/{unit}.service"
     broken = re.sub(f"{setting.partition('=')[0]}=.*", setting, system["files"][path])
-    with booted({"a": system | {"files": system["files"] | {path: broken}}}, packages) as (gateways, _, _):
+    with booted({"a": system | {"files": system["files"] | {path: broken}}}, packages, {}) as (gateways, _, _):
         gateway = gateways["a"]
-        gateway.wait_until_succeeds(f"journalctl -u {unit} | grep 'Failed with result'", timeout=30)
+        gateway.wait_until_succeeds(f"journalctl -u {unit} | grep 'Failed with result'", timeout=120)
         # This is what the script's first step waits for.
         gateway.fail("journalctl -u vpnguard-gateway | grep 'missing or empty'")
         if unit == "vpnguard-confine":

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from harness import swan
 from harness.shell import BUILD
 
 KEY = "an-example-key-for-one-test-only"
@@ -66,7 +67,9 @@ def certify(net, name, authority):
     stem = f"{folder}/{name}.example.org"
     for ca in "ca", authority:
         net.gateway[name].succeed(f"[ -e {net.scratch}/{ca} ] || vpnguard keygen ca {net.scratch}/{ca}")
-    net.gateway[name].succeed(f"vpnguard keygen certificate {name}.example.org --ca {net.scratch}/{authority} --out {folder}")
+    net.gateway[name].succeed(
+        f"vpnguard keygen certificate {name}.example.org --ca {net.scratch}/{authority} --out {folder}"
+    )
     net.gateway[name].succeed(f"sed -i 's/$/\\r/' {stem}.pem {stem}.key")
     files = {"certFile": f"{stem}.pem", "keyFile": f"{stem}.key", "caFile": f"{net.scratch}/ca/ca.pem"}
     other = "b" if name == "a" else "a"
@@ -149,10 +152,11 @@ def test_a_peer_that_offers_less_is_refused(sites, proposal, mode, cause):
     net.start()
     net.wait_for("b", "a", lambda _: net.status("b")["charon"])
     net.status("a")
-    child = f"mode = {mode}\nreqid = 1\nlocal_ts = 10.2.0.0/24\nremote_ts = 10.1.0.0/24\nesp_proposals = aes256gcm16-esn"
-    ends = "local {\nauth = psk\nid = b\n}\nremote {\nauth = psk\nid = a\n}"
-    weak = f"remote_addrs = 192.0.2.1\nproposals = aes256gcm16-prfsha384-{proposal}\n{ends}\nchildren {{\na {{\n{child}\n}}\n}}"
-    net.write(net.gateway["b"], f"{net.scratch}/weak.conf", f"connections {{\na {{\n{weak}\n}}\n}}\n")
+    child = {"mode": mode, "reqid": 1, "local_ts": "10.2.0.0/24", "remote_ts": "10.1.0.0/24"}
+    weak = {"remote_addrs": "192.0.2.1", "proposals": f"aes256gcm16-prfsha384-{proposal}"}
+    weak |= {"local": {"auth": "psk", "id": "b"}, "remote": {"auth": "psk", "id": "a"}}
+    weak |= {"children": {"a": child | {"esp_proposals": "aes256gcm16-esn"}}}
+    net.write(net.gateway["b"], f"{net.scratch}/weak.conf", swan.conf({"connections": {"a": weak}}))
     swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/charon"; {BUILD}/strongswan/sbin/swanctl'
     net.gateway["b"].succeed(f"{swanctl} --load-conns --file {net.scratch}/weak.conf")
     assert "NO_PROPOSAL_CHOSEN" in net.gateway["b"].fail(f"{swanctl} --initiate --child a")

@@ -56,7 +56,10 @@ def test_metrics_and_top_follow_the_traffic(sites):
     gateway = net.gateway["a"]
 
     def metrics():
-        return {name: float(value) for name, value in re.findall(r"^vpnguard_(\S+) (\S+)$", gateway.succeed("vpnguard metrics"), re.M)}
+        return {
+            name: float(value)
+            for name, value in re.findall(r"^vpnguard_(\S+) (\S+)$", gateway.succeed("vpnguard metrics"), re.M)
+        }
 
     assert metrics()['peer_leakage_spent_total{peer="b"}'] == 0
     net.lan["a"].succeed("vg-traffic flood 10.2.0.10 3 1400 1 >/dev/null 2>&1 & sleep 0.7")
@@ -64,12 +67,16 @@ def test_metrics_and_top_follow_the_traffic(sites):
     assert 0 < float(row[2]) < float(row[1])
     now = metrics()
     assert now['peer_up{peer="b"}'] == now["gateway_confined"] == 1
-    assert now['peer_leakage_spent_total{peer="b"}'] == pytest.approx(9.859 * now['peer_mode_changes_total{peer="b"}'], 0.01)
+    assert now['peer_leakage_spent_total{peer="b"}'] == pytest.approx(
+        9.859 * now['peer_mode_changes_total{peer="b"}'], 0.01
+    )
     assert now['peer_tokens{peer="b"}'] < 10 and now['peer_mode_bytes_per_second{peer="b"}'] == 3_750_000
     assert now['peer_drops_total{peer="b",direction="out",reason="early"}'] > 0
 
     tmux = f"tmux -S {net.scratch}/tmux"
-    gateway.succeed(f"{tmux} -f /dev/null new -d -x 100 -y 20 'vpnguard top; echo left with $?; sleep 20' >/dev/null 2>&1")
+    gateway.succeed(
+        f"{tmux} -f /dev/null new -d -x 100 -y 20 'vpnguard top; echo left with $?; sleep 20' >/dev/null 2>&1"
+    )
     gateway.wait_until_succeeds(f"{tmux} capture-pane -p | grep '^b  *up'", timeout=10)
     gateway.succeed(f"{tmux} send-keys q")
     gateway.wait_until_succeeds(f"{tmux} capture-pane -p | grep 'left with 0'", timeout=10)

@@ -4,7 +4,9 @@
 def test_cells_follow_a_nat_that_rebinds(sites):
     net = sites(start=False)
     net.configure("b", peers={"a": {"endpoint": None}})
-    net.wan.succeed("ip link set to-a nomaster; ip address add 203.0.113.254/24 dev to-a; sysctl -qw net.ipv4.ip_forward=1")
+    net.wan.succeed(
+        "ip link set to-a nomaster; ip address add 203.0.113.254/24 dev to-a; sysctl -qw net.ipv4.ip_forward=1"
+    )
     net.gateway["a"].succeed("ip -4 address flush wan0; ip address add 203.0.113.1/24 dev wan0")
     net.gateway["a"].succeed("ip route add default via 203.0.113.254")
 

@@ -1,0 +1,96 @@
+"""A QEMU machine that takes a gateway's place in the lab. tests/vm/setup.sh makes its disk and kernel."""
+
+import io
+import json
+import os
+import socket
+import subprocess
+import tarfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from . import lab, topology
+from .machine import Machine
+from .shell import ROOT, LabError
+from .topology import Site
+
+# The gateway namespace's links. The guest gets a card on each, in this order.
+LINKS = ("wan0", "lan0", "mon0")
+BOOT_SECONDS = 300
+
+
+def accelerator() -> list[str]:
+    """A VM may have /dev/kvm and still be unable to nest."""
+    nests = {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split())
+    return ["-accel", "kvm" if nests and os.access("/dev/kvm", os.W_OK) else "tcg", "-cpu", "max"]
+
+
+def pack(archive: Path, files: Mapping[str, str], paths: Iterable[Path]) -> None:
+    with tarfile.open(archive, "w") as tar:
+        tar.add(ROOT / "tests/vm/agent", "vm-agent")
+        tar.add(ROOT / "tests/tools", "usr/local/bin")
+        for path in paths:
+            tar.add(path)
+        for name, text in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(text.encode()), 0o755 if text.startswith("#!") else 0o644
+            tar.addfile(entry, io.BytesIO(text.encode()))
+
+
+class Vm(Machine):
+    def __init__(self, site: Site, files: Mapping[str, str], paths: Iterable[Path], kernel_params: str = "") -> None:
+        """The guest gets `files` and copies of `paths`. It boots into /vm-start, which must run /vm-agent."""
+        super().__init__(site.namespace("gw"))
+        home = lab.HOME / site.name
+        self.console = home / "console"
+        pack(home / "files.tar", files, paths)
+        self._link, theirs = socket.socketpair()
+        self._answers, self._ready = self._link.makefile(), False
+
+        qemu = ["qemu-system-x86_64", *accelerator(), "-nodefaults", "-no-reboot", "-display", "none"]
+        qemu += ["-smp", "2", "-m", "1G", "-kernel", os.environ["VPNGUARD_KERNEL"]]
+        qemu += ["-append", f"root=/dev/nvme0n1 rw init=/vm-init console=ttyS0 quiet panic=-1 {kernel_params}"]
+        qemu += ["-serial", f"file:{self.console}", "-serial", "chardev:agent"]
+        qemu += ["-chardev", f"socket,id=agent,fd={theirs.fileno()}", "-device", "nvme,serial=vpnguard"]
+        for number, disk in enumerate((os.environ["VPNGUARD_DISK"], home / "files.tar"), 1):
+            qemu += ["-drive", f"id=disk{number},file={str(disk).replace(',', ',,')},format=raw,if=none,snapshot=on"]
+            qemu += ["-device", f"nvme-ns,drive=disk{number},nsid={number}"]
+        for number, link in enumerate(LINKS, 1):
+            self._splice(link)
+            # The example hosts name their ports by these addresses.
+            qemu += ["-device", f"virtio-net-pci,netdev={link},romfile=,mac=52:54:00:00:{site.number:02}:{number:02}"]
+            qemu += ["-netdev", f"tap,id={link},ifname=tap-{link},script=no,downscript=no"]
+        # It ends with the namespace, like any other process in the lab.
+        with theirs, (home / "log").open("w") as log:
+            argv = ["ip", "netns", "exec", self.namespace, *qemu]
+            self._qemu = subprocess.Popen(argv, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stderr=log)
+
+    def _splice(self, link: str) -> None:
+        """Joins a link to a tap, and leaves the namespace itself silent on it."""
+        commands = [f"address flush dev {link}", f"tuntap add tap-{link} mode tap vnet_hdr"]
+        commands += [f"link add br-{link} type bridge mcast_snooping 0"]
+        commands += [f"link set {name} addrgenmode none" for name in (link, f"tap-{link}", f"br-{link}")]
+        commands += [f"link set {name} master br-{link} up" for name in (link, f"tap-{link}")]
+        topology.ip(self.namespace, "\n".join([*commands, f"link set br-{link} up"]))
+
+    def _answer(self, timeout: int) -> str:
+        self._link.settimeout(timeout)
+        try:
+            if line := self._answers.readline():
+                return line
+        except OSError:
+            pass
+        log = self.console.with_name("log").read_text() + self.console.read_text(errors="replace")[-4000:]
+        raise LabError(f"the VM in {self.namespace} does not answer:\n{log}")
+
+    def _run(self, command: str, timeout: int) -> subprocess.CompletedProcess[str]:
+        self._ready = self._ready or bool(self._answer(BOOT_SECONDS))
+        argv = self._shell(command, timeout)
+        self._link.sendall(json.dumps(argv).encode() + b"\n")
+        return subprocess.CompletedProcess(argv, *json.loads(self._answer(timeout + 60)))
+
+    def crash(self) -> None:
+        self._qemu.kill()
+        self._qemu.wait()
+        self._answers.close()
+        self._link.close()
