@@ -8,14 +8,16 @@ need_trixie() {
   packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"
   home=$CACHE/trixie-$({ echo "$packages"; cat "$ROOT/tests/vm/init"; } | digest)
-  need_packages mmdebstrap e2fsprogs qemu-system-x86 git
+  need_packages mmdebstrap e2fsprogs fdisk qemu-system-x86 git
   if [ ! -e "$home/complete" ]; then
     say "installing Debian 13 in $home, with $packages"
     rm -rf "$home"
     mkdir -p "$home"
     quietly mmdebstrap --variant=essential --include="$packages" --keyring="$KEYRING" trixie "$home/root" "$(debian_mirror)"
     install "$ROOT/tests/vm/init" "$home/root/vm-init"
-    quietly mke2fs -t ext4 -O ^has_journal -d "$home/root" "$home/disk" 4G
+    quietly mke2fs -t ext4 -O ^has_journal -E offset=$((1 << 20)) -d "$home/root" "$home/disk" 4G
+    # Disks are numbered in the order that they answer, so the kernel finds this one by its id.
+    printf 'label-id: 0x00009347\nstart=2048\n' | quietly sfdisk "$home/disk"
     touch "$home/complete"
   fi
   libraries=$home/root/usr/lib/x86_64-linux-gnu
