@@ -6,7 +6,7 @@ rustPlatform.buildRustPackage {
 
   src = lib.fileset.toSource {
     root = ./.;
-    fileset = lib.fileset.unions [ ./Cargo.toml ./Cargo.lock ./cli ./core ./sys ];
+    fileset = lib.fileset.unions [ ./Cargo.toml ./Cargo.lock ./audit ./cli ./core ./sys ];
   };
   cargoLock.lockFile = ./Cargo.lock;
   checkType = "debug";

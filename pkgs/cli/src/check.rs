@@ -1,11 +1,12 @@
 //! `vpnguard check`: what a configuration will leak, and what it will cost.
 
-use crate::show::{bytes, leakage};
+use crate::show::{bit_rate, bytes, leakage};
 use crate::{load, log};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::{fmt::Write, path::Path};
 use vpnguard_core::plan::{Plan, Shaping};
+use vpnguard_core::{exposure::Exposure, shuffle};
 
 pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
     let config = load::config(file)?;
@@ -30,6 +31,7 @@ fn as_json(plan: &Plan) -> Value {
     let mut report = json!({
         "bound": plan.bound(),
         "bytesPerMonth": { "least": least, "most": most },
+        "inbound": Exposure::of(plan),
         "warnings": plan.warnings,
     });
     if let Shaping::Adaptive { ladder, channel } = &plan.shaping {
@@ -85,5 +87,43 @@ fn as_text(plan: &Plan) -> Result<String> {
         bytes(least),
         bytes(most)
     )?;
+    Ok(out + &inbound(plan)?)
+}
+
+fn inbound(plan: &Plan) -> Result<String> {
+    let (left, gateway) = (Exposure::of(plan), &plan.gateway);
+    let (reorder, retime) = (&gateway.inbound.reorder, &gateway.inbound.retime);
+    let drops = match plan.defences().block {
+        None => "not amplified; see inbound.drops.amplify".into(),
+        Some(block) => {
+            let delay = |mode: vpnguard_core::mode::Mode| 2e3 * block as f64 / mode.cells_per_second();
+            let slowest = match &plan.shaping {
+                Shaping::Adaptive { ladder, .. } => format!(" and {:.0} ms in the slowest mode", delay(ladder[0])),
+                _ => String::new(),
+            };
+            format!(
+                "amplified in blocks of {block}; this costs up to twice the loss, {}B a cell, and {:.0} ms at maxRate{slowest}",
+                shuffle::HEADER,
+                delay(plan.top)
+            )
+        }
+    };
+    let delay = match retime.enable {
+        true => format!("re-timed; this costs {}, and later cells are dropped", retime.delay),
+        false => "not re-timed; see inbound.retime.enable".into(),
+    };
+    let (sizes, congestion) = (plan.path().sizes.count(), if gateway.congestion.enable { "on" } else { "off" });
+    let rows = [
+        ("order", Some(left.order), format!("restored, within {} cells and {}", reorder.window, reorder.hold)),
+        ("DS, ECN", Some(left.marks), "ignored".into()),
+        ("drops", Some(left.drops), drops),
+        ("delay", left.delay, delay),
+        ("path MTU", Some(left.path_mtu), format!("{sizes} sizes, at most one change in {}", gateway.path_mtu.interval)),
+        ("congestion", Some(left.congestion), format!("control is {congestion}; the LAN feels the rate that it sets")),
+    ];
+    let mut out = "\ninbound: the most that the WAN can say to the LAN, if peers have these options\n".to_string();
+    for (channel, bound, defence) in rows {
+        writeln!(out, "  {channel:10} {:14} {defence}", bit_rate(bound))?;
+    }
     Ok(out)
 }

@@ -1,6 +1,7 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod audit;
 mod certificate;
 mod check;
 mod gateway;
@@ -65,6 +66,9 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         write: Option<PathBuf>,
     },
+    /// Measure what leaks through a gateway, on your own equipment
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Make pre-shared keys, a certificate authority or certificates
     #[command(subcommand)]
     Keygen(keygen::Command),
@@ -142,9 +146,10 @@ macro_rules! log {
     }};
 }
 
-/// Returns what to print.
-fn run(command: Command) -> Result<String> {
+/// Returns what to print. `status` is the exit status, unless there is an error.
+fn run(command: Command, status: &mut ExitCode) -> Result<String> {
     match command {
+        Command::Audit(command) => audit::run(command, status),
         Command::Check { config, keys, json } => check::run(&config.file, keys, json),
         Command::Status { runtime, json } => show::run(&runtime.dir, json),
         Command::Top { runtime, count } => top::run(&runtime.dir, count).map(|()| String::new()),
@@ -189,12 +194,12 @@ fn run(command: Command) -> Result<String> {
 }
 
 fn main() -> ExitCode {
-    let printed =
-        run(Cli::parse().command).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
+    let mut status = ExitCode::SUCCESS;
+    let printed = run(Cli::parse().command, &mut status).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),
         });
-    let Err(error) = printed else { return ExitCode::SUCCESS };
+    let Err(error) = printed else { return status };
     format!("{error:#}").lines().for_each(|line| log!("error: {line}"));
     ExitCode::FAILURE
 }

@@ -34,6 +34,13 @@ pub fn leakage(bound: Option<Bound>) -> String {
     }
 }
 
+/// A bound, rounded up to three digits or a whole number.
+pub fn bit_rate(bound: Option<f64>) -> String {
+    let Some(bound) = bound else { return "unbounded".into() };
+    let scale = 10_f64.powi((2.0 - bound.max(1e-3).log10().floor()).max(0.0) as i32);
+    format!("{} bit/s", (bound * scale).ceil() / scale)
+}
+
 /// Each `dropped…` counter, with its reason in words.
 pub fn drop_reasons(counters: &impl Serialize) -> Vec<(String, u64)> {
     let reason = |(name, count): (&String, &Value)| {
@@ -100,6 +107,9 @@ fn peer(name: &str, peer: &Peer) -> Result<String> {
             .tokens
             .map_or(String::new(), |tokens| format!(", {:.1} tokens", (tokens * 10.0).floor() / 10.0));
         writeln!(out, "  mode       {} in cells of {}B{tokens}", mode.rate(), mode.cell_size)?;
+    }
+    if let Some(rtt) = peer.path.rtt_seconds {
+        writeln!(out, "  path       round trip {:.1} ms, {:.2}% loss events", rtt * 1e3, peer.path.loss_event_rate * 100.0)?;
     }
     let (sent, received) = (&peer.sent, &peer.received);
     writeln!(

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, net::SocketAddr};
 use vpnguard_core::config::Policy;
 use vpnguard_core::counters::{LanStrays, Lateness, Queued, Received, Sent, WanStrays};
-use vpnguard_core::{mode::Mode, plan::Bound};
+use vpnguard_core::{exposure::Exposure, mode::Mode, path::Kind, plan::Bound};
 
 #[derive(Deserialize, Serialize)]
 pub struct Status {
@@ -22,6 +22,7 @@ pub struct Gateway {
     pub policy: Policy,
     /// `None` under `unshaped`.
     pub bound: Option<Bound>,
+    pub inbound: Exposure,
     pub charon: Option<Charon>,
     pub pacer: Pacer,
     pub lan: LanStrays,
@@ -74,6 +75,7 @@ pub struct Peer {
     pub endpoint: Option<SocketAddr>,
     pub last_cell_seconds: Option<f64>,
     pub mode: Option<Mode>,
+    pub path: Path,
     /// Under `adaptive` only.
     pub tokens: Option<f64>,
     /// The share of the bound that mode changes have used since the daemon started.
@@ -84,6 +86,25 @@ pub struct Peer {
     pub queued: Queued,
     pub sent: Sent,
     pub received: Received,
+}
+
+/// What the WAN allows towards a peer.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Path {
+    pub peer_kind: Kind,
+    /// `None` while nothing holds the rate under `maxRate`.
+    pub ceiling_bits_per_second: Option<u64>,
+    pub rtt_seconds: Option<f64>,
+    /// As the peer reports it.
+    pub loss_event_rate: f64,
+    pub breaker_tripped: bool,
+    pub breaker_trips: u64,
+    /// `None` while cells of `cellSize` are thought to fit.
+    pub mtu: Option<usize>,
+    /// ICMP or the interface named the limit; it was not found by probes alone.
+    pub mtu_reported: bool,
+    pub mtu_changes: u64,
 }
 
 /// What charon negotiated.

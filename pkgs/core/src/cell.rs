@@ -1,12 +1,11 @@
 //! RFC 9347 framing: a stream of IP packets, cut into cells.
 
 use crate::ip::{self, LENGTH_PREFIX, Packet};
+use crate::report;
 use rtrb::Consumer;
 
 /// Sub-type 0: type, reserved, BlockOffset.
 pub const HEADER: usize = 4;
-/// Sub-type 1, which adds congestion reports.
-const REPORT_HEADER: usize = 24;
 /// The largest packet that is reassembled. Other implementations may carry jumbo frames.
 const MAX_PACKET: usize = 9216;
 
@@ -30,11 +29,11 @@ impl Framer {
         self.unsent == 0
     }
 
-    /// Fills `cell`, pads the rest, and returns how many bytes were data.
+    /// Fills `cell` from `start` on, pads the rest, sets BlockOffset, and returns how many bytes were data.
     /// It begins no packet that would end more than `room` data bytes from here.
-    pub fn fill(&mut self, cell: &mut [u8], room: usize) -> usize {
-        let (header, data) = cell.split_at_mut(HEADER);
-        header.copy_from_slice(&(self.unsent as u32).to_be_bytes());
+    pub fn fill(&mut self, cell: &mut [u8], start: usize, room: usize) -> usize {
+        let (header, data) = cell.split_at_mut(start);
+        header[..HEADER].copy_from_slice(&(self.unsent as u32).to_be_bytes());
 
         let waiting = self.ring.read_chunk(self.ring.slots()).expect("the slots are there");
         let (front, back) = waiting.as_slices();
@@ -66,6 +65,18 @@ impl Framer {
     }
 }
 
+fn data(cell: &[u8]) -> Option<&[u8]> {
+    match cell.first()? {
+        0 => cell.get(HEADER..),
+        1 => cell.get(report::HEADER..),
+        _ => None,
+    }
+}
+
+pub fn is_padding(cell: &[u8]) -> bool {
+    data(cell).is_some_and(|data| ip::be16(cell, 2) == 0 && data.first().is_none_or(|first| first >> 4 == 0))
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
@@ -88,20 +99,15 @@ impl Reassembler {
 
     /// Delivers each packet that ends in this cell. A flaw costs only the packets that it touches.
     pub fn push(&mut self, cell: &[u8], deliver: &mut impl FnMut(Packet)) -> Result<(), Malformed> {
-        let data = match cell.first() {
-            Some(0) => cell.get(HEADER..),
-            Some(1) => cell.get(REPORT_HEADER..),
-            _ => None,
-        };
-        let Some(data) = data else {
+        let Some(data) = data(cell) else {
             self.reset();
             return Err(Malformed);
         };
-        let offset = usize::from(ip::be16(cell, 2));
-        if offset == 0 && data.first().is_none_or(|first| first >> 4 == 0) {
-            // An all-pad cell may sit between fragments.
+        // An all-pad cell may sit between fragments.
+        if is_padding(cell) {
             return Ok(());
         }
+        let offset = usize::from(ip::be16(cell, 2));
         let (tail, blocks) = data.split_at(offset.min(data.len()));
         let resumed = self.resume(tail, offset, deliver);
         self.begin(blocks, deliver).and(resumed)

@@ -69,17 +69,26 @@ counters! {
         data_bytes,
         lost,
         reordered,
+        /// Their outer DS or ECN bits were set, and ignored.
+        marked,
+        /// Times that re-timed delivery moved to follow the path's delay.
+        retime_moves,
         dropped_truncated,
         dropped_forged,
         dropped_replayed,
         dropped_late,
+        dropped_amplified,
+        dropped_unshuffled,
+        dropped_overload,
         dropped_malformed,
         dropped_selector,
     }
+    /// What the WAN allows towards one peer. Zero means unknown.
+    PathGauges { kind, ceiling_bits, rtt_nanos, loss_interval, tripped, breaker_trips, mtu, mtu_by_icmp, mtu_changes }
     /// Packets from the LAN that belong to no peer.
     LanStrays { dropped_malformed, dropped_selector }
     /// Datagrams from the WAN that belong to no peer, and packets that the kernel would not take.
-    WanStrays { dropped_truncated, dropped_unknown_spi, dropped_ike, dropped_undeliverable }
+    WanStrays { dropped_truncated, dropped_unknown_spi, dropped_ike, dropped_overflow, dropped_undeliverable }
     /// How well the pacer keeps time.
     Lateness {
         ticks,

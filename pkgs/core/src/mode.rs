@@ -1,11 +1,13 @@
 //! What the WAN may see of one tunnel: a cell size and a rate.
 
 use crate::units::Rate;
-use crate::{MILLISECOND, Nanos, cell, esp};
+use crate::{MILLISECOND, Nanos, esp, report};
 use serde::{Deserialize, Serialize};
 
 pub const MIN_CELL: usize = 256;
 pub const MAX_CELL: usize = 9000;
+/// Any slower, and a live tunnel looks dead and a rekey drags on.
+pub const MIN_CELLS_PER_SECOND: u64 = 10;
 
 /// The outer IP and UDP headers.
 pub const fn outer_headers(ipv6: bool) -> usize {
@@ -14,7 +16,7 @@ pub const fn outer_headers(ipv6: bool) -> usize {
 
 /// The LAN bytes that fit in a cell of this size.
 pub const fn payload(size: usize, ipv6: bool) -> usize {
-    size - outer_headers(ipv6) - esp::OVERHEAD - cell::HEADER
+    size - outer_headers(ipv6) - esp::OVERHEAD - report::HEADER
 }
 
 /// Both figures count whole outer IP packets.
@@ -46,7 +48,21 @@ impl Mode {
 
     /// When the first cell after `time` is due.
     pub fn next_cell(self, time: Nanos) -> Nanos {
-        ((self.cells_by(time) as u128 + 1) * self.bit_nanos()).div_ceil(self.bits_per_second as u128) as Nanos
+        self.time_of(self.cells_by(time) + 1)
+    }
+
+    /// When the cell with this number is due.
+    pub fn time_of(self, cell: u64) -> Nanos {
+        (cell as u128 * self.bit_nanos()).div_ceil(self.bits_per_second as u128) as Nanos
+    }
+
+    pub fn cells_per_second(self) -> f64 {
+        self.bits_per_second as f64 / (8 * self.cell_size) as f64
+    }
+
+    /// As many cells a second, of another size.
+    pub fn resized(self, cell_size: usize) -> Self {
+        Self { bits_per_second: self.bits_per_second * cell_size as u64 / self.cell_size as u64, cell_size }
     }
 
     fn bit_nanos(self) -> u128 {

@@ -3,6 +3,7 @@
 use crate::counters::Queued;
 use crate::ip::Packet;
 use crate::mode::Mode;
+use crate::path::{self, Listener};
 use crate::queue::{Admission, Queue};
 use crate::selectors::{Selectors, Slot};
 use crate::stream::{Gauges, Stream};
@@ -21,6 +22,7 @@ pub struct Dimensions {
     pub tick: Nanos,
     pub queue_delay: Nanos,
     pub padded: bool,
+    pub path: path::Settings,
 }
 
 /// One peer's counters, which outlive its lanes.
@@ -46,8 +48,8 @@ fn horizon(mode: Mode, tick: Nanos) -> usize {
     2 * mode.cell_size + mode.goodput().bytes_in(AHEAD + tick)
 }
 
-/// Both halves of a tunnel.
-pub fn lane(slot: Slot, size: Dimensions, mode: Mode, meters: &Meters, seed: u64) -> (Outbound, Stream) {
+/// Both halves of a tunnel, and what tells the second about the WAN.
+pub fn lane(slot: Slot, size: Dimensions, mode: Mode, meters: &Meters, seed: u64) -> (Outbound, Stream, Listener) {
     let (ring, consumer) = RingBuffer::new(horizon(size.top, size.tick) + LAN_MTU);
     let queue = Queue::new(size.queue_delay, size.top.goodput(), seed);
     let mut outbound = Outbound {
@@ -61,7 +63,8 @@ pub fn lane(slot: Slot, size: Dimensions, mode: Mode, meters: &Meters, seed: u64
         horizon: 0,
     };
     outbound.resize(mode);
-    (outbound, Stream::new(slot, size, mode, consumer, meters.gauges.clone()))
+    let (stream, listener) = Stream::new(slot, size, mode, consumer, meters.gauges.clone(), !seed);
+    (outbound, stream, listener)
 }
 
 impl Outbound {
@@ -107,7 +110,7 @@ impl Outbound {
 
     /// Moves packets on towards the pacer. While some still wait, returns how soon to call again.
     pub fn top_up(&mut self) -> Option<Nanos> {
-        if let Some(mode) = self.meters.gauges.mode().filter(|&mode| mode != self.mode) {
+        if let Some(mode) = self.meters.gauges.wire().filter(|&mode| mode != self.mode) {
             self.resize(mode);
         }
         let mut committed = self.committed();

@@ -98,7 +98,13 @@ impl Pacer {
         (Self { timing, streams, commands, spent, done: now, spacing: Spacing::new(seed), lateness }, handle)
     }
 
-    /// Serves the next tick that has cells, or the next gate.
+    /// The next tick that has cells, or the next gate.
+    pub fn next_tick(&self) -> Nanos {
+        let gate = (self.done + 1).next_multiple_of(GATE);
+        self.streams.iter().filter_map(|stream| stream.next_tick()).fold(gate, Nanos::min)
+    }
+
+    /// Serves the next tick.
     pub fn step(&mut self, wire: &mut impl Wire) {
         let now = wire.now();
         if now > self.done + GATE + CATCH_UP {
@@ -106,8 +112,7 @@ impl Pacer {
             self.done = now;
             self.streams.iter_mut().for_each(|stream| stream.start(now));
         }
-        let gate = (self.done + 1).next_multiple_of(GATE);
-        let tick = self.streams.iter().filter_map(|stream| stream.next_tick()).fold(gate, Nanos::min);
+        let tick = self.next_tick();
         let deadline = tick + self.spacing.draw(self.timing.jitter);
 
         // Half a nanosecond a byte is about twice what sealing takes with AES instructions.
@@ -120,8 +125,9 @@ impl Pacer {
 
         self.done = tick;
         self.record(late);
-        if tick == gate {
+        if tick.is_multiple_of(GATE) {
             self.obey(wire);
+            self.streams.iter_mut().for_each(|stream| stream.review(tick, |burst| wire.send(burst)));
         }
         if tick.is_multiple_of(self.timing.decision) {
             self.streams.iter_mut().for_each(|stream| stream.change_mode(tick));

@@ -6,7 +6,7 @@ use crate::mode::{self, MAX_CELL, MIN_CELL, Mode};
 use crate::pacer::GATE;
 use crate::schedule::Schedule;
 use crate::units::{Rate, Size, Span};
-use crate::{MILLISECOND, SECOND, stream};
+use crate::{MILLISECOND, SECOND, inbound::Defences, path, stream};
 use serde::{Deserialize, Serialize};
 
 const MAX_RATE: Rate = Rate(10_000_000_000);
@@ -53,6 +53,19 @@ impl Plan {
         }
     }
 
+    pub fn defences(&self) -> Defences {
+        self.gateway.inbound.defences()
+    }
+
+    pub fn path(&self) -> path::Settings {
+        let mtu = &self.gateway.path_mtu;
+        path::Settings {
+            congestion: self.gateway.congestion.settings(),
+            sizes: path::Sizes::new(mtu.sizes.iter().map(|size| size.0), self.top.cell_size, mtu.interval.0),
+            wants: self.defences().block,
+        }
+    }
+
     /// `None` when nothing bounds the leak.
     pub fn bound(&self) -> Option<Bound> {
         let peers = self.gateway.peers.len() as f64;
@@ -67,7 +80,7 @@ impl Plan {
         }
     }
 
-    /// The least and the most bytes of cells sent in 30 days, to all peers.
+    /// The least and the most bytes of cells sent in 30 days, to all peers, on a WAN that is not congested.
     pub fn monthly_bytes(&self) -> (u64, u64) {
         let (least, most) = match &self.shaping {
             Shaping::Constant => (self.top.rate(), self.top.rate()),
@@ -80,9 +93,8 @@ impl Plan {
     }
 }
 
-/// Ten cells a second: any slower, and a live tunnel looks dead and a rekey drags on.
 fn slowest(cell_size: usize) -> Rate {
-    Rate(cell_size as u64 * 8 * 10)
+    Rate(cell_size as u64 * 8 * mode::MIN_CELLS_PER_SECOND)
 }
 
 fn check_rate(path: &str, rate: Rate, cell_size: usize, most: Rate, found: &mut Findings) {

@@ -2,16 +2,23 @@
 //!
 //! The LAN decides only what is inside a cell. Nothing here allocates or locks.
 
-use crate::cell::{self, Framer};
-use crate::counters::{Counter, Sent};
+use crate::cell::Framer;
+use crate::counters::{Counter, PathGauges, Sent};
 use crate::esp::{self, Key};
-use crate::mode::{self, MIN_CELL, Mode};
+use crate::mode::{self, MIN_CELL, MIN_CELLS_PER_SECOND, Mode};
 use crate::outbound::Dimensions;
+use crate::path::{self, Governor, Listener};
+use crate::report::{self, Manner, Stamp};
 use crate::selectors::Slot;
+use crate::shuffle::{self, Shuffler};
 use crate::units::Rate;
 use crate::{LAN_MTU, Nanos, SECOND};
+use rand::{Rng, SeedableRng, rngs::StdRng};
 use rtrb::Consumer;
 use std::{net::SocketAddr, sync::Arc};
+
+/// Linux's EMSGSIZE.
+pub const TOO_BIG: i32 = 90;
 
 /// The data in the smallest cell of any mode.
 const MIN_PAYLOAD: usize = mode::payload(MIN_CELL, true);
@@ -19,10 +26,10 @@ const MIN_PAYLOAD: usize = mode::payload(MIN_CELL, true);
 /// first packet boundary instead would show the WAN where that boundary was.
 pub const DRAIN: usize = LAN_MTU.div_ceil(MIN_PAYLOAD);
 
-/// An idle unshaped tunnel sends an empty cell this often, to show that it is alive.
-const KEEPALIVE: Nanos = SECOND;
+/// An idle unshaped tunnel sends an empty cell this often, to carry its reports.
+const KEEPALIVE: Nanos = SECOND / MIN_CELLS_PER_SECOND;
 pub const KEEPALIVE_RATE: Rate =
-    Rate(8 * (mode::outer_headers(false) + esp::sealed_length(cell::HEADER)) as u64);
+    Rate(8 * MIN_CELLS_PER_SECOND * (mode::outer_headers(false) + esp::sealed_length(report::HEADER)) as u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Path {
@@ -41,26 +48,44 @@ impl Sealer {
     pub fn new(key: Key) -> Arc<Self> {
         Arc::new(Self { key, cells: Counter::default(), bytes: Counter::default() })
     }
+
+    fn seal(&self, buffer: &mut [u8], payload: usize) -> usize {
+        self.cells.add(1);
+        let length = self.key.seal(buffer, payload, self.cells.get());
+        self.bytes.add(length);
+        length
+    }
 }
 
 /// What the pacer publishes about one stream.
 #[derive(Debug, Default)]
 pub struct Gauges {
     pub sent: Sent,
-    /// The rate and the cell size in one word, so that no reader sees half a change.
+    pub path: PathGauges,
     mode: Counter,
+    wire: Counter,
     /// The errno of the last send, or 0.
     pub error: Counter,
 }
 
+/// The rate and the cell size in one word, so that no reader sees half a change.
+fn pack(mode: Mode) -> u64 {
+    mode.bits_per_second << 16 | mode.cell_size as u64
+}
+
+fn unpack(word: u64) -> Option<Mode> {
+    (word != 0).then(|| Mode::new(Rate(word >> 16), word as u16 as usize))
+}
+
 impl Gauges {
+    /// What the policy has chosen.
     pub fn mode(&self) -> Option<Mode> {
-        let word = self.mode.get();
-        (word != 0).then(|| Mode::new(Rate(word >> 16), word as u16 as usize))
+        unpack(self.mode.get())
     }
 
-    fn publish(&self, mode: Mode) {
-        self.mode.set(mode.bits_per_second << 16 | mode.cell_size as u64);
+    /// What the WAN leaves of it.
+    pub fn wire(&self) -> Option<Mode> {
+        unpack(self.wire.get())
     }
 }
 
@@ -75,9 +100,16 @@ pub struct Stream {
     pub slot: Slot,
     size: Dimensions,
     mode: Mode,
+    /// The mode within the congestion ceiling. It sets when cells leave, whatever their size.
+    pace: Mode,
+    cell_size: usize,
     /// A change of mode, and the earliest time for it.
     change: Option<(Mode, Nanos)>,
     framer: Framer,
+    governor: Governor,
+    shuffler: Shuffler,
+    /// The last cell was an MTU probe.
+    probed: bool,
     path: Option<Path>,
     sealer: Option<Arc<Sealer>>,
     /// The next SA, and how many more cells go on the current one.
@@ -91,38 +123,58 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(
-        slot: Slot,
-        size: Dimensions,
-        mode: Mode,
-        ring: Consumer<u8>,
-        gauges: Arc<Gauges>,
-    ) -> Self {
-        // Not zeroes, so that the pages exist before the pacer first touches them.
-        let buffer = vec![1; size.top.rate().bytes_in(size.tick) + 2 * size.top.cell_size];
-        let (framer, due) = (Framer::new(ring), 0);
-        let (change, path, sealer, successor) = (None, None, None, None);
-        Self {
+    pub(crate) fn new(slot: Slot, size: Dimensions, mode: Mode, ring: Consumer<u8>, gauges: Arc<Gauges>, seed: u64) -> (Self, Listener) {
+        let (governor, listener) = path::governed(size.path, size.top, size.padded);
+        let stream = Self {
             slot,
             size,
             mode,
-            change,
-            framer,
-            path,
-            sealer,
-            successor,
-            due,
-            buffer,
+            pace: mode,
+            cell_size: mode.cell_size,
+            change: None,
+            framer: Framer::new(ring),
+            governor,
+            shuffler: Shuffler::new(size.top.cell_size, StdRng::seed_from_u64(seed).random()),
+            probed: false,
+            path: None,
+            sealer: None,
+            successor: None,
+            due: 0,
+            // Not zeroes, so that the pages exist before the pacer first touches them.
+            buffer: vec![1; size.top.rate().bytes_in(size.tick) + 3 * size.top.cell_size],
             sealed: (0, 0),
             gauges,
-        }
+        };
+        (stream, listener)
     }
 
     /// Takes up the schedule after the instant `now`.
     pub(crate) fn start(&mut self, now: Nanos) {
-        self.gauges.publish(self.mode);
+        self.pace = self.governor.limit(self.mode);
+        self.cell_size = self.mode.cell_size.min(self.governor.mtu().size());
+        self.gauges.mode.set(pack(self.mode));
+        self.gauges.wire.set(pack(self.pace.resized(self.cell_size)));
         if self.size.padded {
-            self.due = self.mode.next_cell(now).next_multiple_of(self.size.tick);
+            self.due = self.pace.next_cell(now).next_multiple_of(self.size.tick);
+        }
+    }
+
+    /// Called at each gate: follows what the WAN allows, and sends any MTU probe.
+    pub(crate) fn review(&mut self, gate: Nanos, send: impl FnOnce(Burst) -> Result<(), i32>) {
+        self.governor.review(gate, self.sealer.as_ref().map(|_| self.pace), &self.gauges.path);
+        self.shuffler.set_block(self.governor.block(gate));
+        self.start(gate);
+        let (Some(sealer), Some(path)) = (&self.sealer, self.path) else { return };
+        let Some((number, size)) = self.governor.mtu().probe(gate) else { return };
+        let payload = report::HEADER + mode::payload(size, path.remote.is_ipv6());
+        let cell = &mut self.buffer[esp::HEADER..][..payload];
+        cell.fill(0);
+        let stamp = Stamp::new(gate, Some(number));
+        self.governor.report(gate, stamp, self.pace.time_of(1), Manner::InOrder, true).write(cell);
+        let segment = sealer.seal(&mut self.buffer, payload);
+        self.probed = true;
+        if send(Burst { path, segment, bytes: &self.buffer[..segment] }) == Err(TOO_BIG) {
+            self.governor.mtu().refused(Some(size - 1));
         }
     }
 
@@ -166,19 +218,26 @@ impl Stream {
         (self.size.padded && self.sealer.is_some()).then_some(self.due)
     }
 
-    fn cells_in(&self, tick: Nanos) -> usize {
-        (self.mode.cells_by(tick) - self.mode.cells_by(tick - self.size.tick)) as usize
+    /// The numbers, on the schedule, of the cells that are due at a tick.
+    fn cells_in(&self, tick: Nanos) -> std::ops::Range<u64> {
+        if self.next_tick() != Some(tick) {
+            return 0..0;
+        }
+        self.pace.cells_by(tick - self.size.tick) + 1..self.pace.cells_by(tick) + 1
     }
 
     /// The bytes that `seal_tick` would seal.
     pub(crate) fn bytes_in(&self, tick: Nanos) -> usize {
-        if self.next_tick() == Some(tick) { self.cells_in(tick) * self.mode.cell_size } else { 0 }
+        self.cells_in(tick).count() * self.cell_size
     }
 
     pub(crate) fn seal_tick(&mut self, tick: Nanos) {
         if self.next_tick() == Some(tick) {
-            (0..self.cells_in(tick)).for_each(|_| self.seal_cell());
-            self.due = self.mode.next_cell(tick).next_multiple_of(self.size.tick);
+            // One burst has one size, and shuffled cells keep the size that they were cut for.
+            let size = self.cell_size.max(self.shuffler.held_size());
+            let cells = self.cells_in(tick).take(self.buffer.len() / size);
+            cells.for_each(|number| self.seal_cell(tick, number, size));
+            self.due = self.pace.next_cell(tick).next_multiple_of(self.size.tick);
         }
     }
 
@@ -191,7 +250,7 @@ impl Stream {
             |stream: &Self| if stream.framer.is_empty() { stream.due + KEEPALIVE } else { stream.due };
         if now >= ready(self) {
             loop {
-                self.seal_cell();
+                self.seal_cell(now, 0, self.cell_size);
                 let (segment, total) = self.sealed;
                 let short = segment == 0 || !total.is_multiple_of(segment);
                 if short || self.framer.is_empty() || total + segment > self.buffer.len() {
@@ -204,14 +263,14 @@ impl Stream {
         Some(ready(self))
     }
 
-    fn seal_cell(&mut self) {
+    fn seal_cell(&mut self, now: Nanos, number: u64, size: usize) {
         let at_boundary = !self.size.padded && self.framer.between_packets();
         if let Some((next, _)) = self.successor.take_if(|(_, left)| *left == 0 || at_boundary) {
             self.sealer = Some(next);
             self.gauges.sent.rekeys.add(1);
         }
         let (Some(sealer), Some(path)) = (&self.sealer, self.path) else { return };
-        let capacity = mode::payload(self.mode.cell_size, path.remote.is_ipv6());
+        let capacity = mode::payload(size, path.remote.is_ipv6());
         let room = match &mut self.successor {
             // The mode may change before the drain ends, so count on the smallest cells.
             Some((_, left)) => {
@@ -221,14 +280,26 @@ impl Stream {
             None => usize::MAX,
         };
         let buffer = &mut self.buffer[self.sealed.1..];
-        let used = self.framer.fill(&mut buffer[esp::HEADER..][..cell::HEADER + capacity], room);
-        sealer.cells.add(1);
-        let payload = cell::HEADER + if self.size.padded { capacity } else { used };
-        let length = sealer.key.seal(buffer, payload, sealer.cells.get());
-        sealer.bytes.add(length);
+        let cell = &mut buffer[esp::HEADER..][..report::HEADER + capacity];
+        let (used, manner) = match self.shuffler.block() {
+            Some(block) => {
+                let ends = self.pace.time_of(number + self.shuffler.left() as u64).next_multiple_of(self.size.tick);
+                let (size, ends) = (self.cell_size, Stamp::new(ends, None));
+                let capacity = mode::payload(size, path.remote.is_ipv6()) - shuffle::HEADER;
+                (self.shuffler.exchange(&mut self.framer, size, capacity, ends, cell), Manner::Shuffled(block))
+            }
+            None => {
+                let manner = if self.size.padded { Manner::InOrder } else { Manner::Unshaped };
+                (self.framer.fill(cell, report::HEADER, room), manner)
+            }
+        };
+        let probed = std::mem::take(&mut self.probed);
+        self.governor.report(now, Stamp::new(now, None), self.pace.time_of(1), manner, probed).write(cell);
+        let data = if self.size.padded { capacity } else { used };
+        let length = sealer.seal(buffer, report::HEADER + data);
         self.gauges.sent.data_bytes.add(used);
-        self.gauges.sent.padding_bytes.add(payload - cell::HEADER - used);
-        self.sealed = (esp::sealed_length(cell::HEADER + capacity), self.sealed.1 + length);
+        self.gauges.sent.padding_bytes.add(data - used);
+        self.sealed = (esp::sealed_length(report::HEADER + capacity), self.sealed.1 + length);
     }
 
     fn sealed_cells(&self) -> usize {
@@ -250,7 +321,11 @@ impl Stream {
                 sent.cells.add(self.sealed_cells());
                 sent.bytes.add(self.wire_bytes());
             }
-            Err(_) => sent.failed.add(self.sealed_cells()),
+            // A burst of cells that are too big may fail with any errno. Probes tell.
+            Err(_) => {
+                sent.failed.add(self.sealed_cells());
+                self.governor.mtu().refused(None);
+            }
         }
         self.gauges.error.set(result.err().unwrap_or(0) as u64);
         self.sealed = (0, 0);

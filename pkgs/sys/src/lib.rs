@@ -1,6 +1,7 @@
 //! The system calls that vpnguard needs, behind safe types. All `unsafe` code is in this crate.
 #![deny(clippy::undocumented_unsafe_blocks)]
 
+pub mod craft;
 pub mod netlink;
 pub mod process;
 pub mod tun;
@@ -9,10 +10,17 @@ pub mod wait;
 
 pub use libc::{EMSGSIZE, ENETUNREACH};
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// Turns a negative result into the error in `errno`.
 fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
     if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn set_option<T>(socket: BorrowedFd, level: libc::c_int, name: libc::c_int, value: T) -> io::Result<()> {
+    let (pointer, length) = ((&raw const value).cast(), size_of::<T>() as _);
+    // SAFETY: the pointer and the length are those of `value`.
+    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, length) }).map(drop)
 }
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, which all processes of one boot share.

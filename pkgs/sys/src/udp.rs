@@ -2,10 +2,10 @@
 
 use crate::checked;
 use libc::{c_int, cmsghdr, iovec, mmsghdr};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, Protocol, SockAddr, Socket, Type};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::{io, mem::zeroed};
+use std::{io, mem::zeroed, time::SystemTime};
 
 /// The most that one datagram, or one offloaded train of them, can hold.
 const MAX_TRAIN: usize = 65_507;
@@ -14,10 +14,10 @@ const MAX_SEGMENTS: usize = 64;
 const BATCH: usize = 16;
 const BUFFER: c_int = 8 << 20;
 
-/// Room for a packet-info message and a segment size.
+/// Room for packet info, a segment size, a time, a drop count and a traffic class.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
-struct Control([u8; 96]);
+struct Control([u8; 160]);
 
 pub struct Udp {
     socket: Socket,
@@ -42,18 +42,21 @@ impl Udp {
             &[
                 (libc::IPV6_V6ONLY, 1),
                 (libc::IPV6_RECVPKTINFO, 1),
+(libc::IPV6_RECVTCLASS, 1),
                 (libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE),
                 (libc::IPV6_DONTFRAG, 1),
                 (libc::IPV6_UNICAST_HOPS, 64),
                 (libc::IPV6_AUTOFLOWLABEL, 0),
             ]
         } else {
-            &[(libc::IP_PKTINFO, 1), (libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE), (libc::IP_TTL, 64)]
+            &[(libc::IP_PKTINFO, 1), (libc::IP_RECVTOS, 1), (libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE), (libc::IP_TTL, 64)]
         };
         for &(name, value) in fixed {
             udp.set(if ipv6 { libc::SOL_IPV6 } else { libc::SOL_IP }, name, value)?;
         }
         udp.set(libc::SOL_UDP, libc::UDP_GRO, 1)?;
+        udp.set(libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, 1)?;
+        udp.set(libc::SOL_SOCKET, libc::SO_RXQ_OVFL, 1)?;
         for (forced, plain) in
             [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)]
         {
@@ -67,15 +70,30 @@ impl Udp {
         Ok(udp)
     }
 
+    /// A raw socket for "packet too big" messages. The UDP sockets' own error queues would let any such
+    /// message fail the next send.
+    pub fn for_icmp(ipv6: bool) -> io::Result<Self> {
+        /// `ICMP_FILTER` and `ICMPV6_FILTER`. A set bit blocks a type.
+        const FILTER: c_int = 1;
+        let (domain, protocol) = if ipv6 { (Domain::IPV6, Protocol::ICMPV6) } else { (Domain::IPV4, Protocol::ICMPV4) };
+        let raw = Self { socket: Socket::new(domain, Type::RAW.nonblocking(), Some(protocol))?, port: 0 };
+        if ipv6 {
+            raw.set(libc::SOL_ICMPV6, FILTER, [!(1_u32 << 2), !0, !0, !0, !0, !0, !0, !0])?;
+        } else {
+            raw.set(libc::SOL_RAW, FILTER, !(1_u32 << 3))?;
+        }
+        raw.set(libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, 1)?;
+        raw.attach("lo")?;
+        Ok(raw)
+    }
+
     /// Sends and receives on this interface alone, whatever the routes say.
     pub fn attach(&self, interface: &str) -> io::Result<()> {
         self.socket.bind_device(Some(interface.as_bytes()))
     }
 
-    fn set(&self, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
-        let (pointer, length) = ((&raw const value).cast(), size_of::<c_int>() as _);
-        // SAFETY: the pointer and the length are those of `value`.
-        checked(unsafe { libc::setsockopt(self.socket.as_raw_fd(), level, name, pointer, length) }).map(drop)
+    fn set<T>(&self, level: c_int, name: c_int, value: T) -> io::Result<()> {
+        crate::set_option(self.as_fd(), level, name, value)
     }
 
     /// Sends `bytes` as datagrams of `segment` bytes each.
@@ -121,8 +139,9 @@ impl Udp {
         Ok(())
     }
 
-    /// Fills the batch with what has arrived, without waiting.
-    pub fn receive(&self, batch: &mut Batch) {
+    /// Fills the batch with what has arrived, without waiting, and returns whether there may be more.
+    /// None of it arrived before `since`, which bounds the harm of a step in the wall clock.
+    pub fn receive(&self, batch: &mut Batch, since: u64) -> bool {
         // SAFETY: zeroes are valid for all three.
         let (mut names, mut parts, mut messages): (
             [libc::sockaddr_in6; BATCH],
@@ -142,12 +161,18 @@ impl Udp {
         let fd = self.socket.as_raw_fd();
         // SAFETY: each message points at buffers of the stated sizes that outlive the call.
         let count = unsafe { libc::recvmmsg(fd, messages.as_mut_ptr(), BATCH as _, 0, std::ptr::null_mut()) };
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let now = crate::now();
         batch.trains.clear();
         for (message, name) in messages.iter().zip(&names).take(count.max(0) as usize) {
-            batch.trains.push(self.describe(message, name));
+            let train = self.describe(message, name);
+            let arrived = now.saturating_sub(wall.saturating_sub(train.arrived)).max(since);
+            batch.trains.push(Train { arrived, ..train });
         }
+        batch.trains.len() == BATCH
     }
 
+    /// The time of arrival is left on the wall clock.
     fn describe(&self, message: &mmsghdr, name: &libc::sockaddr_in6) -> Train {
         let port = u16::from_be(name.sin6_port);
         let source = match c_int::from(name.sin6_family) {
@@ -157,7 +182,7 @@ impl Udp {
         };
         let length = message.msg_len as usize;
         let destination = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), self.port);
-        let mut train = Train { source, destination, segment: length.max(1), length };
+        let mut train = Train { source, destination, segment: length.max(1), length, arrived: u64::MAX, overflows: 0, class: 0 };
         // SAFETY: the kernel has filled the control buffer, and each message holds the type that it names.
         unsafe {
             let mut next = libc::CMSG_FIRSTHDR(&message.msg_hdr);
@@ -176,6 +201,13 @@ impl Udp {
                             .destination
                             .set_ip(data.cast::<libc::in6_pktinfo>().read().ipi6_addr.s6_addr.into());
                     }
+                    (libc::SOL_SOCKET, libc::SCM_TIMESTAMPNS) => {
+                        let time = data.cast::<libc::timespec>().read();
+                        train.arrived = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
+                    }
+                    (libc::SOL_SOCKET, libc::SO_RXQ_OVFL) => train.overflows = data.cast::<u32>().read(),
+                    (libc::SOL_IP, libc::IP_TOS) => train.class = data.read(),
+                    (libc::SOL_IPV6, libc::IPV6_TCLASS) => train.class = data.cast::<c_int>().read() as u8,
                     _ => {}
                 }
                 next = libc::CMSG_NXTHDR(&message.msg_hdr, next);
@@ -207,6 +239,12 @@ pub struct Train {
     pub source: SocketAddr,
     pub destination: SocketAddr,
     pub segment: usize,
+    /// When the kernel took it in, on the monotonic clock.
+    pub arrived: u64,
+    /// How many datagrams the socket had dropped by then.
+    pub overflows: u32,
+    /// DS and ECN.
+    pub class: u8,
     length: usize,
 }
 

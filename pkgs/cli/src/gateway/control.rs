@@ -15,7 +15,7 @@ use vpnguard_core::plan::{Plan, Shaping};
 use vpnguard_core::plugin::{self, NewSa, Notice, Request};
 use vpnguard_core::sas::{Sas, Signal};
 use vpnguard_core::selectors::{Owner, Owners, Slot};
-use vpnguard_core::{MILLISECOND, Nanos, inbound::Inbound};
+use vpnguard_core::{MILLISECOND, Nanos, exposure::Exposure};
 use vpnguard_sys::now;
 use vpnguard_sys::process::{self, Socket};
 
@@ -82,7 +82,8 @@ impl Control {
         let strays: (Arc<LanStrays>, Arc<WanStrays>) = Default::default();
         let ((lan_strays, wan_strays), lan_tun, pacer) = (strays.clone(), tun.clone(), pace.thread.clone());
         spawn("lan", move || lan::run(lan_tun, lan_inbox, lan_strays, pacer));
-        spawn("wan", move || wan::run(tun, sockets, wan_inbox, wan_strays));
+        let defences = plan.defences();
+        spawn("wan", move || wan::run(tun, sockets, wan_inbox, wan_strays, defences));
         Ok(Self {
             plan: plan.clone(),
             peers: Peers::new(),
@@ -106,6 +107,7 @@ impl Control {
             self.untold.extend(self.sas.poll(now()));
             self.untold.retain(|signal| self.charon.as_ref().is_some_and(|link| !tell(link, signal)));
             self.steer();
+            self.peers.iter_mut().for_each(|(name, peer)| peer.log_path(name));
             let next = self.modes.poll(&self.plan, &mut self.peers, &mut self.pace.handle, now());
             self.pace.handle.flush();
             if let Ok(event) =
@@ -163,14 +165,17 @@ impl Control {
             self.sas.remove(|slot, _| slot == gone.slot);
             self.pace.handle.send(Command::Remove(gone.slot));
             self.lan.send(lan::Command::Remove(gone.slot));
+            self.wan.send(wan::Command::RemovePeer(gone.slot));
         }
         self.pace.handle.send(Command::Timing(pace::timing(gateway)));
+        self.wan.send(wan::Command::Defences(plan.defences()));
         let padded = plan.shaping != Shaping::Unshaped;
         let dimensions = Dimensions {
             top: plan.top,
             tick: gateway.pacer.tick.0,
             queue_delay: gateway.queue.delay.0,
             padded,
+            path: plan.path(),
         };
         let mut subnets = Vec::from_iter(gateway.lan.subnets.iter().map(|&subnet| (subnet, Owner::Lan)));
         for (name, options) in &gateway.peers {
@@ -184,10 +189,11 @@ impl Control {
             if peer.dimensions.replace(dimensions) == Some(dimensions) {
                 self.pace.handle.send(Command::Mode(peer.slot, mode, now));
             } else {
-                let (outbound, stream) =
+                let (outbound, stream, listener) =
                     outbound::lane(peer.slot, dimensions, mode, &peer.meters, self.random.random());
                 self.pace.handle.send(Command::Add(Box::new(stream)));
                 self.lan.send(lan::Command::Add(peer.slot, Box::new(outbound)));
+                self.wan.send(wan::Command::Peer(peer.slot, Box::new(listener), peer.received.clone(), self.random.random()));
                 peer.route = None;
             }
         }
@@ -229,8 +235,7 @@ impl Control {
     fn install(&mut self, sa: NewSa) -> Result<(), &'static str> {
         let peer = self.peers.values().find(|peer| peer.slot == sa.peer).ok_or("there is no such peer")?;
         if let Some((key, arrivals)) = self.sas.add(&sa, now())? {
-            let inbound = Inbound::new(key, sa.peer, sa.selectors, peer.received.clone());
-            self.wan.send(wan::Command::Add(sa.id.spi, Box::new(inbound), arrivals));
+            self.wan.send(wan::Command::Add(peer.slot, Box::new(key), sa.selectors, arrivals));
         }
         Ok(())
     }
@@ -253,6 +258,7 @@ impl Control {
             }
             self.pace.handle.send(Command::Key(peer.slot, new.map(|route| route.sealer.clone())));
             self.lan.send(lan::Command::Selectors(peer.slot, new.map(|route| route.selectors.clone())));
+            self.wan.send(wan::Command::Route(peer.slot, new.map(|route| (route.path.remote, route.sealer.key.spi))));
             (peer.route, peer.alert) = (new.cloned(), None);
         }
     }
@@ -276,6 +282,7 @@ impl Control {
                 "peer {name} still runs on its previous key or options; update it within ike.rotationGrace"
             )
         }));
+        warnings.extend(peers.iter().flat_map(|(name, peer)| peer::warnings(name, peer, &self.plan)));
         let cpus = process::cores(self.pace.task).unwrap_or_default();
         status::Gateway {
             pid: std::process::id(),
@@ -283,6 +290,7 @@ impl Control {
             confined: false,
             policy: self.plan.gateway.leakage.policy,
             bound: self.plan.bound(),
+            inbound: Exposure::of(&self.plan),
             charon: view.charon,
             pacer: status::Pacer { cpus, realtime, lateness: (*self.pace.handle.lateness).clone() },
             lan: (*self.strays.0).clone(),

@@ -1,15 +1,17 @@
 //! What the control thread knows of one peer, and how it reads as status.
 
 use super::ike;
+use crate::log;
 use crate::status::{self, State};
 use std::{collections::BTreeMap, io, sync::Arc};
 use vpnguard_core::config::{self, PeerName};
 use vpnguard_core::outbound::{Dimensions, Meters};
+use vpnguard_core::{path::Kind, plan::{Plan, Shaping}, units::Rate};
 use vpnguard_core::{
     Nanos, SECOND, counters::Received, manager::Manager, sas::Route, selectors::Slot, units::Span,
 };
 
-/// Every policy sends at least a cell a second.
+/// Every policy sends at least ten cells a second.
 const SILENCE: Nanos = 3 * SECOND;
 
 pub type Peers = BTreeMap<PeerName, Peer>;
@@ -28,6 +30,8 @@ pub struct Peer {
     pub route: Option<Route>,
     /// The plugin's word for the last failure.
     pub alert: Option<String>,
+    /// The counts of breaker trips and MTU changes that have been logged.
+    pub logged: [u64; 2],
 }
 
 pub fn explain(alert: &str) -> &'static str {
@@ -50,7 +54,64 @@ pub fn explain(alert: &str) -> &'static str {
     }
 }
 
+pub fn warnings(name: &str, peer: &status::Peer, plan: &Plan) -> Vec<String> {
+    let (path, mut all) = (&peer.path, Vec::new());
+    let mut warn = |text: String| all.push(format!("peer {name}: {text}"));
+    if matches!(path.peer_kind, Kind::Plain | Kind::Unshaped) {
+        warn("its direction is not shaped, or cannot be known to be, so the WAN may see its LAN's traffic; run a shaping gateway there".into());
+        if plan.defences().block.is_some() {
+            warn("it does not shuffle, so its drops are not amplified".into());
+        }
+    }
+    if path.peer_kind == Kind::Plain && plan.defences().retiming.is_some() {
+        warn("its cells carry no time, so they are not re-timed".into());
+    }
+    if path.peer_kind == Kind::Plain && plan.shaping != Shaping::Unshaped {
+        let rate = plan.gateway.congestion.blind_rate.unwrap_or(plan.top.rate());
+        warn(format!("it sends no congestion reports, so up to {rate} is sent whatever the WAN's state; congestion.blindRate sets that"));
+    }
+    if let Some(mtu) = path.mtu {
+        let found = if path.mtu_reported { "" } else { " and no ICMP says so" };
+        warn(format!("the path's MTU is under leakage.cellSize{found}; cells are cut to {mtu}B"));
+    }
+    if path.breaker_tripped {
+        warn("the circuit breaker has tripped on heavy loss or silence; ten cells a second are sent until it resets".into());
+    } else if let Some(ceiling) = path.ceiling_bits_per_second.filter(|_| path.peer_kind != Kind::Plain) {
+        warn(format!("the WAN is congested or lossy, so the rate is held to {}", Rate(ceiling / 1000 * 1000)));
+    }
+    all
+}
+
 impl Peer {
+    pub fn log_path(&mut self, name: &PeerName) {
+        let path = &self.meters.gauges.path;
+        let counts = [path.breaker_trips.get(), path.mtu_changes.get()];
+        if counts[0] != self.logged[0] {
+            log!("warning: peer {name}: the circuit breaker has tripped");
+        }
+        if counts[1] != self.logged[1] {
+            log!("peer {name}: the path now takes cells of {}B", path.mtu.get());
+        }
+        self.logged = counts;
+    }
+
+    fn path(&self) -> status::Path {
+        let (path, top) = (&self.meters.gauges.path, self.dimensions.map(|size| size.top).filter(|_| self.route.is_some()));
+        let known = |value: u64| (value > 0 && top.is_some()).then_some(value);
+        let kinds = [Kind::Plain, Kind::Unshaped, Kind::Reporting];
+        status::Path {
+            peer_kind: kinds.into_iter().find(|&kind| Some(kind as u64) == known(path.kind.get())).unwrap_or_default(),
+            ceiling_bits_per_second: known(path.ceiling_bits.get()).filter(|&bits| Some(bits) < top.map(|top| top.bits_per_second)),
+            rtt_seconds: known(path.rtt_nanos.get()).map(|rtt| Span(rtt).seconds()),
+            loss_event_rate: known(path.loss_interval.get()).map_or(0.0, |interval| 1.0 / interval as f64),
+            breaker_tripped: known(path.tripped.get()).is_some(),
+            breaker_trips: path.breaker_trips.get(),
+            mtu: known(path.mtu.get()).map(|mtu| mtu as usize).filter(|&mtu| Some(mtu) < top.map(|top| top.cell_size)),
+            mtu_reported: known(path.mtu_by_icmp.get()).is_some(),
+            mtu_changes: path.mtu_changes.get(),
+        }
+    }
+
     pub fn status(
         &self,
         options: &config::Peer,
@@ -60,7 +121,7 @@ impl Peer {
     ) -> status::Peer {
         let age = heard.map(|time| now.saturating_sub(time));
         let (gauges, mode) = (&self.meters.gauges, self.meters.gauges.mode());
-        let size = mode.map_or(0, |mode| mode.cell_size);
+        let size = gauges.wire().map_or(0, |mode| mode.cell_size);
         let (state, cause) = match (&self.route, gauges.error.get() as i32) {
             (None, _) => {
                 let waiting =
@@ -70,7 +131,7 @@ impl Peer {
             }
             (_, vpnguard_sys::EMSGSIZE) => (
                 State::Silent,
-                Some(format!("cells of {size}B exceed the WAN's MTU; lower leakage.cellSize")),
+                Some(format!("cells of {size}B exceed the WAN's MTU; lower leakage.cellSize, or list a size that fits in pathMtu.sizes")),
             ),
             (_, errno @ 1..) => {
                 (State::Silent, Some(format!("cannot send: {}", io::Error::from_raw_os_error(errno))))
@@ -78,7 +139,7 @@ impl Peer {
             _ if age.is_some_and(|age| age < SILENCE) => (State::Up, None),
             _ => {
                 let cause =
-                    "no cells arrive; the path is down, or its MTU is under the peer's leakage.cellSize";
+                    "no cells arrive; the path is down, or its MTU has shrunk and the peer's cells have not yet";
                 (State::Silent, Some(cause.into()))
             }
         };
@@ -88,6 +149,7 @@ impl Peer {
             endpoint: self.route.as_ref().map(|route| route.path.remote),
             last_cell_seconds: age.map(|age| Span(age).seconds()),
             mode,
+            path: self.path(),
             tokens: self.manager.as_ref().map(|manager| manager.bucket(now).tokens),
             bits_spent: self.bits_spent,
             outdated: ike.is_some_and(|tunnel| tunnel.outdated),

@@ -8,8 +8,14 @@ use vpnguard_sys::{ENETUNREACH, udp::Udp};
 pub const IKE_PORT: u16 = 500;
 const CELL_PORT: u16 = 4500;
 
-/// IPv4 then IPv6, each with the IKE port then the cell port.
-pub struct Sockets(pub [Option<Udp>; 4]);
+pub const COUNT: usize = 6;
+
+/// IPv4 then IPv6, each with the IKE port then the cell port; then ICMP for each.
+pub struct Sockets(pub [Option<Udp>; COUNT]);
+
+pub fn is_icmp(index: usize) -> bool {
+    index >= 4
+}
 
 impl Sockets {
     pub fn bind() -> Result<Self> {
@@ -24,6 +30,9 @@ impl Sockets {
             bind(false, CELL_PORT)?,
             bind(true, IKE_PORT)?,
             bind(true, CELL_PORT)?,
+            // Without them, probes alone find the path's MTU.
+            Udp::for_icmp(false).ok(),
+            Udp::for_icmp(true).ok(),
         ]))
     }
 

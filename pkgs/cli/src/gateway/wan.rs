@@ -1,126 +1,157 @@
 //! The thread that reads the WAN: cells are opened and delivered, IKE is passed to charon.
+//!
+//! Reading comes first, since a cell that the socket drops is a loss that a LAN may have caused.
 
 use super::mailbox::Inbox;
-use super::sockets::{IKE_PORT, Sockets};
+use super::sockets::{self, IKE_PORT, Sockets};
 use std::{collections::BTreeMap, fs::File, io::Write, net::SocketAddr, sync::Arc};
-use vpnguard_core::inbound::{Inbound, Verdict};
+use vpnguard_core::counters::{Received, WanStrays};
+use vpnguard_core::inbound::{Arrival, Defences, Inbound, Verdict};
 use vpnguard_core::plugin::{self, SaId};
-use vpnguard_core::{
-    Nanos, counters::WanStrays, ip::Packet, offload::Joiner, sas::Arrivals, selectors::Owners,
-};
+use vpnguard_core::selectors::{Owners, Selectors, Slot};
+use vpnguard_core::{MILLISECOND, Nanos, esp::Key, icmp::TooBig, offload::Joiner, path::Listener, sas::Arrivals};
 use vpnguard_sys::process::{self, Socket};
 use vpnguard_sys::udp::{Batch, Train};
 use vpnguard_sys::{now, wait};
 
 /// What a NAT keepalive holds (RFC 3948).
 const KEEPALIVE: &[u8] = &[0xff];
+/// How the thread's time is shared when there is too much of both.
+const READING: Nanos = 3 * MILLISECOND;
+const DELIVERING: Nanos = MILLISECOND;
+/// Cells delivered for one peer before the next has a turn.
+const TURN: usize = 16;
 
 pub enum Command {
-    Add(u32, Box<Inbound>, Arc<Arrivals>),
+    /// Adds a peer, or connects it to a new stream.
+    Peer(Slot, Box<Listener>, Arc<Received>, u64),
+    RemovePeer(Slot),
+    /// Where the peer's cells go, and under which SPI.
+    Route(Slot, Option<(SocketAddr, u32)>),
+    Add(Slot, Box<Key>, Selectors, Arc<Arrivals>),
     Remove(u32),
     Owners(Owners),
+    Defences(Defences),
     Pulse(std::sync::mpsc::Sender<()>),
     Charon(Option<Arc<Socket>>),
 }
 
-struct Sa {
+struct Peer {
     inbound: Inbound,
+    route: Option<(SocketAddr, u32)>,
+}
+
+struct Sa {
+    peer: Slot,
     arrivals: Arc<Arrivals>,
     source: Option<SocketAddr>,
 }
 
-struct Delivery {
+struct Receiver {
+    peers: BTreeMap<Slot, Peer>,
+    sas: BTreeMap<u32, Sa>,
+    owners: Owners,
+    defences: Defences,
+    charon: Option<Arc<Socket>>,
     tun: Arc<File>,
     joiner: Joiner,
     strays: Arc<WanStrays>,
-}
-
-impl Delivery {
-    /// `None` flushes.
-    fn push(&mut self, packet: Option<Packet>) {
-        let mut write =
-            |frame: &[u8]| self.strays.dropped_undeliverable.add((&*self.tun).write(frame).is_err().into());
-        match packet {
-            Some(packet) => self.joiner.push(packet, &mut write),
-            None => self.joiner.flush(&mut write),
-        }
-    }
-}
-
-struct Receiver {
-    sas: BTreeMap<u32, Sa>,
-    owners: Owners,
-    charon: Option<Arc<Socket>>,
-    delivery: Delivery,
     /// For charon. It is reused, so that an IKE flood allocates nothing.
     message: Vec<u8>,
 }
 
-pub fn run(tun: Arc<File>, sockets: Arc<Sockets>, inbox: Inbox<Command>, strays: Arc<WanStrays>) {
-    let delivery = Delivery { tun, joiner: Joiner::default(), strays };
-    let mut receiver = Receiver {
-        sas: BTreeMap::new(),
-        owners: Owners::default(),
-        charon: None,
-        delivery,
-        message: Vec::new(),
-    };
-    let (mut batch, mut timeout) = (Batch::default(), None);
+pub fn run(tun: Arc<File>, sockets: Arc<Sockets>, inbox: Inbox<Command>, strays: Arc<WanStrays>, defences: Defences) {
+    let (peers, sas, owners, charon, joiner, message) = Default::default();
+    let mut receiver = Receiver { peers, sas, owners, defences, charon, tun, joiner, strays, message };
+    let (mut batch, mut overflows) = (Batch::default(), [0; sockets::COUNT]);
+    // All that arrived until then has been read.
+    let mut drained = now();
     loop {
-        let fds = [Some(inbox.fd()), sockets.fd(0), sockets.fd(1), sockets.fd(2), sockets.fd(3)];
-        let [rang, ready @ ..] = wait::readable(fds, timeout);
+        let asked = now();
+        let deadline = receiver.peers.values().filter_map(|peer| peer.inbound.deadline()).min();
+        let fds = std::array::from_fn(|at| if at == 0 { Some(inbox.fd()) } else { sockets.fd(at - 1) });
+        let [rang, mut ready @ ..] =
+            wait::readable::<{ sockets::COUNT + 1 }>(fds, deadline.map(|time| time.saturating_sub(asked)));
         inbox.take(rang).for_each(|command| receiver.obey(command));
-        // Read first: cells that waited in the socket must not count as having been missing.
-        let woke = now();
-        for socket in
-            sockets.0.iter().zip(ready).filter_map(|(socket, ready)| socket.as_ref().filter(|_| ready))
-        {
-            socket.receive(&mut batch);
-            // An SA is announced before its first cell can arrive, but perhaps after we woke.
-            inbox.take(false).for_each(|command| receiver.obey(command));
-            let arrived = now();
-            for (train, bytes) in batch.trains() {
-                bytes.chunks_mut(train.segment).for_each(|datagram| receiver.take(train, datagram, arrived));
+
+        let until = now() + READING;
+        while ready.contains(&true) {
+            for (index, more) in ready.iter_mut().enumerate().filter(|(_, more)| **more) {
+                *more = sockets.0[index].as_ref().is_some_and(|socket| socket.receive(&mut batch, drained));
+                // An SA is announced before its first cell can arrive, but perhaps after we woke.
+                inbox.take(false).for_each(|command| receiver.obey(command));
+                for (train, bytes) in batch.trains() {
+                    let dropped = train.overflows.wrapping_sub(std::mem::replace(&mut overflows[index], train.overflows));
+                    receiver.strays.dropped_overflow.add(dropped as usize);
+                    if sockets::is_icmp(index) {
+                        receiver.take_icmp(train, bytes);
+                    } else {
+                        bytes.chunks_mut(train.segment).for_each(|datagram| receiver.take(train, datagram));
+                    }
+                }
+            }
+            if now() > until {
+                break;
             }
         }
-        timeout = receiver.expire(woke).map(|deadline| deadline.saturating_sub(now()));
-        receiver.delivery.push(None);
+        if !ready.contains(&true) {
+            drained = asked;
+            receiver.peers.values_mut().for_each(|peer| peer.inbound.expire(drained));
+        }
+        receiver.deliver();
     }
 }
 
 impl Receiver {
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Add(spi, inbound, arrivals) => {
-                drop(self.sas.insert(spi, Sa { inbound: *inbound, arrivals, source: None }))
+            Command::Peer(slot, listener, counters, seed) => match self.peers.get_mut(&slot) {
+                Some(peer) => *peer.inbound.listener() = *listener,
+                None => {
+                    let inbound = Inbound::new(slot, self.defences, *listener, counters, seed);
+                    self.peers.insert(slot, Peer { inbound, route: None });
+                }
+            },
+            Command::RemovePeer(slot) => drop(self.peers.remove(&slot)),
+            Command::Route(slot, route) => drop(self.peers.entry(slot).and_modify(|peer| peer.route = route)),
+            Command::Add(peer, key, selectors, arrivals) => {
+                self.sas.insert(key.spi, Sa { peer, arrivals, source: None });
+                self.peers.entry(peer).and_modify(|peer| peer.inbound.add(*key, selectors));
             }
-            Command::Remove(spi) => drop(self.sas.remove(&spi)),
+            Command::Remove(spi) => {
+                if let Some(peer) = self.sas.remove(&spi).and_then(|sa| self.peers.get_mut(&sa.peer)) {
+                    peer.inbound.remove(spi);
+                }
+            }
             Command::Owners(owners) => self.owners = owners,
+            Command::Defences(defences) => {
+                self.defences = defences;
+                self.peers.values_mut().for_each(|peer| peer.inbound.set_defences(defences));
+            }
             Command::Pulse(pulse) => drop(pulse),
             Command::Charon(link) => self.charon = link,
         }
     }
 
-    fn take(&mut self, train: &Train, datagram: &mut [u8], now: Nanos) {
-        let strays = &self.delivery.strays;
+    fn take(&mut self, train: &Train, datagram: &mut [u8]) {
         let spi = match datagram.first_chunk() {
             Some(spi) => u32::from_be_bytes(*spi),
-            None => return strays.dropped_truncated.add(usize::from(datagram != KEEPALIVE)),
+            None => return self.strays.dropped_truncated.add(usize::from(datagram != KEEPALIVE)),
         };
         if spi == 0 || train.destination.port() == IKE_PORT {
             let id = SaId { spi: 0, source: train.source, destination: train.destination };
             plugin::write_event(&mut self.message, "ike", id, datagram);
-            let passed =
-                self.charon.as_ref().is_some_and(|link| process::send_message(link, &self.message).is_ok());
-            return strays.dropped_ike.add(usize::from(!passed));
+            let passed = self.charon.as_ref().is_some_and(|link| process::send_message(link, &self.message).is_ok());
+            return self.strays.dropped_ike.add(usize::from(!passed));
         }
-        let Some(sa) = self.sas.get_mut(&spi) else { return strays.dropped_unknown_spi.add(1) };
-        let verdict =
-            sa.inbound.receive(datagram, now, &self.owners, &mut |packet| self.delivery.push(Some(packet)));
+        let found = self.sas.get_mut(&spi).and_then(|sa| Some((self.peers.get_mut(&sa.peer)?, sa)));
+        let Some((peer, sa)) = found else { return self.strays.dropped_unknown_spi.add(1) };
+        let arrival = Arrival { at: train.arrived, overflows: train.overflows, marked: train.class != 0 };
+        let verdict = peer.inbound.receive(spi, datagram, arrival);
         if verdict != Verdict::Dropped {
             sa.arrivals.cells.add(1);
             sa.arrivals.bytes.add(datagram.len());
-            sa.arrivals.last.set(now);
+            sa.arrivals.last.set(train.arrived);
         }
         if verdict == Verdict::Newest
             && sa.source.replace(train.source) != sa.source
@@ -130,12 +161,22 @@ impl Receiver {
         }
     }
 
-    /// Returns the next deadline.
-    fn expire(&mut self, now: Nanos) -> Option<Nanos> {
-        let deadline = |sa: &mut Sa| {
-            sa.inbound.expire(now, &self.owners, &mut |packet| self.delivery.push(Some(packet)));
-            sa.inbound.deadline()
-        };
-        self.sas.values_mut().filter_map(deadline).min()
+    fn take_icmp(&mut self, train: &Train, message: &[u8]) {
+        let Some(TooBig { mtu, remote, spi }) = TooBig::read(message, train.source.is_ipv6()) else { return };
+        let is_meant = |(to, ours): (SocketAddr, u32)| to == remote && spi.is_none_or(|spi| spi == ours);
+        if let Some(peer) = self.peers.values_mut().find(|peer| peer.route.is_some_and(is_meant)) {
+            peer.inbound.listener().too_big(mtu, train.arrived);
+        }
+    }
+
+    fn deliver(&mut self) {
+        let mut write = |frame: &[u8]| self.strays.dropped_undeliverable.add((&*self.tun).write(frame).is_err().into());
+        let (began, mut more) = (now(), true);
+        while std::mem::take(&mut more) && now() < began + DELIVERING {
+            for Peer { inbound, .. } in self.peers.values_mut() {
+                more |= (0..TURN).all(|_| inbound.deliver(began, &self.owners, &mut |packet| self.joiner.push(packet, &mut write)));
+            }
+        }
+        self.joiner.flush(&mut write);
     }
 }

@@ -3,6 +3,7 @@
 mod read;
 mod rules;
 mod values;
+pub mod wan;
 
 pub use read::{MAX_FILE, Problem, read};
 pub(crate) use rules::{Findings, check};
@@ -63,6 +64,12 @@ pub struct Gateway {
     pub queue: Queue,
     #[serde(default)]
     pub pacer: Pacer,
+    #[serde(default)]
+    pub inbound: wan::Inbound,
+    #[serde(default)]
+    pub path_mtu: wan::PathMtu,
+    #[serde(default)]
+    pub congestion: wan::Congestion,
     #[serde(default)]
     pub peers: BTreeMap<PeerName, Peer>,
     /// Pass packets from one peer to another, as a hub does.

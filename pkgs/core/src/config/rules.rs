@@ -53,6 +53,9 @@ pub(crate) fn check(gateway: &Gateway) -> Findings {
     subnets(gateway, &mut found);
     credentials(gateway, &mut found);
     timing(gateway, &mut found);
+    gateway.inbound.check(&mut found);
+    gateway.path_mtu.check(&mut found);
+    gateway.congestion.check(gateway.leakage.max_rate, &mut found);
     found
 }
 

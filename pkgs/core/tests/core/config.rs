@@ -168,7 +168,7 @@ fn each_policy_has_its_bound_and_its_monthly_bytes() {
     assert_eq!(of("constant"), (Some(false), (month(25_000_000), month(25_000_000))));
     assert_eq!(of("schedule"), (Some(false), (month(5_500_000), month(5_500_000))));
     assert_eq!(of("adaptive"), (Some(true), (month(195_375), month(25_000_000))));
-    assert_eq!(of("unshaped"), (None, (month(68), month(25_000_000))));
+    assert_eq!(of("unshaped"), (None, (month(880), month(25_000_000))));
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn cut(packets: &[Vec<u8>], sizes: &[usize]) -> Vec<Vec<u8>> {
             break;
         }
         cells.push(vec![0xee; 4 + size]);
-        framer.fill(cells.last_mut().unwrap(), usize::MAX);
+        framer.fill(cells.last_mut().unwrap(), 4, usize::MAX);
     }
     cells
 }

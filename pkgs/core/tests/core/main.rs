@@ -2,8 +2,12 @@
 
 mod adaptive;
 mod config;
+mod congestion;
+mod duplex;
 mod framing;
+mod inward;
 mod messages;
+mod mtu;
 mod offload;
 mod queue;
 mod receiving;

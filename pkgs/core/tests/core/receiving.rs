@@ -1,12 +1,14 @@
 //! A hostile WAN, and a hostile peer.
 
-use crate::sim::{FarEnd, key, packet};
+use crate::sim::{DEFENCES, FarEnd, key, packet};
 use proptest::prelude::*;
 use vpnguard_core::esp::{self, Key};
-use vpnguard_core::order::{HOLD, WINDOW};
 use vpnguard_core::selectors::Selectors;
 
-fn seal(payload: &[u8], sequence: u64) -> Vec<u8> {
+const HOLD: u64 = DEFENCES.hold;
+const WINDOW: u64 = DEFENCES.window as u64;
+
+pub fn seal(payload: &[u8], sequence: u64) -> Vec<u8> {
     let mut cell = [&[0; esp::HEADER][..], payload, &[0; 32]].concat();
     let length = key(1).seal(&mut cell, payload.len(), sequence);
     cell[..length].to_vec()
@@ -48,7 +50,7 @@ proptest! {
             end.expire(now);
             end.receive(&numbered(sequence), now);
         }
-        end.expire(now + HOLD);
+        end.expire(now + 3 * HOLD);
         let (got, counters) = (numbers(&end), &end.counters);
         prop_assert!(got.is_sorted_by(|a, b| a < b));
         prop_assert_eq!(got.len() as u64 + counters.dropped_replayed.get() + counters.dropped_late.get(), arrivals.len() as u64);
@@ -136,7 +138,8 @@ fn a_peer_may_send_only_from_its_own_subnets_to_ours() {
     // The SA allows more than the configuration, which must still hold.
     let everything = vec!["0.0.0.0".parse().unwrap()..="255.255.255.255".parse().unwrap()];
     let wide = Selectors { local: everything.clone(), remote: everything };
-    end.inbound = vpnguard_core::inbound::Inbound::new(key(1), crate::sim::PEER, wide, end.counters.clone());
+    end.inbound.remove(1);
+    end.inbound.add(key(1), wide);
     for (sequence, (from, to)) in (1..).zip([(3, 2), (2, 2), (9, 2), (1, 3), (1, 1), (1, 9), (1, 2)]) {
         let mut inner = packet(40, false, sequence as u16, 0);
         (inner[13], inner[17]) = (from, to);

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use vpnguard_core::config::Subnet;
+use vpnguard_core::config::{Subnet, wan};
 use vpnguard_core::counters::Received;
 use vpnguard_core::esp::Key;
-use vpnguard_core::inbound::Inbound;
+use vpnguard_core::inbound::{Arrival, Defences, Inbound};
+use vpnguard_core::path::{self, Listener};
 use vpnguard_core::ip::Packet;
 use vpnguard_core::mode::Mode;
 use vpnguard_core::outbound::{self, Dimensions, Meters, Outbound};
@@ -17,6 +18,16 @@ use vpnguard_core::{MICROSECOND, MILLISECOND, Nanos};
 pub const PEER: u32 = 1;
 pub const TICK: Nanos = 500 * MICROSECOND;
 pub const TIMING: Timing = Timing { spin: 100 * MICROSECOND, jitter: 0, decision: 100 * MILLISECOND };
+
+pub const DEFENCES: Defences = Defences { window: 256, hold: 10 * MILLISECOND, retiming: None, block: None };
+
+/// With the default options.
+pub fn dimensions(top: Mode, padded: bool) -> Dimensions {
+    let mtu = wan::PathMtu::default();
+    let sizes = path::Sizes::new(mtu.sizes.iter().map(|size| size.0), top.cell_size, mtu.interval.0);
+    let path = path::Settings { congestion: wan::Congestion::default().settings(), sizes, wants: None };
+    Dimensions { top, tick: TICK, queue_delay: 100 * MILLISECOND, padded, path }
+}
 
 pub fn key(spi: u32) -> Key {
     Key::new(spi, &[spi as u8; 36]).unwrap()
@@ -58,6 +69,7 @@ pub fn selectors(local: u8, remote: u8) -> Selectors {
 
 /// Site 2's end of one SA.
 pub struct FarEnd {
+    spi: u32,
     pub inbound: Inbound,
     pub owners: Owners,
     pub counters: Arc<Received>,
@@ -66,26 +78,28 @@ pub struct FarEnd {
 
 impl FarEnd {
     pub fn new(spi: u32) -> Self {
+        let size = dimensions(crate::duplex::megabits(1), true);
+        Self::with(spi, DEFENCES, path::governed(size.path, size.top, true).1)
+    }
+
+    pub fn with(spi: u32, defences: Defences, listener: Listener) -> Self {
         let counters = Arc::<Received>::default();
         let site = |number, owner| subnets(number).map(|subnet| (subnet, owner));
         let owners =
             Owners::new([site(1, Owner::Peer(PEER)), site(2, Owner::Lan), site(3, Owner::Peer(9))].concat());
-        Self {
-            inbound: Inbound::new(key(spi), PEER, selectors(2, 1), counters.clone()),
-            owners,
-            counters,
-            delivered: Vec::new(),
-        }
+        let mut inbound = Inbound::new(PEER, defences, listener, counters.clone(), 1);
+        inbound.add(key(spi), selectors(2, 1));
+        Self { spi, inbound, owners, counters, delivered: Vec::new() }
     }
 
     pub fn receive(&mut self, cell: &[u8], now: Nanos) {
-        self.inbound.receive(&mut cell.to_vec(), now, &self.owners, &mut |packet| {
-            self.delivered.push(packet.bytes().into())
-        });
+        self.inbound.receive(self.spi, &mut cell.to_vec(), Arrival { at: now, ..Arrival::default() });
+        self.expire(now);
     }
 
     pub fn expire(&mut self, now: Nanos) {
-        self.inbound.expire(now, &self.owners, &mut |packet| self.delivered.push(packet.bytes().into()));
+        self.inbound.expire(now);
+        while self.inbound.deliver(now, &self.owners, &mut |packet| self.delivered.push(packet.bytes().into())) {}
     }
 }
 
@@ -146,9 +160,15 @@ pub struct Tunnel {
 impl Tunnel {
     /// Keyed with SPI 1 from the first gate on.
     pub fn new(top: Mode, padded: bool, outer_ipv6: bool) -> Self {
-        let (meters, size) =
-            (Meters::default(), Dimensions { top, tick: TICK, queue_delay: 100 * MILLISECOND, padded });
-        let (mut outbound, stream) = outbound::lane(PEER, size, top, &meters, 1);
+        // Nothing answers it, so it would send probes.
+        let mut size = dimensions(top, padded);
+        size.path.sizes = path::Sizes::new([], top.cell_size, 0);
+        Self::with(size, outer_ipv6).0
+    }
+
+    pub fn with(size: Dimensions, outer_ipv6: bool) -> (Self, Listener) {
+        let meters = Meters::default();
+        let (mut outbound, stream, listener) = outbound::lane(PEER, size, size.top, &meters, 1);
         outbound.selectors = Some(selectors(1, 2));
         let (pacer, mut handle) = Pacer::new(TIMING, 0, [7; 32]);
         let [local, remote] = if outer_ipv6 {
@@ -167,7 +187,7 @@ impl Tunnel {
         let mut tunnel = Self { pacer, handle, world, meters, sealers: Vec::new() };
         tunnel.rekey(1);
         tunnel.run_until(vpnguard_core::pacer::GATE);
-        tunnel
+        (tunnel, listener)
     }
 
     pub fn rekey(&mut self, spi: u32) {

@@ -1,0 +1,176 @@
+//! From a pcap or pcapng file to what an observer can read of each IP packet.
+
+use etherparse::{EtherType, IpNumber, LaxNetSlice, LaxSlicedPacket};
+use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError};
+use std::io::Read;
+use std::net::IpAddr;
+use vpnguard_core::ip::{be16, be32};
+
+/// Holds the largest packet that tcpdump saves, and Wireshark's name and key blocks.
+const MAX_BLOCK: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seen {
+    /// Nanoseconds since 1970.
+    pub time: i64,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub size: u32,
+    /// DS and ECN.
+    pub class: u8,
+    pub ttl: u8,
+    pub id: u16,
+    /// With the fragment offset.
+    pub flags: u16,
+    pub flow_label: u32,
+    pub source_port: u16,
+    pub is_icmp: bool,
+    /// The SPI and the sequence number, of ESP or of what looks like it in UDP.
+    pub esp: Option<(u32, u32)>,
+}
+
+/// How a file ended.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ending {
+    Whole,
+    /// In the middle of a packet, as when the capture is still running.
+    CutShort,
+}
+
+fn slice(link: Linktype, frame: &[u8]) -> Result<Option<LaxSlicedPacket<'_>>, String> {
+    let after = |length: usize, at: usize| {
+        frame.get(length..).map(|rest| LaxSlicedPacket::from_ether_type(EtherType(be16(frame, at)), rest))
+    };
+    Ok(match link {
+        Linktype::ETHERNET => after(14, 12),
+        Linktype::LINUX_SLL => after(16, 14),
+        Linktype::LINUX_SLL2 => after(20, 0),
+        Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => LaxSlicedPacket::from_ip(frame).ok(),
+        other => return Err(format!("its link type is {}; capture on Ethernet, or with `tcpdump -i any`", other.0)),
+    })
+}
+
+pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
+    let payload = packet.ip_payload()?;
+    let (protocol, bytes) = (payload.ip_number, payload.payload);
+    let (source, destination, size, class, ttl, id, flags, flow_label) = match packet.net.as_ref()? {
+        LaxNetSlice::Ipv4(ip) => {
+            let (header, raw) = (ip.header(), ip.header().slice());
+            let (source, destination) = (header.source_addr().into(), header.destination_addr().into());
+            (source, destination, header.total_len().into(), raw[1], header.ttl(), be16(raw, 4), be16(raw, 6), 0)
+        }
+        LaxNetSlice::Ipv6(ip) => {
+            let header = ip.header();
+            let (source, destination) = (header.source_addr().into(), header.destination_addr().into());
+            let (size, label) = (u32::from(header.payload_length()) + 40, header.flow_label().value());
+            (source, destination, size, header.traffic_class(), header.hop_limit(), 0, payload.fragmented.into(), label)
+        }
+        LaxNetSlice::Arp(_) => return None,
+    };
+    let udp = bytes.split_at_checked(8).filter(|_| protocol == IpNumber::UDP && !payload.fragmented);
+    let esp = match udp {
+        Some((header, body)) => body.get(..8).filter(|_| be16(header, 0) != 500),
+        None => bytes.get(..8).filter(|_| protocol == IpNumber::ENCAPSULATING_SECURITY_PAYLOAD && !payload.fragmented),
+    };
+    Some(Seen {
+        time,
+        source,
+        destination,
+        size,
+        class,
+        ttl,
+        id,
+        flags,
+        flow_label,
+        source_port: udp.map_or(0, |(header, _)| be16(header, 0)),
+        is_icmp: matches!(protocol, IpNumber::ICMP | IpNumber::IPV6_ICMP),
+        esp: esp.map(|esp| (be32(esp, 0), be32(esp, 4))).filter(|(spi, _)| *spi != 0),
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Interface {
+    link: Linktype,
+    ticks_per_second: i128,
+    offset_seconds: i64,
+}
+
+impl Interface {
+    fn nanos(self, ticks: i128) -> i64 {
+        let nanos = ticks * 1_000_000_000 / self.ticks_per_second + i128::from(self.offset_seconds) * 1_000_000_000;
+        nanos.clamp(0, i128::from(i64::MAX / 2)) as i64
+    }
+}
+
+fn unknown(start: &[u8]) -> String {
+    match start {
+        [] => "it is empty; stop the capture before copying it",
+        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x04, 0x22, 0x4d, 0x18, ..] => {
+            "it is compressed; unpack it, or pipe it in and name the file \"-\""
+        }
+        _ => "it is neither pcap nor pcapng; save it with `tcpdump -w`, or from Wireshark",
+    }
+    .into()
+}
+
+/// Hands each IP packet to `out`, in the file's order.
+pub fn read(mut file: impl Read + Send, out: &mut impl FnMut(Seen) -> Result<(), String>) -> Result<Ending, String> {
+    // The parser wants the whole file header from its first read, which a pipe may not give.
+    let mut start = Vec::new();
+    (&mut file).take(1 << 16).read_to_end(&mut start).map_err(|error| error.to_string())?;
+    let mut reader = pcap_parser::create_reader(MAX_BLOCK, start.as_slice().chain(file)).map_err(|_| unknown(&start))?;
+    let (mut interfaces, mut position) = (Vec::<Interface>::new(), 0);
+    loop {
+        let damaged = || format!("it is damaged at byte {position}; capture again, or mend it with pcapfix");
+        let (length, block) = match reader.next() {
+            Ok(next) => next,
+            Err(PcapError::Eof) => return Ok(Ending::Whole),
+            Err(PcapError::UnexpectedEof) => return Ok(Ending::CutShort),
+            Err(PcapError::Incomplete(_)) => {
+                let before = reader.data().len();
+                reader.refill().map_err(|_| "it cannot be read to its end")?;
+                if reader.data().len() == before && before > 0 {
+                    return if before < MAX_BLOCK { Ok(Ending::CutShort) } else { Err(damaged()) };
+                }
+                continue;
+            }
+            Err(_) => return Err(damaged()),
+        };
+        let frame = match block {
+            PcapBlockOwned::LegacyHeader(header) => {
+                let ticks_per_second = if header.is_nanosecond_precision() { 1_000_000_000 } else { 1_000_000 };
+                // The upper bits may give the length of a frame check sequence.
+                let link = Linktype(header.network.0 & 0xffff);
+                interfaces = vec![Interface { link, ticks_per_second, offset_seconds: 0 }];
+                None
+            }
+            PcapBlockOwned::Legacy(packet) => {
+                let interface = *interfaces.first().ok_or_else(damaged)?;
+                let ticks = i128::from(packet.ts_sec) * interface.ticks_per_second + i128::from(packet.ts_usec);
+                Some((interface, ticks, packet.data))
+            }
+            PcapBlockOwned::NG(Block::SectionHeader(_)) => {
+                interfaces.clear();
+                None
+            }
+            PcapBlockOwned::NG(Block::InterfaceDescription(block)) => {
+                let base: i128 = if block.if_tsresol & 0x80 == 0 { 10 } else { 2 };
+                let ticks_per_second = base.checked_pow((block.if_tsresol & 0x7f).into()).ok_or_else(damaged)?;
+                interfaces.push(Interface { link: block.linktype, ticks_per_second, offset_seconds: block.if_tsoffset });
+                None
+            }
+            PcapBlockOwned::NG(Block::EnhancedPacket(packet)) => {
+                let interface = *interfaces.get(packet.if_id as usize).ok_or_else(damaged)?;
+                Some((interface, i128::from(packet.ts_high) << 32 | i128::from(packet.ts_low), packet.data))
+            }
+            PcapBlockOwned::NG(_) => None,
+        };
+        if let Some((interface, ticks, frame)) = frame
+            && let Some(seen) = slice(interface.link, frame)?.and_then(|packet| describe(&packet, interface.nanos(ticks)))
+        {
+            out(seen)?;
+        }
+        position += length;
+        reader.consume(length);
+    }
+}

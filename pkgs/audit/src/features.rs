@@ -1,0 +1,150 @@
+//! What an observer can compute from the packets of one slot.
+
+use crate::capture::Seen;
+use crate::record::{Channel, Direction};
+use std::collections::BTreeMap;
+use std::f64::consts::TAU;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    Packets,
+    Size,
+    FirstSize,
+    Ds,
+    Ecn,
+    Flags,
+    Id,
+    IdStep,
+    Ttl,
+    FlowLabel,
+    Port,
+    Destination,
+    Gaps,
+    Inversions,
+    Strays,
+    Spread,
+    Jitter,
+    Scatter,
+    Lateness,
+}
+
+impl Feature {
+    /// Outbound, any feature may betray any channel. Inbound, each channel has a bound of its own.
+    pub fn for_channel(direction: Direction, channel: Channel) -> &'static [Self] {
+        use Feature::*;
+        match (direction, channel) {
+            (Direction::Outbound, _) => &[
+                Size, Packets, FirstSize, Ds, Ecn, Flags, Id, IdStep, Ttl, FlowLabel, Port, Destination, Gaps,
+                Inversions, Strays, Spread, Jitter, Scatter, Lateness,
+            ],
+            (_, Channel::Ds) => &[Ds],
+            (_, Channel::Ecn) => &[Ecn],
+            (_, Channel::Order) => &[Inversions],
+            (_, Channel::Pmtu) => &[Size, Flags, Strays],
+            (_, Channel::Drops) => &[Gaps, Packets],
+            _ => &[Spread, Packets],
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Packets => "packets",
+            Self::Size => "mean size",
+            Self::FirstSize => "first size",
+            Self::Ds => "DS",
+            Self::Ecn => "ECN",
+            Self::Flags => "flags",
+            Self::Id => "IP ID",
+            Self::IdStep => "IP ID step",
+            Self::Ttl => "TTL",
+            Self::FlowLabel => "flow label",
+            Self::Port => "source port",
+            Self::Destination => "destination",
+            Self::Gaps => "sequence gaps",
+            Self::Inversions => "inversions",
+            Self::Strays => "other packets",
+            Self::Spread => "spread of gaps, us",
+            Self::Jitter => "jitter of gaps, us",
+            Self::Scatter => "scatter about the tick",
+            Self::Lateness => "lateness, us",
+        }
+    }
+}
+
+/// With nothing to average, it is NaN.
+fn mean(values: impl Iterator<Item = f64>) -> f64 {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    sum / count
+}
+
+/// How far each sequence number is past the highest before it, in its own SA.
+fn steps(slot: &[Seen]) -> impl Iterator<Item = i32> {
+    let mut highest = BTreeMap::new();
+    slot.iter().filter_map(move |packet| {
+        let (spi, sequence) = packet.esp?;
+        let before = highest.entry((packet.destination, spi)).or_insert(sequence);
+        let step = sequence.wrapping_sub(*before) as i32;
+        *before = if step > 0 { sequence } else { *before };
+        Some(step)
+    })
+}
+
+/// Where in the tick the packets fall, as the mean of points on a circle.
+fn phase(slot: &[Seen], tick: i64) -> (f64, f64) {
+    let points = slot.iter().map(|packet| (TAU * (packet.time % tick) as f64 / tick as f64).sin_cos());
+    let (y, x) = points.fold((0.0, 0.0), |(y, x), (sin, cos)| (y + sin, x + cos));
+    (y / slot.len().max(1) as f64, x / slot.len().max(1) as f64)
+}
+
+/// Each slot's phase against that of its neighbours, which takes out the drift between two clocks.
+fn lateness(slots: &[&[Seen]], tick: i64) -> Vec<f64> {
+    const REACH: usize = 8;
+    let phases = Vec::from_iter(slots.iter().map(|slot| phase(slot, tick)));
+    let against = |(at, &(y, x)): (usize, &(f64, f64))| {
+        let near = &phases[at.saturating_sub(REACH)..phases.len().min(at + REACH + 1)];
+        let (v, u) = near.iter().fold((-y, -x), |(v, u), (y, x)| (v + y, u + x));
+        (y * u - x * v).atan2(x * u + y * v) / TAU * tick as f64 / 1e3
+    };
+    phases.iter().enumerate().map(against).collect()
+}
+
+/// The feature's value in each slot. `tick` is the step of the pacer's grid.
+pub fn measure(feature: Feature, slots: &[&[Seen]], tick: i64) -> Vec<f64> {
+    let first = slots.iter().find_map(|slot| slot.first()).map(|packet| packet.destination);
+    let of_slot = |slot: &&[Seen]| {
+        let field = |field: &dyn Fn(&Seen) -> u32| mean(slot.iter().map(|packet| field(packet).into()));
+        let gaps = || slot.windows(2).map(|pair| pair[1].time - pair[0].time);
+        match feature {
+            Feature::Packets => slot.len() as f64,
+            Feature::Size => field(&|packet| packet.size),
+            Feature::FirstSize => slot.first().map_or(f64::NAN, |packet| packet.size.into()),
+            Feature::Ds => field(&|packet| (packet.class >> 2).into()),
+            Feature::Ecn => field(&|packet| (packet.class & 3).into()),
+            Feature::Flags => field(&|packet| packet.flags.into()),
+            Feature::Id => field(&|packet| packet.id.into()),
+            Feature::IdStep => mean(slot.windows(2).map(|pair| pair[1].id.wrapping_sub(pair[0].id).into())),
+            Feature::Ttl => field(&|packet| packet.ttl.into()),
+            Feature::FlowLabel => field(&|packet| packet.flow_label),
+            Feature::Port => field(&|packet| packet.source_port.into()),
+            Feature::Destination => field(&|packet| (Some(packet.destination) == first).into()),
+            Feature::Gaps => steps(slot).filter(|&step| step > 1).count() as f64,
+            Feature::Inversions => steps(slot).filter(|&step| step < 0).count() as f64,
+            Feature::Strays => slot.iter().filter(|packet| packet.esp.is_none()).count() as f64,
+            Feature::Spread => {
+                let middle = mean(gaps().map(|gap| gap as f64));
+                mean(gaps().map(|gap| (gap as f64 - middle).powi(2))).sqrt() / 1e3
+            }
+            Feature::Jitter => {
+                let mut errors = Vec::from_iter(gaps().map(|gap| (gap % tick).min(tick - gap % tick)));
+                errors.sort_unstable();
+                // A rare stall must not drown the rest.
+                mean(errors.iter().take((errors.len() * 9).div_ceil(10)).map(|&error| error as f64)) / 1e3
+            }
+            Feature::Scatter | Feature::Lateness => {
+                let (y, x) = phase(slot, tick);
+                1.0 - y.hypot(x)
+            }
+        }
+    };
+    if feature == Feature::Lateness { lateness(slots, tick) } else { slots.iter().map(of_slot).collect() }
+}

@@ -1,0 +1,104 @@
+//! The options that say how the gateway meets a WAN that it cannot trust.
+
+use super::Findings;
+use crate::inbound::{Defences, Retiming};
+use crate::mode::{MAX_CELL, MIN_CELL};
+use crate::path::{self, MAX_SIZES};
+use crate::shuffle::{MAX_BLOCK, MIN_BLOCK};
+use crate::units::{Rate, Size, Span};
+use crate::{MILLISECOND, SECOND};
+use serde::{Deserialize, Serialize};
+
+macro_rules! options {
+    ($($name:ident { $($field:ident: $kind:ty = $default:expr),* $(,)? })*) => {$(
+        #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
+        pub struct $name { $(pub $field: $kind),* }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default),* }
+            }
+        }
+    )*};
+}
+
+options! {
+    Inbound { reorder: Reorder = Reorder::default(), retime: Retime = Retime::default(), drops: Drops = Drops::default() }
+    Reorder { window: u32 = 256, hold: Span = Span(10 * MILLISECOND) }
+    Retime { enable: bool = false, delay: Span = Span(20 * MILLISECOND), interval: Span = Span(30 * SECOND) }
+    Drops { amplify: bool = false, block: u32 = 64 }
+    PathMtu {
+        sizes: Vec<Size> = [576, 1200, 1280, 1360, 1400, 1420, 1460, 1480, 1492, 1500].map(Size).into(),
+        interval: Span = Span(60 * SECOND),
+    }
+    Congestion {
+        enable: bool = true,
+        min_rate: Option<Rate> = None,
+        blind_rate: Option<Rate> = None,
+        breaker: Breaker = Breaker::default(),
+    }
+    Breaker { enable: bool = true, loss: f64 = 0.2, after: Span = Span(10 * SECOND), pause: Span = Span(30 * SECOND) }
+}
+
+impl Inbound {
+    pub fn defences(&self) -> Defences {
+        let Retime { enable, delay: Span(delay), interval: Span(interval) } = self.retime;
+        Defences {
+            window: self.reorder.window as usize,
+            hold: self.reorder.hold.0,
+            retiming: enable.then_some(Retiming { delay, interval }),
+            block: self.drops.amplify.then_some(self.drops.block as usize),
+        }
+    }
+
+    pub(super) fn check(&self, found: &mut Findings) {
+        found.within("inbound.reorder.window", self.reorder.window, 1..=4096);
+        found.within("inbound.reorder.hold", self.reorder.hold, Span(0)..=Span(SECOND));
+        found.within("inbound.retime.delay", self.retime.delay, Span(MILLISECOND)..=Span(SECOND));
+        found.within("inbound.retime.interval", self.retime.interval, Span(SECOND)..=Span(3600 * SECOND));
+        let block = self.drops.block as usize;
+        if !block.is_power_of_two() || !(MIN_BLOCK..=MAX_BLOCK).contains(&block) {
+            found.refuse("inbound.drops.block", &block, format!("choose a power of two from {MIN_BLOCK} to {MAX_BLOCK}"));
+        }
+    }
+}
+
+impl PathMtu {
+    pub(super) fn check(&self, found: &mut Findings) {
+        found.within("pathMtu.interval", self.interval, Span(SECOND)..=Span(86_400 * SECOND));
+        if self.sizes.len() > MAX_SIZES {
+            return found.refuse("pathMtu.sizes", &self.sizes, format!("list at most {MAX_SIZES} sizes"));
+        }
+        for (index, size) in self.sizes.iter().enumerate() {
+            if !(MIN_CELL..=MAX_CELL).contains(&size.0) || !size.0.is_multiple_of(4) {
+                let remedy = format!("choose a multiple of 4 from {MIN_CELL}B to {MAX_CELL}B");
+                found.refuse(&format!("pathMtu.sizes[{index}]"), size, remedy);
+            }
+        }
+    }
+}
+
+impl Congestion {
+    pub fn settings(&self) -> path::Congestion {
+        let Breaker { enable, loss, after: Span(after), pause: Span(pause) } = self.breaker;
+        let breaker = enable.then_some(path::Breaker { loss, after, pause });
+        path::Congestion { enable: self.enable, floor: self.min_rate, blind: self.blind_rate, breaker }
+    }
+
+    pub(super) fn check(&self, most: Option<Rate>, found: &mut Findings) {
+        for (name, rate) in [("minRate", self.min_rate), ("blindRate", self.blind_rate)] {
+            if let Some((rate, most)) = rate.zip(most).filter(|(rate, most)| rate > most) {
+                let remedy = format!("this is over leakage.maxRate, {most}; lower it or raise that");
+                found.refuse(&format!("congestion.{name}"), &rate, remedy);
+            }
+        }
+        found.within("congestion.breaker.loss", self.breaker.loss, 0.01..=0.5);
+        found.within("congestion.breaker.after", self.breaker.after, Span(SECOND)..=Span(3600 * SECOND));
+        found.within("congestion.breaker.pause", self.breaker.pause, Span(SECOND)..=Span(86_400 * SECOND));
+        if !self.enable {
+            let remedy = "the rate will not yield to other traffic; use this only on a path that you control";
+            found.warn("congestion.enable", &false, remedy);
+        }
+    }
+}

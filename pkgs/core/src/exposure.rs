@@ -1,0 +1,46 @@
+//! What the WAN can still say to a LAN, channel by channel.
+
+use crate::bound::Channel;
+use crate::pacer::GATE;
+use crate::plan::{Plan, Shaping};
+use crate::units::Span;
+use crate::{MICROSECOND, Nanos, shuffle};
+use serde::{Deserialize, Serialize};
+
+/// In bit/s, from all peers together, if each sends at our own top rate. `None` is unbounded.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Exposure {
+    pub order: f64,
+    pub marks: f64,
+    pub drops: f64,
+    pub delay: Option<f64>,
+    pub path_mtu: f64,
+    pub congestion: f64,
+}
+
+/// A choice among `choices`, at most once in `interval`, at a moment that is known to `precision`.
+fn rare_choice(choices: u32, interval: Nanos, precision: Nanos) -> f64 {
+    let channel = Channel { modes: choices, decision: Span(precision), token_interval: Span(interval), burst: 1 };
+    if choices < 2 { 0.0 } else { channel.capacity() }
+}
+
+impl Exposure {
+    pub fn of(plan: &Plan) -> Self {
+        let (defences, path, peers) = (plan.defences(), plan.path(), plan.gateway.peers.len() as f64);
+        let cells = match &plan.shaping {
+            Shaping::Adaptive { ladder, .. } => ladder.iter().map(|mode| mode.cells_per_second()).fold(0.0, f64::max),
+            _ => plan.top.cells_per_second(),
+        };
+        // Both ends of a tunnel have a path MTU and a ceiling, and a LAN feels both.
+        let ends = 2.0 * peers;
+        Self {
+            order: 0.0,
+            marks: 0.0,
+            drops: peers * cells * defences.block.map_or(1.0, shuffle::bits_per_cell),
+            delay: defences.retiming.map(|to| peers * rare_choice(u32::MAX / to.step(), to.interval, 16 * MICROSECOND)),
+            path_mtu: ends * rare_choice(path.sizes.count() as u32, path.sizes.interval, GATE),
+            congestion: ends * path.congestion.capacity(plan.top),
+        }
+    }
+}
