@@ -22,7 +22,7 @@ in
       minRate = optional type.rate "1Mbit" "The slowest mode under `adaptive`. Unset, it is `maxRate` / 128.";
       budget = option types.numbers.nonnegative 1.0 0.1 "The bit/s that `adaptive` may leak, to all peers together.";
       cellSize = option type.size "1400B" "1280B"
-        "The size of each outer IP packet, within the path's MTU. Slow `adaptive` modes use smaller cells.";
+        "The size of each outer IP packet. Slow `adaptive` modes and a narrow path get smaller cells.";
       modes = option types.ints.positive 8 4
         "How many rates `adaptive` has, in equal ratios. Fewer make each change cheaper; more waste less on padding.";
       decisionInterval = option type.span "200ms" "1s"

@@ -103,7 +103,7 @@ in
         RuntimeDirectoryMode = "0700";
         StateDirectory = "vpnguard";
         StateDirectoryMode = "0700";
-        # Raw: to follow a WAN interface that is made anew.
+        # Raw: to read ICMP, and to follow a WAN interface that is made anew.
         CapabilityBoundingSet = "CAP_NET_ADMIN CAP_NET_BIND_SERVICE CAP_NET_RAW CAP_SYS_NICE";
         AmbientCapabilities = CapabilityBoundingSet;
         RestrictRealtime = false;

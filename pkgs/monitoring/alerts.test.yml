@@ -116,3 +116,36 @@ tests:
           - exp_labels: { instance: bad, severity: warning, peer: b }
             exp_annotations:
               summary: The WAN loses cells from this peer; its maxRate may be over the line's rate.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_breaker_tripped{instance="good",peer="b"}', values: 0x40 }
+      - { series: 'vpnguard_peer_breaker_tripped{instance="bad",peer="b"}', values: 1x40 }
+    alert_rule_test:
+      - alertname: VpnguardBreakerTripped
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: Heavy loss or silence has cut the tunnel to a trickle.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_shaped{instance="good",peer="b"}', values: 1x40 }
+      - { series: 'vpnguard_peer_shaped{instance="bad",peer="b"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardPeerNotShaped
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: The peer does not shape what it sends, so the WAN may see its LAN's traffic.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_path_mtu_bytes{instance="good",peer="b"}', values: _x15 Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf }
+      - { series: 'vpnguard_peer_path_mtu_bytes{instance="bad",peer="b"}', values: 1280x40 }
+    alert_rule_test:
+      - alertname: VpnguardPathMtuShrunk
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: Cells are cut to fit the path; lower leakage.cellSize, or mend the path.

@@ -61,3 +61,21 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The WAN loses cells from this peer; its maxRate may be over the line's rate.
+      - alert: VpnguardBreakerTripped
+        expr: vpnguard_peer_breaker_tripped == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: Heavy loss or silence has cut the tunnel to a trickle.
+      - alert: VpnguardPeerNotShaped
+        expr: vpnguard_peer_shaped == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The peer does not shape what it sends, so the WAN may see its LAN's traffic.
+      - alert: VpnguardPathMtuShrunk
+        expr: vpnguard_peer_path_mtu_bytes < Inf
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Cells are cut to fit the path; lower leakage.cellSize, or mend the path.

@@ -105,18 +105,22 @@ fn edges(record: &Record, phase: &Phase, packets: &[Seen], start: i64) -> Vec<us
 
 /// Finds the start at which sizes and counts say the most, if that is far more than at `start`.
 fn align(record: &Record, packets: &[Seen], signals: &[Signal], start: i64) -> i64 {
-    let sums = packets.iter().scan(0, |sum, packet| Some(std::mem::replace(sum, *sum + u64::from(packet.size))));
+    let sums =
+        packets.iter().scan(0, |sum, packet| Some(std::mem::replace(sum, *sum + u64::from(packet.size))));
     let sums = Vec::from_iter(sums.chain([packets.iter().map(|packet| u64::from(packet.size)).sum()]));
     let score = |start: i64| -> f64 {
         let of_phase = |(phase, signal): (&Phase, &Signal)| {
             let edges = edges(record, phase, packets, start);
-            signal.information(&Binned::new(&Vec::from_iter(edges.windows(2).map(|at| (sums[at[1]] - sums[at[0]]) as f64))))
+            signal.information(&Binned::new(&Vec::from_iter(
+                edges.windows(2).map(|at| (sums[at[1]] - sums[at[0]]) as f64),
+            )))
         };
         // Long phases are for faint signals, which this could not find anyway.
         record.phases.iter().zip(signals).filter(|(phase, _)| phase.bits.len() <= 2000).map(of_phase).sum()
     };
     let step = record.slot.0 as i64 / 4;
-    let mut scores = Vec::from_iter((-SEARCH / step..=SEARCH / step).map(|n| (score(start + n * step), start + n * step)));
+    let mut scores =
+        Vec::from_iter((-SEARCH / step..=SEARCH / step).map(|n| (score(start + n * step), start + n * step)));
     scores.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (usual, (best, found)) = (scores[scores.len() / 2].0, scores[scores.len() - 1]);
     let stands_out = best - usual > 20.0 + 1.5 * record.phases.len() as f64;
@@ -124,18 +128,27 @@ fn align(record: &Record, packets: &[Seen], signals: &[Signal], start: i64) -> i
 }
 
 /// `packets` are in order of time. `progress` is told of each channel as it is begun.
-pub fn analyse(record: &Record, packets: &[Seen], offset: i64, promise: &Promise, progress: &mut impl FnMut(Channel)) -> Report {
+pub fn analyse(
+    record: &Record,
+    packets: &[Seen],
+    offset: i64,
+    promise: &Promise,
+    progress: &mut impl FnMut(Channel),
+) -> Report {
     let signals = Vec::from_iter(record.phases.iter().map(|phase| Signal::new(phase.bits())));
     let began = record.start_micros as i64 * 1000;
     let start = align(record, packets, &signals, began + offset);
-    let tick = promise.plan.as_ref().map_or_else(Default::default, |plan| plan.gateway.pacer.clone()).tick.0 as i64;
+    let tick =
+        promise.plan.as_ref().map_or_else(Default::default, |plan| plan.gateway.pacer.clone()).tick.0 as i64;
     let finding = |(phase, signal): (&Phase, &Signal)| {
         progress(phase.channel);
-        let slots = Vec::from_iter(edges(record, phase, packets, start).windows(2).map(|at| &packets[at[0]..at[1]]));
+        let slots =
+            Vec::from_iter(edges(record, phase, packets, start).windows(2).map(|at| &packets[at[0]..at[1]]));
         let features = Feature::for_channel(record.direction, phase.channel);
         let values = Vec::from_iter(features.iter().map(|&feature| features::measure(feature, &slots, tick)));
         let estimate = signal.estimate(&Vec::from_iter(values.iter().map(|values| Binned::new(values))));
-        let (bound, limit) = promise.limits(record.direction, phase.channel, Span(record.slot.0 * slots.len() as u64));
+        let (bound, limit) =
+            promise.limits(record.direction, phase.channel, Span(record.slot.0 * slots.len() as u64));
         let (rate, values) = (|per_slot: f64| per_slot / record.slot.seconds(), &values[estimate.best]);
         let bytes = slots.iter().map(|slot| slot.iter().map(|packet| f64::from(packet.size)).sum());
         Finding {
@@ -150,19 +163,33 @@ pub fn analyse(record: &Record, packets: &[Seen], offset: i64, promise: &Promise
             z: signal.z(values),
             verdict: match estimate.found {
                 false => Verdict::Nothing,
-                true if limit.is_some_and(|limit| limit == 0.0 || rate(estimate.lower) > limit) => Verdict::OverBudget,
+                true if limit.is_some_and(|limit| limit == 0.0 || rate(estimate.lower) > limit) => {
+                    Verdict::OverBudget
+                }
                 true => Verdict::WithinBound,
             },
-            series: phase.bits().into_iter().zip(values).zip(bytes).map(|((bit, &value), bytes)| (bit, value, bytes)).collect(),
+            series: phase
+                .bits()
+                .into_iter()
+                .zip(values)
+                .zip(bytes)
+                .map(|((bit, &value), bytes)| (bit, value, bytes))
+                .collect(),
         }
     };
     let channels = Vec::from_iter(record.phases.iter().zip(&signals).map(finding));
     let mut notes = record.notes.clone();
     if start != began + offset {
         let seconds = (start - began) as f64 / 1e9;
-        notes.push(format!("the signal was found {seconds:+.3} s from the sender's clock, and is measured there"));
+        notes.push(format!(
+            "the signal was found {seconds:+.3} s from the sender's clock, and is measured there"
+        ));
     }
-    let unused = record.direction.channels().iter().filter(|&&channel| channels.iter().all(|done| done.channel != channel));
+    let unused = record
+        .direction
+        .channels()
+        .iter()
+        .filter(|&&channel| channels.iter().all(|done| done.channel != channel));
     let unused = Vec::from_iter(unused.map(Channel::to_string));
     notes.extend((!unused.is_empty()).then(|| format!("not exercised: {}", unused.join(", "))));
     Report {
@@ -177,7 +204,8 @@ pub fn analyse(record: &Record, packets: &[Seen], offset: i64, promise: &Promise
 }
 
 impl Finding {
-    pub const HEADINGS: [&'static str; 8] = ["channel", "slots", "measured", "99% limits", "control", "bound", "verdict", "best feature"];
+    pub const HEADINGS: [&'static str; 8] =
+        ["channel", "slots", "measured", "99% limits", "control", "bound", "verdict", "best feature"];
 
     pub fn cells(&self) -> [String; 8] {
         [
@@ -197,16 +225,24 @@ impl Report {
     pub fn headline(&self) -> String {
         let way = if self.direction == Direction::Outbound { "LAN to WAN" } else { "WAN to LAN" };
         let worst = [Verdict::OverBudget, Verdict::WithinBound];
-        let worst = worst.into_iter().find(|&verdict| self.channels.iter().any(|finding| finding.verdict == verdict));
+        let worst =
+            worst.into_iter().find(|&verdict| self.channels.iter().any(|finding| finding.verdict == verdict));
         format!("{way}: {}", worst.unwrap_or(Verdict::Nothing).words())
     }
 
     pub fn scale(&self) -> String {
-        format!("{} packets. Figures are bit/s, of the {:.4} that were sent.", self.packets, 1.0 / self.slot_seconds).replace(".0000", "")
+        format!(
+            "{} packets. Figures are bit/s, of the {:.4} that were sent.",
+            self.packets,
+            1.0 / self.slot_seconds
+        )
+        .replace(".0000", "")
     }
 
     pub fn table(&self) -> String {
-        let rows = Vec::from_iter([Finding::HEADINGS.map(String::from)].into_iter().chain(self.channels.iter().map(Finding::cells)));
+        let rows = Vec::from_iter(
+            [Finding::HEADINGS.map(String::from)].into_iter().chain(self.channels.iter().map(Finding::cells)),
+        );
         let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
         let line = |row: &[String; 8]| {
             let cell = |(at, text): (usize, &String)| match at {
@@ -215,7 +251,14 @@ impl Report {
             };
             Vec::from_iter(row.iter().enumerate().map(cell)).join("  ").trim_end().to_string() + "\n"
         };
-        let notes = String::from_iter(self.notes.iter().map(|note| format!("note: {}\n", note.replace(char::is_control, " "))));
-        format!("{}\n{}\n\n{}{notes}", self.headline(), self.scale(), String::from_iter(rows.iter().map(line)))
+        let notes = String::from_iter(
+            self.notes.iter().map(|note| format!("note: {}\n", note.replace(char::is_control, " "))),
+        );
+        format!(
+            "{}\n{}\n\n{}{notes}",
+            self.headline(),
+            self.scale(),
+            String::from_iter(rows.iter().map(line))
+        )
     }
 }

@@ -46,7 +46,12 @@ fn slice(link: Linktype, frame: &[u8]) -> Result<Option<LaxSlicedPacket<'_>>, St
         Linktype::LINUX_SLL => after(16, 14),
         Linktype::LINUX_SLL2 => after(20, 0),
         Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => LaxSlicedPacket::from_ip(frame).ok(),
-        other => return Err(format!("its link type is {}; capture on Ethernet, or with `tcpdump -i any`", other.0)),
+        other => {
+            return Err(format!(
+                "its link type is {}; capture on Ethernet, or with `tcpdump -i any`",
+                other.0
+            ));
+        }
     })
 }
 
@@ -57,20 +62,40 @@ pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
         LaxNetSlice::Ipv4(ip) => {
             let (header, raw) = (ip.header(), ip.header().slice());
             let (source, destination) = (header.source_addr().into(), header.destination_addr().into());
-            (source, destination, header.total_len().into(), raw[1], header.ttl(), be16(raw, 4), be16(raw, 6), 0)
+            (
+                source,
+                destination,
+                header.total_len().into(),
+                raw[1],
+                header.ttl(),
+                be16(raw, 4),
+                be16(raw, 6),
+                0,
+            )
         }
         LaxNetSlice::Ipv6(ip) => {
             let header = ip.header();
             let (source, destination) = (header.source_addr().into(), header.destination_addr().into());
             let (size, label) = (u32::from(header.payload_length()) + 40, header.flow_label().value());
-            (source, destination, size, header.traffic_class(), header.hop_limit(), 0, payload.fragmented.into(), label)
+            (
+                source,
+                destination,
+                size,
+                header.traffic_class(),
+                header.hop_limit(),
+                0,
+                payload.fragmented.into(),
+                label,
+            )
         }
         LaxNetSlice::Arp(_) => return None,
     };
     let udp = bytes.split_at_checked(8).filter(|_| protocol == IpNumber::UDP && !payload.fragmented);
     let esp = match udp {
         Some((header, body)) => body.get(..8).filter(|_| be16(header, 0) != 500),
-        None => bytes.get(..8).filter(|_| protocol == IpNumber::ENCAPSULATING_SECURITY_PAYLOAD && !payload.fragmented),
+        None => bytes
+            .get(..8)
+            .filter(|_| protocol == IpNumber::ENCAPSULATING_SECURITY_PAYLOAD && !payload.fragmented),
     };
     Some(Seen {
         time,
@@ -97,7 +122,8 @@ struct Interface {
 
 impl Interface {
     fn nanos(self, ticks: i128) -> i64 {
-        let nanos = ticks * 1_000_000_000 / self.ticks_per_second + i128::from(self.offset_seconds) * 1_000_000_000;
+        let nanos =
+            ticks * 1_000_000_000 / self.ticks_per_second + i128::from(self.offset_seconds) * 1_000_000_000;
         nanos.clamp(0, i128::from(i64::MAX / 2)) as i64
     }
 }
@@ -114,11 +140,15 @@ fn unknown(start: &[u8]) -> String {
 }
 
 /// Hands each IP packet to `out`, in the file's order.
-pub fn read(mut file: impl Read + Send, out: &mut impl FnMut(Seen) -> Result<(), String>) -> Result<Ending, String> {
+pub fn read(
+    mut file: impl Read + Send,
+    out: &mut impl FnMut(Seen) -> Result<(), String>,
+) -> Result<Ending, String> {
     // The parser wants the whole file header from its first read, which a pipe may not give.
     let mut start = Vec::new();
     (&mut file).take(1 << 16).read_to_end(&mut start).map_err(|error| error.to_string())?;
-    let mut reader = pcap_parser::create_reader(MAX_BLOCK, start.as_slice().chain(file)).map_err(|_| unknown(&start))?;
+    let mut reader =
+        pcap_parser::create_reader(MAX_BLOCK, start.as_slice().chain(file)).map_err(|_| unknown(&start))?;
     let (mut interfaces, mut position) = (Vec::<Interface>::new(), 0);
     loop {
         let damaged = || format!("it is damaged at byte {position}; capture again, or mend it with pcapfix");
@@ -138,7 +168,8 @@ pub fn read(mut file: impl Read + Send, out: &mut impl FnMut(Seen) -> Result<(),
         };
         let frame = match block {
             PcapBlockOwned::LegacyHeader(header) => {
-                let ticks_per_second = if header.is_nanosecond_precision() { 1_000_000_000 } else { 1_000_000 };
+                let ticks_per_second =
+                    if header.is_nanosecond_precision() { 1_000_000_000 } else { 1_000_000 };
                 // The upper bits may give the length of a frame check sequence.
                 let link = Linktype(header.network.0 & 0xffff);
                 interfaces = vec![Interface { link, ticks_per_second, offset_seconds: 0 }];
@@ -146,7 +177,8 @@ pub fn read(mut file: impl Read + Send, out: &mut impl FnMut(Seen) -> Result<(),
             }
             PcapBlockOwned::Legacy(packet) => {
                 let interface = *interfaces.first().ok_or_else(damaged)?;
-                let ticks = i128::from(packet.ts_sec) * interface.ticks_per_second + i128::from(packet.ts_usec);
+                let ticks =
+                    i128::from(packet.ts_sec) * interface.ticks_per_second + i128::from(packet.ts_usec);
                 Some((interface, ticks, packet.data))
             }
             PcapBlockOwned::NG(Block::SectionHeader(_)) => {
@@ -155,8 +187,13 @@ pub fn read(mut file: impl Read + Send, out: &mut impl FnMut(Seen) -> Result<(),
             }
             PcapBlockOwned::NG(Block::InterfaceDescription(block)) => {
                 let base: i128 = if block.if_tsresol & 0x80 == 0 { 10 } else { 2 };
-                let ticks_per_second = base.checked_pow((block.if_tsresol & 0x7f).into()).ok_or_else(damaged)?;
-                interfaces.push(Interface { link: block.linktype, ticks_per_second, offset_seconds: block.if_tsoffset });
+                let ticks_per_second =
+                    base.checked_pow((block.if_tsresol & 0x7f).into()).ok_or_else(damaged)?;
+                interfaces.push(Interface {
+                    link: block.linktype,
+                    ticks_per_second,
+                    offset_seconds: block.if_tsoffset,
+                });
                 None
             }
             PcapBlockOwned::NG(Block::EnhancedPacket(packet)) => {
@@ -166,7 +203,8 @@ pub fn read(mut file: impl Read + Send, out: &mut impl FnMut(Seen) -> Result<(),
             PcapBlockOwned::NG(_) => None,
         };
         if let Some((interface, ticks, frame)) = frame
-            && let Some(seen) = slice(interface.link, frame)?.and_then(|packet| describe(&packet, interface.nanos(ticks)))
+            && let Some(seen) =
+                slice(interface.link, frame)?.and_then(|packet| describe(&packet, interface.nanos(ticks)))
         {
             out(seen)?;
         }

@@ -48,7 +48,9 @@ fn too_big(frame: &[u8], from: IpAddr, to: IpAddr) -> Option<Vec<u8>> {
 /// Decides for one Ethernet frame. Only ESP for `gateway` is touched.
 pub fn signal(channel: Channel, gateway: &[IpAddr], frame: &mut [u8], now: Nanos) -> Fate {
     let packet = LaxSlicedPacket::from_ethernet(frame).ok().filter(|packet| packet.link_exts.is_empty());
-    let seen = packet.and_then(|packet| capture::describe(&packet, 0)).filter(|seen| gateway.contains(&seen.destination));
+    let seen = packet
+        .and_then(|packet| capture::describe(&packet, 0))
+        .filter(|seen| gateway.contains(&seen.destination));
     let Some((seen, (_, sequence))) = seen.and_then(|seen| Some((seen, seen.esp?))) else {
         return Fate::Forward(now);
     };

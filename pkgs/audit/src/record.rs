@@ -53,7 +53,22 @@ impl Direction {
     pub fn channels(self) -> &'static [Channel] {
         use Channel::*;
         match self {
-            Self::Outbound => &[Size, Spacing, Ds, Ecn, Flags, Destination, Order, Pmtu, Id, Ttl, FlowLabel, Port, Drops, Load],
+            Self::Outbound => &[
+                Size,
+                Spacing,
+                Ds,
+                Ecn,
+                Flags,
+                Destination,
+                Order,
+                Pmtu,
+                Id,
+                Ttl,
+                FlowLabel,
+                Port,
+                Drops,
+                Load,
+            ],
             Self::Inbound => &[Ds, Ecn, Order, Spacing, Pmtu, Drops],
         }
     }
@@ -89,7 +104,12 @@ pub struct Record {
 
 impl Record {
     /// Gives each channel its number of slots, half of them ones.
-    pub fn plan(direction: Direction, slot: Span, channels: &[(Channel, usize)], random: &mut impl Rng) -> Self {
+    pub fn plan(
+        direction: Direction,
+        slot: Span,
+        channels: &[(Channel, usize)],
+        random: &mut impl Rng,
+    ) -> Self {
         let mut next = 0;
         let phase = |&(channel, slots): &(Channel, usize)| {
             let mut bits = Vec::from_iter(['0', '1'].into_iter().cycle().take(slots));
@@ -112,7 +132,7 @@ impl Record {
         }
         let tree: serde_json::Value = serde_json::from_slice(vpnguard_core::secret::without_bom(bytes))
             .map_err(|error| format!("it is not valid JSON ({error}); {REMEDY}"))?;
-        if tree["version"].as_u64().is_some_and(|version| version != VERSION.into()) {
+        if tree["version"].as_u64().is_some_and(|version| version != u64::from(VERSION)) {
             return Err(format!("it has version {}, and this release reads {VERSION}", tree["version"]));
         }
         let record = Self::deserialize(tree).map_err(|error| format!("{error}; {REMEDY}"))?;

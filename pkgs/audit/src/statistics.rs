@@ -21,7 +21,8 @@ fn ranks(values: &[f64]) -> Vec<f64> {
     order.sort_by(|a, b| key(a).total_cmp(&key(b)));
     let (mut ranks, mut below) = (vec![0.0; values.len()], 0);
     for tied in order.chunk_by(|a, b| key(a) == key(b)) {
-        tied.iter().for_each(|&at| ranks[at] = (below as f64 + tied.len() as f64 / 2.0) / values.len() as f64);
+        tied.iter()
+            .for_each(|&at| ranks[at] = (below as f64 + tied.len() as f64 / 2.0) / values.len() as f64);
         below += tied.len();
     }
     ranks
@@ -34,7 +35,8 @@ impl Binned {
     pub fn new(values: &[f64]) -> Self {
         let ranks = ranks(values);
         let set = |bin| pack(ranks.iter().map(|rank| (rank * BINS as f64) as usize == bin), values.len());
-        let sized = (0..BINS).map(set).map(|set| (set.iter().map(|word| word.count_ones() as usize).sum(), set));
+        let sized =
+            (0..BINS).map(set).map(|set| (set.iter().map(|word| word.count_ones() as usize).sum(), set));
         let bins = Vec::from_iter(sized.filter(|(size, _)| *size > 0).map(|(size, set)| (set, size)));
         Self(if bins.len() > 1 { bins } else { Vec::new() })
     }
@@ -66,7 +68,8 @@ pub struct Estimate {
 impl Signal {
     pub fn new(bits: Vec<bool>) -> Self {
         let logs = (0..=bits.len()).map(|n| n as f64 * (n.max(1) as f64).log2()).collect();
-        let (packed, ones) = (pack(bits.iter().copied(), bits.len()), bits.iter().filter(|&&bit| bit).count());
+        let (packed, ones) =
+            (pack(bits.iter().copied(), bits.len()), bits.iter().filter(|&&bit| bit).count());
         Self { bits, packed, logs, ones }
     }
 
@@ -76,7 +79,11 @@ impl Signal {
         let left = feature.0.iter().map(|(set, size)| {
             entropy(set.iter().zip(bits).map(|(set, bits)| (set & bits).count_ones() as usize).sum(), *size)
         });
-        if feature.0.is_empty() { 0.0 } else { (entropy(self.ones, self.bits.len()) - left.sum::<f64>()).max(0.0) }
+        if feature.0.is_empty() {
+            0.0
+        } else {
+            (entropy(self.ones, self.bits.len()) - left.sum::<f64>()).max(0.0)
+        }
     }
 
     pub fn information(&self, feature: &Binned) -> f64 {
@@ -110,7 +117,8 @@ impl Signal {
     /// The Mann-Whitney statistic, in standard deviations.
     pub fn z(&self, values: &[f64]) -> f64 {
         let (ranks, slots, ones) = (ranks(values), self.bits.len() as f64, self.ones as f64);
-        let sum: f64 = ranks.iter().zip(&self.bits).filter(|(_, bit)| **bit).map(|(rank, _)| rank - 0.5).sum();
+        let sum: f64 =
+            ranks.iter().zip(&self.bits).filter(|(_, bit)| **bit).map(|(rank, _)| rank - 0.5).sum();
         let spread: f64 = ranks.iter().map(|rank| (rank - 0.5).powi(2)).sum();
         let variance = spread * ones * (slots - ones) / slots / (slots - 1.0);
         if variance > 0.0 { sum.abs() / variance.sqrt() } else { 0.0 }

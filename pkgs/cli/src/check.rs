@@ -98,7 +98,9 @@ fn inbound(plan: &Plan) -> Result<String> {
         Some(block) => {
             let delay = |mode: vpnguard_core::mode::Mode| 2e3 * block as f64 / mode.cells_per_second();
             let slowest = match &plan.shaping {
-                Shaping::Adaptive { ladder, .. } => format!(" and {:.0} ms in the slowest mode", delay(ladder[0])),
+                Shaping::Adaptive { ladder, .. } => {
+                    format!(" and {:.0} ms in the slowest mode", delay(ladder[0]))
+                }
                 _ => String::new(),
             };
             format!(
@@ -112,16 +114,30 @@ fn inbound(plan: &Plan) -> Result<String> {
         true => format!("re-timed; this costs {}, and later cells are dropped", retime.delay),
         false => "not re-timed; see inbound.retime.enable".into(),
     };
-    let (sizes, congestion) = (plan.path().sizes.count(), if gateway.congestion.enable { "on" } else { "off" });
+    let (sizes, congestion) =
+        (plan.path().sizes.count(), if gateway.congestion.enable { "on" } else { "off" });
     let rows = [
-        ("order", Some(left.order), format!("restored, within {} cells and {}", reorder.window, reorder.hold)),
+        (
+            "order",
+            Some(left.order),
+            format!("restored, within {} cells and {}", reorder.window, reorder.hold),
+        ),
         ("DS, ECN", Some(left.marks), "ignored".into()),
         ("drops", Some(left.drops), drops),
         ("delay", left.delay, delay),
-        ("path MTU", Some(left.path_mtu), format!("{sizes} sizes, at most one change in {}", gateway.path_mtu.interval)),
-        ("congestion", Some(left.congestion), format!("control is {congestion}; the LAN feels the rate that it sets")),
+        (
+            "path MTU",
+            Some(left.path_mtu),
+            format!("{sizes} sizes, at most one change in {}", gateway.path_mtu.interval),
+        ),
+        (
+            "congestion",
+            Some(left.congestion),
+            format!("control is {congestion}; the LAN feels the rate that it sets"),
+        ),
     ];
-    let mut out = "\ninbound: the most that the WAN can say to the LAN, if peers have these options\n".to_string();
+    let mut out =
+        "\ninbound: the most that the WAN can say to the LAN, if peers have these options\n".to_string();
     for (channel, bound, defence) in rows {
         writeln!(out, "  {channel:10} {:14} {defence}", bit_rate(bound))?;
     }

@@ -195,10 +195,12 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
 
 fn main() -> ExitCode {
     let mut status = ExitCode::SUCCESS;
-    let printed = run(Cli::parse().command, &mut status).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
+    let printed = run(Cli::parse().command, &mut status).and_then(|text| {
+        match std::io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),
-        });
+        }
+    });
     let Err(error) = printed else { return status };
     format!("{error:#}").lines().for_each(|line| log!("error: {line}"));
     ExitCode::FAILURE

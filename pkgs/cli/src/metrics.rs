@@ -76,7 +76,9 @@ fn whole(gateway: &Gateway, page: &mut Page) {
     page.single("leakage_bound", "The most that the WAN can learn, in bit/s.", bound);
     let channels = serde_json::json!(gateway.inbound);
     let channels = channels.as_object().into_iter().flatten();
-    let sample = |(name, bound): (&String, &serde_json::Value)| (format!("channel=\"{name}\""), bound.as_f64().unwrap_or(f64::INFINITY));
+    let sample = |(name, bound): (&String, &serde_json::Value)| {
+        (format!("channel=\"{name}\""), bound.as_f64().unwrap_or(f64::INFINITY))
+    };
     page.family("inbound_bound", "The most that the WAN can say to the LAN, in bit/s.", channels.map(sample));
     page.single("pacer_realtime", "Whether the pacer has real-time priority.", flag(gateway.pacer.realtime));
     page.single("pacer_ticks_total", "Deadlines that the pacer served.", count(&late.ticks));
@@ -124,9 +126,15 @@ fn peers(gateway: &Gateway, page: &mut Page) {
         Some(count(&p.received.data_bytes))
     });
     each("lost_cells_total", "Cells that never came, or came too late.", |p| Some(count(&p.received.lost)));
-    each("reordered_cells_total", "Cells that came after a later one.", |p| Some(count(&p.received.reordered)));
-    each("marked_cells_total", "Cells whose outer DS or ECN bits were set, and ignored.", |p| Some(count(&p.received.marked)));
-    each("retime_moves_total", "Times that re-timed delivery moved to follow the path's delay.", |p| Some(count(&p.received.retime_moves)));
+    each("reordered_cells_total", "Cells that came after a later one.", |p| {
+        Some(count(&p.received.reordered))
+    });
+    each("marked_cells_total", "Cells whose outer DS or ECN bits were set, and ignored.", |p| {
+        Some(count(&p.received.marked))
+    });
+    each("retime_moves_total", "Times that re-timed delivery moved to follow the path's delay.", |p| {
+        Some(count(&p.received.retime_moves))
+    });
     each("shaped", "Whether the peer's cells show that it shapes its direction.", |p| {
         (p.path.peer_kind != Kind::Unknown).then(|| flag(p.path.peer_kind == Kind::Reporting))
     });
@@ -135,11 +143,17 @@ fn peers(gateway: &Gateway, page: &mut Page) {
     });
     each("rtt_seconds", "The WAN's round trip.", |p| p.path.rtt_seconds);
     each("loss_event_ratio", "The loss event rate that the peer reports.", |p| Some(p.path.loss_event_rate));
-    each("breaker_tripped", "Whether the circuit breaker holds the tunnel to a trickle.", |p| Some(flag(p.path.breaker_tripped)));
-    each("breaker_trips_total", "Times that the circuit breaker tripped.", |p| Some(p.path.breaker_trips as f64));
-    each("path_mtu_bytes", "The largest cell that the path takes, if that is under the configured size.", |p| {
-        Some(p.path.mtu.map_or(f64::INFINITY, |mtu| mtu as f64))
+    each("breaker_tripped", "Whether the circuit breaker holds the tunnel to a trickle.", |p| {
+        Some(flag(p.path.breaker_tripped))
     });
+    each("breaker_trips_total", "Times that the circuit breaker tripped.", |p| {
+        Some(p.path.breaker_trips as f64)
+    });
+    each(
+        "path_mtu_bytes",
+        "The largest cell that the path takes, if that is under the configured size.",
+        |p| Some(p.path.mtu.map_or(f64::INFINITY, |mtu| mtu as f64)),
+    );
     each("path_mtu_changes_total", "Changes of the path's MTU.", |p| Some(p.path.mtu_changes as f64));
     each("queue_delay_seconds", "What waits in the queue, at the current rate.", |p| {
         Some(count(&p.queued.delay_nanos) / 1e9)

@@ -109,7 +109,12 @@ fn peer(name: &str, peer: &Peer) -> Result<String> {
         writeln!(out, "  mode       {} in cells of {}B{tokens}", mode.rate(), mode.cell_size)?;
     }
     if let Some(rtt) = peer.path.rtt_seconds {
-        writeln!(out, "  path       round trip {:.1} ms, {:.2}% loss events", rtt * 1e3, peer.path.loss_event_rate * 100.0)?;
+        writeln!(
+            out,
+            "  path       round trip {:.1} ms, {:.2}% loss events",
+            rtt * 1e3,
+            peer.path.loss_event_rate * 100.0
+        )?;
     }
     let (sent, received) = (&peer.sent, &peer.received);
     writeln!(

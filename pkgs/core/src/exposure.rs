@@ -21,7 +21,8 @@ pub struct Exposure {
 
 /// A choice among `choices`, at most once in `interval`, at a moment that is known to `precision`.
 fn rare_choice(choices: u32, interval: Nanos, precision: Nanos) -> f64 {
-    let channel = Channel { modes: choices, decision: Span(precision), token_interval: Span(interval), burst: 1 };
+    let channel =
+        Channel { modes: choices, decision: Span(precision), token_interval: Span(interval), burst: 1 };
     if choices < 2 { 0.0 } else { channel.capacity() }
 }
 
@@ -29,7 +30,9 @@ impl Exposure {
     pub fn of(plan: &Plan) -> Self {
         let (defences, path, peers) = (plan.defences(), plan.path(), plan.gateway.peers.len() as f64);
         let cells = match &plan.shaping {
-            Shaping::Adaptive { ladder, .. } => ladder.iter().map(|mode| mode.cells_per_second()).fold(0.0, f64::max),
+            Shaping::Adaptive { ladder, .. } => {
+                ladder.iter().map(|mode| mode.cells_per_second()).fold(0.0, f64::max)
+            }
             _ => plan.top.cells_per_second(),
         };
         // Both ends of a tunnel have a path MTU and a ceiling, and a LAN feels both.
@@ -38,7 +41,9 @@ impl Exposure {
             order: 0.0,
             marks: 0.0,
             drops: peers * cells * defences.block.map_or(1.0, shuffle::bits_per_cell),
-            delay: defences.retiming.map(|to| peers * rare_choice(u32::MAX / to.step(), to.interval, 16 * MICROSECOND)),
+            delay: defences
+                .retiming
+                .map(|to| peers * rare_choice(u32::MAX / to.step(), to.interval, 16 * MICROSECOND)),
             path_mtu: ends * rare_choice(path.sizes.count() as u32, path.sizes.interval, GATE),
             congestion: ends * path.congestion.capacity(plan.top),
         }

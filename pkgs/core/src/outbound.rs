@@ -49,7 +49,13 @@ fn horizon(mode: Mode, tick: Nanos) -> usize {
 }
 
 /// Both halves of a tunnel, and what tells the second about the WAN.
-pub fn lane(slot: Slot, size: Dimensions, mode: Mode, meters: &Meters, seed: u64) -> (Outbound, Stream, Listener) {
+pub fn lane(
+    slot: Slot,
+    size: Dimensions,
+    mode: Mode,
+    meters: &Meters,
+    seed: u64,
+) -> (Outbound, Stream, Listener) {
     let (ring, consumer) = RingBuffer::new(horizon(size.top, size.tick) + LAN_MTU);
     let queue = Queue::new(size.queue_delay, size.top.goodput(), seed);
     let mut outbound = Outbound {

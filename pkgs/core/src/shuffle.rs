@@ -1,10 +1,10 @@
 //! Drop amplification. The sender shuffles each block of cells, so the WAN cannot aim its drops.
 //! The receiver rounds a block's losses up to a power of two, and puts the rest back in order.
 
+use crate::Nanos;
 use crate::cell::{self, Framer};
 use crate::ip::{be16, be32};
 use crate::report::{self, Stamp};
-use crate::Nanos;
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 pub const MIN_BLOCK: usize = 4;
@@ -70,7 +70,14 @@ impl Shuffler {
 
     /// Takes `capacity` bytes from the framer, as for a cell of `size`, and fills `out` with a cell of
     /// the block before. Returns how many of those bytes are data.
-    pub fn exchange(&mut self, framer: &mut Framer, size: usize, capacity: usize, ends: Stamp, out: &mut [u8]) -> usize {
+    pub fn exchange(
+        &mut self,
+        framer: &mut Framer,
+        size: usize,
+        capacity: usize,
+        ends: Stamp,
+        out: &mut [u8],
+    ) -> usize {
         let (at, half) = (self.number as usize % self.block, self.number as usize / self.block % 2);
         let slot = half * MAX_BLOCK + at;
         let cell = &mut self.storage[slot * self.stride..][..cell::HEADER + capacity];
@@ -82,7 +89,8 @@ impl Shuffler {
         let slot = (1 - half) * MAX_BLOCK + usize::from(self.order[at]);
         let (header, data) = out.split_at_mut(report::HEADER + HEADER);
         // A move to IPv6 leaves less room than a waiting cell was cut for.
-        let (cell, length) = (&self.storage[slot * self.stride..], usize::from(self.lengths[slot]).min(data.len()));
+        let (cell, length) =
+            (&self.storage[slot * self.stride..], usize::from(self.lengths[slot]).min(data.len()));
         header[2..4].copy_from_slice(if length > 0 { &cell[2..4] } else { &[0; 2] });
         header[report::HEADER..][..4].copy_from_slice(&number.to_be_bytes());
         header[report::HEADER + 4..][..4].copy_from_slice(&ends.0.to_be_bytes());

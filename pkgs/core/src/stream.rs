@@ -123,7 +123,14 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(slot: Slot, size: Dimensions, mode: Mode, ring: Consumer<u8>, gauges: Arc<Gauges>, seed: u64) -> (Self, Listener) {
+    pub(crate) fn new(
+        slot: Slot,
+        size: Dimensions,
+        mode: Mode,
+        ring: Consumer<u8>,
+        gauges: Arc<Gauges>,
+        seed: u64,
+    ) -> (Self, Listener) {
         let (governor, listener) = path::governed(size.path, size.top, size.padded);
         let stream = Self {
             slot,
@@ -283,10 +290,14 @@ impl Stream {
         let cell = &mut buffer[esp::HEADER..][..report::HEADER + capacity];
         let (used, manner) = match self.shuffler.block() {
             Some(block) => {
-                let ends = self.pace.time_of(number + self.shuffler.left() as u64).next_multiple_of(self.size.tick);
+                let ends =
+                    self.pace.time_of(number + self.shuffler.left() as u64).next_multiple_of(self.size.tick);
                 let (size, ends) = (self.cell_size, Stamp::new(ends, None));
                 let capacity = mode::payload(size, path.remote.is_ipv6()) - shuffle::HEADER;
-                (self.shuffler.exchange(&mut self.framer, size, capacity, ends, cell), Manner::Shuffled(block))
+                (
+                    self.shuffler.exchange(&mut self.framer, size, capacity, ends, cell),
+                    Manner::Shuffled(block),
+                )
             }
             None => {
                 let manner = if self.size.padded { Manner::InOrder } else { Manner::Unshaped };

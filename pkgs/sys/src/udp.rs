@@ -42,14 +42,19 @@ impl Udp {
             &[
                 (libc::IPV6_V6ONLY, 1),
                 (libc::IPV6_RECVPKTINFO, 1),
-(libc::IPV6_RECVTCLASS, 1),
+                (libc::IPV6_RECVTCLASS, 1),
                 (libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE),
                 (libc::IPV6_DONTFRAG, 1),
                 (libc::IPV6_UNICAST_HOPS, 64),
                 (libc::IPV6_AUTOFLOWLABEL, 0),
             ]
         } else {
-            &[(libc::IP_PKTINFO, 1), (libc::IP_RECVTOS, 1), (libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE), (libc::IP_TTL, 64)]
+            &[
+                (libc::IP_PKTINFO, 1),
+                (libc::IP_RECVTOS, 1),
+                (libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE),
+                (libc::IP_TTL, 64),
+            ]
         };
         for &(name, value) in fixed {
             udp.set(if ipv6 { libc::SOL_IPV6 } else { libc::SOL_IP }, name, value)?;
@@ -75,7 +80,8 @@ impl Udp {
     pub fn for_icmp(ipv6: bool) -> io::Result<Self> {
         /// `ICMP_FILTER` and `ICMPV6_FILTER`. A set bit blocks a type.
         const FILTER: c_int = 1;
-        let (domain, protocol) = if ipv6 { (Domain::IPV6, Protocol::ICMPV6) } else { (Domain::IPV4, Protocol::ICMPV4) };
+        let (domain, protocol) =
+            if ipv6 { (Domain::IPV6, Protocol::ICMPV6) } else { (Domain::IPV4, Protocol::ICMPV4) };
         let raw = Self { socket: Socket::new(domain, Type::RAW.nonblocking(), Some(protocol))?, port: 0 };
         if ipv6 {
             raw.set(libc::SOL_ICMPV6, FILTER, [!(1_u32 << 2), !0, !0, !0, !0, !0, !0, !0])?;
@@ -182,7 +188,15 @@ impl Udp {
         };
         let length = message.msg_len as usize;
         let destination = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), self.port);
-        let mut train = Train { source, destination, segment: length.max(1), length, arrived: u64::MAX, overflows: 0, class: 0 };
+        let mut train = Train {
+            source,
+            destination,
+            segment: length.max(1),
+            length,
+            arrived: u64::MAX,
+            overflows: 0,
+            class: 0,
+        };
         // SAFETY: the kernel has filled the control buffer, and each message holds the type that it names.
         unsafe {
             let mut next = libc::CMSG_FIRSTHDR(&message.msg_hdr);

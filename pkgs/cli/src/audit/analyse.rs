@@ -84,8 +84,15 @@ fn packets(options: &Options, record: &mut Record) -> Result<Vec<Seen>> {
         record.notes.push("the capture ends in the middle of a packet".into());
     }
     if first > last {
-        let busiest = sources.iter().max_by_key(|(_, count)| **count).map(|(source, _)| format!("; most are from {source}"));
-        bail!("none of its {count} IP packets is from --from {}{}", options.from[0], busiest.unwrap_or_default());
+        let busiest = sources
+            .iter()
+            .max_by_key(|(_, count)| **count)
+            .map(|(source, _)| format!("; most are from {source}"));
+        bail!(
+            "none of its {count} IP packets is from --from {}{}",
+            options.from[0],
+            busiest.unwrap_or_default()
+        );
     }
     // An ordinary tunnel is silent during a run of zeroes, and a disturbed one for a while.
     let slack = (SECOND.max(16 * record.slot.0)).min(record.duration() / 2) as i64;
@@ -106,8 +113,13 @@ pub fn run(options: &Options, status: &mut ExitCode) -> Result<String> {
         bail!("--budget {budget}: write the bit/s that may leak, 0 or more");
     }
     let bytes = load::read_up_to(&options.record, record::MAX_FILE).map_err(|error| error.to_string());
-    let mut record = bytes.and_then(|bytes| Record::read(&bytes)).map_err(|why| anyhow!("--record {}: {why}", options.record.display()))?;
-    let promise = Promise { plan: options.config.as_deref().map(load::enabled_plan).transpose()?, budget: options.budget };
+    let mut record = bytes
+        .and_then(|bytes| Record::read(&bytes))
+        .map_err(|why| anyhow!("--record {}: {why}", options.record.display()))?;
+    let promise = Promise {
+        plan: options.config.as_deref().map(load::enabled_plan).transpose()?,
+        budget: options.budget,
+    };
     let packets = packets(options, &mut record).with_context(|| options.capture.display().to_string())?;
     let report = analysis::analyse(&record, &packets, options.clock_offset, &promise, &mut |channel| {
         if io::stderr().is_terminal() {
@@ -115,7 +127,8 @@ pub fn run(options: &Options, status: &mut ExitCode) -> Result<String> {
         }
     });
     if let Some(file) = &options.html {
-        fs::write(file, vpnguard_audit::html::page(&report)).with_context(|| format!("--html {}: cannot write it", file.display()))?;
+        fs::write(file, vpnguard_audit::html::page(&report))
+            .with_context(|| format!("--html {}: cannot write it", file.display()))?;
     }
     if report.over_budget {
         *status = OVER_BUDGET.into();

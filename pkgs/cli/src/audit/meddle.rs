@@ -24,7 +24,10 @@ impl Bump<'_> {
     fn pass_until(&mut self, end: Nanos, channel: Option<Channel>) {
         while now() < end {
             let wake = self.held.keys().next().map_or(end, |key| key.0.min(end));
-            wait::readable([Some(self.near.as_fd()), Some(self.far.as_fd())], Some(wake.saturating_sub(now())));
+            wait::readable(
+                [Some(self.near.as_fd()), Some(self.far.as_fd())],
+                Some(wake.saturating_sub(now())),
+            );
             while let Some(due) = self.held.first_entry().filter(|entry| entry.key().0 <= now()) {
                 let _ = self.near.send(&due.remove());
             }
@@ -34,10 +37,14 @@ impl Bump<'_> {
             let Ok(length @ FRAME_PREFIX..) = (&self.far).read(&mut self.frame) else { continue };
             let (frame, now) = (&mut self.frame[..length], now());
             self.count += 1;
-            match channel.map_or(Fate::Forward(now), |channel| meddle::signal(channel, self.gateway, &mut frame[FRAME_PREFIX..], now)) {
+            match channel.map_or(Fate::Forward(now), |channel| {
+                meddle::signal(channel, self.gateway, &mut frame[FRAME_PREFIX..], now)
+            }) {
                 Fate::Forward(at) if at <= now => drop(self.near.send(frame)),
                 Fate::Forward(at) => drop(self.held.insert((at, self.count), frame.to_vec())),
-                Fate::Refuse(answer) => drop(self.far.send(&[&[0; FRAME_PREFIX], answer.as_slice()].concat())),
+                Fate::Refuse(answer) => {
+                    drop(self.far.send(&[&[0; FRAME_PREFIX], answer.as_slice()].concat()))
+                }
                 Fate::Drop => {}
             }
         }
@@ -47,7 +54,9 @@ impl Bump<'_> {
 pub fn signal([near, far]: [&str; 2], gateway: &[IpAddr], options: &Options) -> Result<()> {
     ensure!(near != far, "--far {far}: this is also --near; name the two ends of the cut cable");
     let record = options.plan(Direction::Inbound, |_| None)?;
-    let open = |option, name| craft::port(name).with_context(|| format!("{option} {name}: name an interface, and run as root"));
+    let open = |option, name| {
+        craft::port(name).with_context(|| format!("{option} {name}: name an interface, and run as root"))
+    };
     let (near, far) = (open("--near", near)?, open("--far", far)?);
     let mut bump = Bump { near, far, gateway, frame: vec![0; 1 << 17], held: BTreeMap::new(), count: 0 };
     options.perform(record, |slot| {

@@ -37,16 +37,26 @@ pub struct Slot {
 
 impl Options {
     /// `obstacle` says why a channel cannot be used, if it cannot.
-    pub fn plan(&self, direction: Direction, obstacle: impl Fn(Channel) -> Option<&'static str>) -> Result<Record> {
+    pub fn plan(
+        &self,
+        direction: Direction,
+        obstacle: impl Fn(Channel) -> Option<&'static str>,
+    ) -> Result<Record> {
         let (shortest, longest) = (SLOT_RANGE.start(), SLOT_RANGE.end());
         ensure!(SLOT_RANGE.contains(&self.slot), "--slot {}: choose from {shortest} to {longest}", self.slot);
         if let Some(slots) = self.slots.filter(|slots| !(MIN_SLOTS..=MAX_SLOTS).contains(slots)) {
             bail!("--slots {slots}: choose from {MIN_SLOTS} to {MAX_SLOTS}");
         }
         let all = direction.channels();
-        let is_named = |channel: Channel, name: &String| name.trim().eq_ignore_ascii_case(&channel.to_string());
-        if let Some(name) = self.channels.iter().find(|name| !all.iter().any(|&channel| is_named(channel, name))) {
-            bail!("--channels {name:?}: choose from {}", Vec::from_iter(all.iter().map(Channel::to_string)).join(","));
+        let is_named =
+            |channel: Channel, name: &String| name.trim().eq_ignore_ascii_case(&channel.to_string());
+        if let Some(name) =
+            self.channels.iter().find(|name| !all.iter().any(|&channel| is_named(channel, name)))
+        {
+            bail!(
+                "--channels {name:?}: choose from {}",
+                Vec::from_iter(all.iter().map(Channel::to_string)).join(",")
+            );
         }
         let (mut chosen, mut notes) = (Vec::new(), Vec::new());
         for &channel in all {
@@ -54,7 +64,8 @@ impl Options {
                 (true, Some(obstacle)) => bail!("--channels {channel}: it {obstacle}"),
                 (false, _) if !self.channels.is_empty() => {}
                 (_, Some(obstacle)) => notes.push(format!("{channel} {obstacle}")),
-                (_, None) => chosen.push((channel, self.slots.unwrap_or(if channel == Channel::Load { 800 } else { 200 }))),
+                (_, None) => chosen
+                    .push((channel, self.slots.unwrap_or(if channel == Channel::Load { 800 } else { 200 }))),
             }
         }
         let mut record = Record::plan(direction, self.slot, &chosen, &mut StdRng::from_os_rng());
@@ -77,16 +88,27 @@ impl Options {
         let (mut missed, end) = (0, start + record.duration());
         for (number, phase) in record.phases.iter().enumerate() {
             let left = end.saturating_sub(now()).div_ceil(SECOND);
-            log!("[{}/{}] {}, {} slots; {left} s to go", number + 1, record.phases.len(), phase.channel, phase.bits.len());
+            log!(
+                "[{}/{}] {}, {} slots; {left} s to go",
+                number + 1,
+                record.phases.len(),
+                phase.channel,
+                phase.bits.len()
+            );
             for (slot, bit) in (u64::from(phase.first_slot)..).zip(phase.bits()) {
                 let start = start + slot * length;
                 missed += usize::from(now() > start + length / 2);
                 play(&Slot { channel: phase.channel, bit, start, length })?;
             }
         }
-        record.notes.extend((missed > 0).then(|| format!("the sender was late for {missed} slots, which weakens the signal")));
+        record.notes.extend(
+            (missed > 0).then(|| format!("the sender was late for {missed} slots, which weakens the signal")),
+        );
         self.save(&record)?;
-        log!("done; stop the capture, and give it to `vpnguard audit analyse` with {}", self.record.display());
+        log!(
+            "done; stop the capture, and give it to `vpnguard audit analyse` with {}",
+            self.record.display()
+        );
         Ok(())
     }
 }

@@ -37,7 +37,10 @@ struct Target {
 impl Target {
     fn new(to: IpAddr) -> Result<Self> {
         let target = Self { address: (to, PORT).into(), socket: open(to)?, connected: open(to)? };
-        target.connected.connect(target.address).with_context(|| format!("--to {to}: name a host at another site"))?;
+        target
+            .connected
+            .connect(target.address)
+            .with_context(|| format!("--to {to}: name a host at another site"))?;
         craft::set_fields(&target.connected, PLAIN)?;
         target.connected.set_read_timeout(Some(Duration::from_millis(500)))?;
         Ok(target)
@@ -74,7 +77,8 @@ fn play(targets: &[Target], &Slot { channel, bit, start, length }: &Slot) -> Res
     craft::set_fields(&target.socket, fields)?;
     if is(Channel::Load) || is(Channel::Drops) {
         // Small packets cost the gateway the most work, and large ones fill its queue the soonest.
-        let (size, end) = if channel == Channel::Load { (64, start + length) } else { (1200, start + length / 2) };
+        let (size, end) =
+            if channel == Channel::Load { (64, start + length) } else { (1200, start + length / 2) };
         sleep_until(start);
         while now() < end {
             target.send(size, false);
@@ -85,7 +89,13 @@ fn play(targets: &[Target], &Slot { channel, bit, start, length }: &Slot) -> Res
                 Channel::Size if bit => 1200,
                 Channel::Order if bit == number.is_multiple_of(2) => 1200,
                 // One that fills the LAN's MTU cannot fit an ordinary tunnel's.
-                Channel::Pmtu => if bit { LAN_MTU } else { 1200 },
+                Channel::Pmtu => {
+                    if bit {
+                        LAN_MTU
+                    } else {
+                        1200
+                    }
+                }
                 _ => 200,
             };
             sleep_until(start + length * (number + 1) / (2 * PACKETS));
@@ -106,7 +116,10 @@ pub fn signal(to: &[IpAddr], options: &Options) -> Result<()> {
         _ => None,
     })?;
     for target in targets.iter().filter(|target| !target.answers()) {
-        record.notes.push(format!("{} did not answer, so the signal may never have entered a tunnel", target.address.ip()));
+        record.notes.push(format!(
+            "{} did not answer, so the signal may never have entered a tunnel",
+            target.address.ip()
+        ));
     }
     options.perform(record, |slot| play(&targets, slot))
 }

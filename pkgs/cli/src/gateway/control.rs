@@ -193,7 +193,12 @@ impl Control {
                     outbound::lane(peer.slot, dimensions, mode, &peer.meters, self.random.random());
                 self.pace.handle.send(Command::Add(Box::new(stream)));
                 self.lan.send(lan::Command::Add(peer.slot, Box::new(outbound)));
-                self.wan.send(wan::Command::Peer(peer.slot, Box::new(listener), peer.received.clone(), self.random.random()));
+                self.wan.send(wan::Command::Peer(
+                    peer.slot,
+                    Box::new(listener),
+                    peer.received.clone(),
+                    self.random.random(),
+                ));
                 peer.route = None;
             }
         }
@@ -258,7 +263,10 @@ impl Control {
             }
             self.pace.handle.send(Command::Key(peer.slot, new.map(|route| route.sealer.clone())));
             self.lan.send(lan::Command::Selectors(peer.slot, new.map(|route| route.selectors.clone())));
-            self.wan.send(wan::Command::Route(peer.slot, new.map(|route| (route.path.remote, route.sealer.key.spi))));
+            self.wan.send(wan::Command::Route(
+                peer.slot,
+                new.map(|route| (route.path.remote, route.sealer.key.spi)),
+            ));
             (peer.route, peer.alert) = (new.cloned(), None);
         }
     }

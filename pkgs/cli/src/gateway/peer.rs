@@ -6,9 +6,13 @@ use crate::status::{self, State};
 use std::{collections::BTreeMap, io, sync::Arc};
 use vpnguard_core::config::{self, PeerName};
 use vpnguard_core::outbound::{Dimensions, Meters};
-use vpnguard_core::{path::Kind, plan::{Plan, Shaping}, units::Rate};
 use vpnguard_core::{
     Nanos, SECOND, counters::Received, manager::Manager, sas::Route, selectors::Slot, units::Span,
+};
+use vpnguard_core::{
+    path::Kind,
+    plan::{Plan, Shaping},
+    units::Rate,
 };
 
 /// Every policy sends at least ten cells a second.
@@ -68,7 +72,9 @@ pub fn warnings(name: &str, peer: &status::Peer, plan: &Plan) -> Vec<String> {
     }
     if path.peer_kind == Kind::Plain && plan.shaping != Shaping::Unshaped {
         let rate = plan.gateway.congestion.blind_rate.unwrap_or(plan.top.rate());
-        warn(format!("it sends no congestion reports, so up to {rate} is sent whatever the WAN's state; congestion.blindRate sets that"));
+        warn(format!(
+            "it sends no congestion reports, so up to {rate} is sent whatever the WAN's state; congestion.blindRate sets that"
+        ));
     }
     if let Some(mtu) = path.mtu {
         let found = if path.mtu_reported { "" } else { " and no ICMP says so" };
@@ -77,7 +83,10 @@ pub fn warnings(name: &str, peer: &status::Peer, plan: &Plan) -> Vec<String> {
     if path.breaker_tripped {
         warn("the circuit breaker has tripped on heavy loss or silence; ten cells a second are sent until it resets".into());
     } else if let Some(ceiling) = path.ceiling_bits_per_second.filter(|_| path.peer_kind != Kind::Plain) {
-        warn(format!("the WAN is congested or lossy, so the rate is held to {}", Rate(ceiling / 1000 * 1000)));
+        warn(format!(
+            "the WAN is congested or lossy, so the rate is held to {}",
+            Rate(ceiling / 1000 * 1000)
+        ));
     }
     all
 }
@@ -96,17 +105,24 @@ impl Peer {
     }
 
     fn path(&self) -> status::Path {
-        let (path, top) = (&self.meters.gauges.path, self.dimensions.map(|size| size.top).filter(|_| self.route.is_some()));
+        let (path, top) =
+            (&self.meters.gauges.path, self.dimensions.map(|size| size.top).filter(|_| self.route.is_some()));
         let known = |value: u64| (value > 0 && top.is_some()).then_some(value);
         let kinds = [Kind::Plain, Kind::Unshaped, Kind::Reporting];
         status::Path {
-            peer_kind: kinds.into_iter().find(|&kind| Some(kind as u64) == known(path.kind.get())).unwrap_or_default(),
-            ceiling_bits_per_second: known(path.ceiling_bits.get()).filter(|&bits| Some(bits) < top.map(|top| top.bits_per_second)),
+            peer_kind: kinds
+                .into_iter()
+                .find(|&kind| Some(kind as u64) == known(path.kind.get()))
+                .unwrap_or_default(),
+            ceiling_bits_per_second: known(path.ceiling_bits.get())
+                .filter(|&bits| Some(bits) < top.map(|top| top.bits_per_second)),
             rtt_seconds: known(path.rtt_nanos.get()).map(|rtt| Span(rtt).seconds()),
             loss_event_rate: known(path.loss_interval.get()).map_or(0.0, |interval| 1.0 / interval as f64),
             breaker_tripped: known(path.tripped.get()).is_some(),
             breaker_trips: path.breaker_trips.get(),
-            mtu: known(path.mtu.get()).map(|mtu| mtu as usize).filter(|&mtu| Some(mtu) < top.map(|top| top.cell_size)),
+            mtu: known(path.mtu.get())
+                .map(|mtu| mtu as usize)
+                .filter(|&mtu| Some(mtu) < top.map(|top| top.cell_size)),
             mtu_reported: known(path.mtu_by_icmp.get()).is_some(),
             mtu_changes: path.mtu_changes.get(),
         }
@@ -131,15 +147,16 @@ impl Peer {
             }
             (_, vpnguard_sys::EMSGSIZE) => (
                 State::Silent,
-                Some(format!("cells of {size}B exceed the WAN's MTU; lower leakage.cellSize, or list a size that fits in pathMtu.sizes")),
+                Some(format!(
+                    "cells of {size}B exceed the WAN's MTU; lower leakage.cellSize, or list a size that fits in pathMtu.sizes"
+                )),
             ),
             (_, errno @ 1..) => {
                 (State::Silent, Some(format!("cannot send: {}", io::Error::from_raw_os_error(errno))))
             }
             _ if age.is_some_and(|age| age < SILENCE) => (State::Up, None),
             _ => {
-                let cause =
-                    "no cells arrive; the path is down, or its MTU has shrunk and the peer's cells have not yet";
+                let cause = "no cells arrive; the path is down, or its MTU has shrunk and the peer's cells have not yet";
                 (State::Silent, Some(cause.into()))
             }
         };

@@ -9,7 +9,9 @@ use vpnguard_core::counters::{Received, WanStrays};
 use vpnguard_core::inbound::{Arrival, Defences, Inbound, Verdict};
 use vpnguard_core::plugin::{self, SaId};
 use vpnguard_core::selectors::{Owners, Selectors, Slot};
-use vpnguard_core::{MILLISECOND, Nanos, esp::Key, icmp::TooBig, offload::Joiner, path::Listener, sas::Arrivals};
+use vpnguard_core::{
+    MILLISECOND, Nanos, esp::Key, icmp::TooBig, offload::Joiner, path::Listener, sas::Arrivals,
+};
 use vpnguard_sys::process::{self, Socket};
 use vpnguard_sys::udp::{Batch, Train};
 use vpnguard_sys::{now, wait};
@@ -60,7 +62,13 @@ struct Receiver {
     message: Vec<u8>,
 }
 
-pub fn run(tun: Arc<File>, sockets: Arc<Sockets>, inbox: Inbox<Command>, strays: Arc<WanStrays>, defences: Defences) {
+pub fn run(
+    tun: Arc<File>,
+    sockets: Arc<Sockets>,
+    inbox: Inbox<Command>,
+    strays: Arc<WanStrays>,
+    defences: Defences,
+) {
     let (peers, sas, owners, charon, joiner, message) = Default::default();
     let mut receiver = Receiver { peers, sas, owners, defences, charon, tun, joiner, strays, message };
     let (mut batch, mut overflows) = (Batch::default(), [0; sockets::COUNT]);
@@ -81,7 +89,9 @@ pub fn run(tun: Arc<File>, sockets: Arc<Sockets>, inbox: Inbox<Command>, strays:
                 // An SA is announced before its first cell can arrive, but perhaps after we woke.
                 inbox.take(false).for_each(|command| receiver.obey(command));
                 for (train, bytes) in batch.trains() {
-                    let dropped = train.overflows.wrapping_sub(std::mem::replace(&mut overflows[index], train.overflows));
+                    let dropped = train
+                        .overflows
+                        .wrapping_sub(std::mem::replace(&mut overflows[index], train.overflows));
                     receiver.strays.dropped_overflow.add(dropped as usize);
                     if sockets::is_icmp(index) {
                         receiver.take_icmp(train, bytes);
@@ -141,7 +151,8 @@ impl Receiver {
         if spi == 0 || train.destination.port() == IKE_PORT {
             let id = SaId { spi: 0, source: train.source, destination: train.destination };
             plugin::write_event(&mut self.message, "ike", id, datagram);
-            let passed = self.charon.as_ref().is_some_and(|link| process::send_message(link, &self.message).is_ok());
+            let passed =
+                self.charon.as_ref().is_some_and(|link| process::send_message(link, &self.message).is_ok());
             return self.strays.dropped_ike.add(usize::from(!passed));
         }
         let found = self.sas.get_mut(&spi).and_then(|sa| Some((self.peers.get_mut(&sa.peer)?, sa)));
@@ -170,11 +181,14 @@ impl Receiver {
     }
 
     fn deliver(&mut self) {
-        let mut write = |frame: &[u8]| self.strays.dropped_undeliverable.add((&*self.tun).write(frame).is_err().into());
+        let mut write =
+            |frame: &[u8]| self.strays.dropped_undeliverable.add((&*self.tun).write(frame).is_err().into());
         let (began, mut more) = (now(), true);
         while std::mem::take(&mut more) && now() < began + DELIVERING {
             for Peer { inbound, .. } in self.peers.values_mut() {
-                more |= (0..TURN).all(|_| inbound.deliver(began, &self.owners, &mut |packet| self.joiner.push(packet, &mut write)));
+                more |= (0..TURN).all(|_| {
+                    inbound.deliver(began, &self.owners, &mut |packet| self.joiner.push(packet, &mut write))
+                });
             }
         }
         self.joiner.flush(&mut write);

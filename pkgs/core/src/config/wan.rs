@@ -59,7 +59,11 @@ impl Inbound {
         found.within("inbound.retime.interval", self.retime.interval, Span(SECOND)..=Span(3600 * SECOND));
         let block = self.drops.block as usize;
         if !block.is_power_of_two() || !(MIN_BLOCK..=MAX_BLOCK).contains(&block) {
-            found.refuse("inbound.drops.block", &block, format!("choose a power of two from {MIN_BLOCK} to {MAX_BLOCK}"));
+            found.refuse(
+                "inbound.drops.block",
+                &block,
+                format!("choose a power of two from {MIN_BLOCK} to {MAX_BLOCK}"),
+            );
         }
     }
 }

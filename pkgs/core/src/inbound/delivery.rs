@@ -115,7 +115,12 @@ impl Delivery {
     }
 
     pub fn add(&mut self, spi: u32, selectors: Selectors) {
-        let lane = |spi| Lane { spi, selectors: selectors.clone(), reassembler: Reassembler::default(), broken: false };
+        let lane = |spi| Lane {
+            spi,
+            selectors: selectors.clone(),
+            reassembler: Reassembler::default(),
+            broken: false,
+        };
         match self.lanes.lane(SHUFFLED) {
             Some(shuffled) => shuffled.selectors = selectors.clone(),
             None => self.lanes.lanes.push(lane(SHUFFLED)),
@@ -146,7 +151,9 @@ impl Delivery {
         let lanes = &mut self.lanes;
         let Some(report) = report else { return lanes.push(spi, cell, due, now, None) };
         match (&mut self.amplifier, report.manner) {
-            (None, Manner::InOrder) | (_, Manner::Unshaped) => self.in_order(spi, cell, report.stamp, due, now),
+            (None, Manner::InOrder) | (_, Manner::Unshaped) => {
+                self.in_order(spi, cell, report.stamp, due, now)
+            }
             (Some(amplifier), Manner::Shuffled(block)) if block == amplifier.block() => {
                 let Some(cell) = Shuffled::read(cell) else { return lanes.counters.dropped_malformed.add(1) };
                 // The block's end is the same in each of its cells, whichever of them the WAN let through.
@@ -185,7 +192,9 @@ impl Delivery {
     }
 
     pub fn expire(&mut self, now: Nanos) {
-        if let Some(amplifier) = self.amplifier.as_mut().filter(|a| a.deadline().is_some_and(|due| due <= now)) {
+        if let Some(amplifier) =
+            self.amplifier.as_mut().filter(|a| a.deadline().is_some_and(|due| due <= now))
+        {
             amplifier.close(&mut |outcome| self.lanes.unshuffled(outcome, now));
         }
     }

@@ -75,7 +75,13 @@ struct Ordered {
 }
 
 impl Inbound {
-    pub fn new(peer: Slot, defences: Defences, listener: Listener, counters: Arc<Received>, seed: u64) -> Self {
+    pub fn new(
+        peer: Slot,
+        defences: Defences,
+        listener: Listener,
+        counters: Arc<Received>,
+        seed: u64,
+    ) -> Self {
         let delivery = Delivery::new(peer, defences, counters.clone(), seed);
         Self { sas: Vec::new(), overflows: 0, ordered: Ordered { listener, delivery, counters } }
     }

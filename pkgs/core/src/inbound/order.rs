@@ -71,7 +71,14 @@ impl<T: Copy + Default> Window<T> {
     }
 
     /// Takes an authentic cell that passed `check`.
-    pub fn accept(&mut self, sequence: u64, cell: &[u8], note: T, deadline: Nanos, out: &mut impl FnMut(Next<T>)) {
+    pub fn accept(
+        &mut self,
+        sequence: u64,
+        cell: &[u8],
+        note: T,
+        deadline: Nanos,
+        out: &mut impl FnMut(Next<T>),
+    ) {
         let size = self.size();
         if sequence >= self.next + size {
             self.release(sequence + 1 - size, out);

@@ -37,7 +37,9 @@ impl Congestion {
         match self.breaker {
             _ if self.enable => steps.log2() * (SECOND / GATE) as f64,
             // Each trip, or end of one, picks a gate.
-            Some(Breaker { after, .. }) => 2.0 * ((after / GATE) as f64 * 3.0).log2() * SECOND as f64 / after as f64,
+            Some(Breaker { after, .. }) => {
+                2.0 * ((after / GATE) as f64 * 3.0).log2() * SECOND as f64 / after as f64
+            }
             None => 0.0,
         }
     }
@@ -60,7 +62,17 @@ impl Ceiling {
     pub fn new(settings: Congestion, top: Mode) -> Self {
         let (smoothed, answered, troubled_since, tripped_until) = Default::default();
         let cells = f64::INFINITY;
-        Self { settings, top, cells, smoothed, rtt: 0, loss_interval: 0, answered, troubled_since, tripped_until }
+        Self {
+            settings,
+            top,
+            cells,
+            smoothed,
+            rtt: 0,
+            loss_interval: 0,
+            answered,
+            troubled_since,
+            tripped_until,
+        }
     }
 
     /// The path's, and the time that each end lets reports wait.
@@ -118,7 +130,9 @@ impl Ceiling {
         };
         if self.settings.enable {
             let next = match silent {
-                true => self.cells.min(sending * (1.0 / STEPS).exp2()) * (-(GATE as f64) / HALVING as f64).exp2(),
+                true => {
+                    self.cells.min(sending * (1.0 / STEPS).exp2()) * (-(GATE as f64) / HALVING as f64).exp2()
+                }
                 false => fair.min(self.cells * GROWTH_PER_RTT.powf(GATE as f64 / rtt)),
             };
             // Slow adaptive modes may have more cells a second than the top one, but not over 250.

@@ -64,7 +64,8 @@ impl Listener {
 
     fn summary(&mut self, now: Nanos) -> &mut Heard {
         self.expire(now);
-        self.summary.get_or_insert_with(|| Heard { gate: (now + LAG).next_multiple_of(GATE), ..Heard::default() })
+        self.summary
+            .get_or_insert_with(|| Heard { gate: (now + LAG).next_multiple_of(GATE), ..Heard::default() })
     }
 
     pub fn too_big(&mut self, mtu: usize, now: Nanos) {

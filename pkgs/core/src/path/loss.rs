@@ -48,7 +48,8 @@ pub struct History {
 }
 
 fn weighted<'a>(intervals: impl Iterator<Item = &'a f64>) -> f64 {
-    let (sum, weight) = intervals.zip(WEIGHTS).fold((0.0, 0.0), |(s, w), (i, weight)| (s + i * weight, w + weight));
+    let (sum, weight) =
+        intervals.zip(WEIGHTS).fold((0.0, 0.0), |(s, w), (i, weight)| (s + i * weight, w + weight));
     sum / weight
 }
 
@@ -88,7 +89,8 @@ impl History {
     fn begin_event(&mut self, cells_per_rtt: f64, at_once: bool) {
         self.persistent = at_once && self.count > 0;
         self.closed.rotate_right(1);
-        self.closed[0] = self.open_interval().max(if self.count == 0 { interval_for(cells_per_rtt) } else { 0.0 });
+        self.closed[0] =
+            self.open_interval().max(if self.count == 0 { interval_for(cells_per_rtt) } else { 0.0 });
         (self.count, self.open) = ((self.count + 1).min(WEIGHTS.len()), 0);
         let most = interval_for(BACK_OFF * cells_per_rtt);
         if self.persistent && self.mean() > most {

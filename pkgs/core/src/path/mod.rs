@@ -67,8 +67,19 @@ pub fn governed(settings: Settings, top: Mode, padded: bool) -> (Governor, Liste
     let (producer, heard) = RingBuffer::new(64);
     let (ceiling, mtu) = (Ceiling::new(settings.congestion, top), PathMtu::new(settings.sizes, padded));
     let (kind, latest, probe) = Default::default();
-    let governor =
-        Governor { heard, settings, top, padded, ceiling, mtu, kind, latest, probe, loss_interval: 0, reports: 0 };
+    let governor = Governor {
+        heard,
+        settings,
+        top,
+        padded,
+        ceiling,
+        mtu,
+        kind,
+        latest,
+        probe,
+        loss_interval: 0,
+        reports: 0,
+    };
     (governor, Listener::new(producer))
 }
 
@@ -122,7 +133,11 @@ impl Governor {
     /// The mode, at no more cells a second than the ceiling allows.
     pub(crate) fn limit(&self, mode: Mode) -> Mode {
         let most = self.ceiling.cells_per_second() * (8 * mode.cell_size) as f64;
-        if self.padded { Mode { bits_per_second: mode.bits_per_second.min(most as u64), ..mode } } else { mode }
+        if self.padded {
+            Mode { bits_per_second: mode.bits_per_second.min(most as u64), ..mode }
+        } else {
+            mode
+        }
     }
 
     pub(crate) fn mtu(&mut self) -> &mut PathMtu {
@@ -139,7 +154,14 @@ impl Governor {
     }
 
     /// The report for a cell with this stamp. `manner` and `probing` are dropped if the peer may not know them.
-    pub(crate) fn report(&mut self, now: Nanos, stamp: Stamp, spacing: Nanos, manner: Manner, probing: bool) -> Report {
+    pub(crate) fn report(
+        &mut self,
+        now: Nanos,
+        stamp: Stamp,
+        spacing: Nanos,
+        manner: Manner,
+        probing: bool,
+    ) -> Report {
         self.reports = self.reports.wrapping_add(1);
         // A probe's echo goes out now and then, and in our own probes, which may be all that gets through.
         let turn = stamp.probe().is_some() || self.reports.is_multiple_of(4);

@@ -28,7 +28,8 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn new(sizes: impl IntoIterator<Item = usize>, cell_size: usize, interval: Nanos) -> Self {
-        let smaller = std::collections::BTreeSet::from_iter(sizes.into_iter().filter(|&size| size < cell_size));
+        let smaller =
+            std::collections::BTreeSet::from_iter(sizes.into_iter().filter(|&size| size < cell_size));
         let (mut table, count) = ([cell_size; _], smaller.len().min(MAX_SIZES) + 1);
         table.iter_mut().zip(smaller.iter().take(MAX_SIZES)).for_each(|(place, &size)| *place = size);
         Self { table, count, interval }
@@ -79,7 +80,18 @@ pub struct PathMtu {
 impl PathMtu {
     pub(super) fn new(sizes: Sizes, padded: bool) -> Self {
         let (by_icmp, changed, search, searched, echoed, alarmed) = Default::default();
-        Self { sizes, padded, limit: sizes.count - 1, by_icmp, changed, search, searched, echoed, alarmed, pause: 0 }
+        Self {
+            sizes,
+            padded,
+            limit: sizes.count - 1,
+            by_icmp,
+            changed,
+            search,
+            searched,
+            echoed,
+            alarmed,
+            pause: 0,
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -97,7 +109,9 @@ impl PathMtu {
     /// A cell could not be sent. `mtu` is the most that could be, if that is known.
     pub fn refused(&mut self, mtu: Option<usize>) {
         match (&mut self.search, mtu) {
-            (Some(search), Some(mtu)) => search.named = Some(search.named.map_or(mtu, |least| least.min(mtu))),
+            (Some(search), Some(mtu)) => {
+                search.named = Some(search.named.map_or(mtu, |least| least.min(mtu)))
+            }
             (Some(_), None) => {}
             (None, _) => self.alarmed |= mtu.is_none_or(|mtu| mtu < self.sizes.table[self.limit]),
         }
@@ -112,13 +126,15 @@ impl PathMtu {
             self.search.take_if(|search| search.reason == Reason::Silence && sent >= search.began);
         }
         if let Some((search, (index, sent))) = self.search.as_mut().zip(heard.probe_echoed) {
-            search.echoed = search.echoed.max(Some(index).filter(|&i| i < self.sizes.count && sent >= search.began));
+            search.echoed =
+                search.echoed.max(Some(index).filter(|&i| i < self.sizes.count && sent >= search.began));
         }
     }
 
     /// The number and the size of a probe to send at this gate.
     pub fn probe(&mut self, now: Nanos) -> Option<(usize, usize)> {
-        let search = self.search.as_mut().filter(|search| search.at <= now && search.next < self.sizes.count)?;
+        let search =
+            self.search.as_mut().filter(|search| search.at <= now && search.next < self.sizes.count)?;
         (search.next, search.at) = (search.next + 1, now + GATE);
         Some((search.next - 1, self.sizes.table[search.next - 1]))
     }
@@ -128,7 +144,16 @@ impl PathMtu {
         let Some(search) = &mut self.search else {
             self.search = self.reason(now, peer, rtt).map(|reason| {
                 let first = if reason == Reason::Routine && self.padded { self.limit + 1 } else { 0 };
-                Search { reason, began: now, first, next: first, round: 1, at: now, echoed: None, named: None }
+                Search {
+                    reason,
+                    began: now,
+                    first,
+                    next: first,
+                    round: 1,
+                    at: now,
+                    echoed: None,
+                    named: None,
+                }
             });
             return false;
         };
@@ -140,11 +165,14 @@ impl PathMtu {
             return false;
         }
         let search = *search;
-        let fits = |mtu| self.sizes.table[..self.sizes.count].partition_point(|&size| size <= mtu).saturating_sub(1);
+        let fits =
+            |mtu| self.sizes.table[..self.sizes.count].partition_point(|&size| size <= mtu).saturating_sub(1);
         // Without reports, no complaint is the only sign that larger cells would pass.
         let hope = (search.reason == Reason::Routine && peer == Kind::Plain).then_some(self.sizes.count - 1);
-        let believed = search.named.filter(|_| search.reason != Reason::Routine || peer == Kind::Plain).map(fits);
-        let found = search.echoed.or(believed).or(hope).unwrap_or(self.limit).max(search.first.saturating_sub(1));
+        let believed =
+            search.named.filter(|_| search.reason != Reason::Routine || peer == Kind::Plain).map(fits);
+        let found =
+            search.echoed.or(believed).or(hope).unwrap_or(self.limit).max(search.first.saturating_sub(1));
         (self.search, self.searched, self.alarmed) = (None, Some(now), false);
         if peer == Kind::Unknown {
             self.pause = (2 * self.pause).clamp(SECOND, LONGEST_PAUSE);

@@ -87,7 +87,8 @@ impl Site {
             }
             let extra = (link.meddler)(sent, be32(&cell, 4)).filter(|_| passes);
             link.log.push((sent, size, extra.is_some()));
-            link.flying.extend(extra.map(|extra| ((link.free_at + link.delay + extra, link.log.len()), cell)));
+            link.flying
+                .extend(extra.map(|extra| ((link.free_at + link.delay + extra, link.log.len()), cell)));
         }
     }
 
@@ -135,7 +136,12 @@ impl Duplex {
     /// Site b has these defences against the WAN.
     pub fn with(a: Dimensions, mut b: Dimensions, defences: Defences) -> Self {
         b.path.wants = defences.block;
-        Self { a: Site::new(a, sim::DEFENCES), b: Site::new(b, defences), now: 0, random: StdRng::seed_from_u64(1) }
+        Self {
+            a: Site::new(a, sim::DEFENCES),
+            b: Site::new(b, defences),
+            now: 0,
+            random: StdRng::seed_from_u64(1),
+        }
     }
 
     pub fn new(a: Mode, b: Mode) -> Self {

@@ -11,12 +11,15 @@ fn changes(site: &Site) -> u64 {
 
 #[test]
 fn cells_shrink_to_the_table_with_or_without_icmp_and_grow_again() {
-    for (icmp, back, from_the_start) in [(true, 1500, false), (false, 1500, false), (false, 1250, false), (false, 1300, true)] {
+    for (icmp, back, from_the_start) in
+        [(true, 1500, false), (false, 1500, false), (false, 1250, false), (false, 1300, true)]
+    {
         let mut wan = Duplex::new(megabits(5), megabits(1));
         wan.run(if from_the_start { 0.0 } else { 1.0 });
         (wan.a.link.mtu, wan.a.link.icmp, wan.b.link.mtu) = (1300, icmp, back);
         wan.run(if icmp { 1.5 } else { 3.5 });
-        let expected = [(1500, 1400), (1300, 1280), (1250, 1200)].iter().find(|pair| pair.0 == back).unwrap().1;
+        let expected =
+            [(1500, 1400), (1300, 1280), (1250, 1200)].iter().find(|pair| pair.0 == back).unwrap().1;
         assert_eq!((wan.a.wire().cell_size, wan.b.wire().cell_size), (1280, expected), "{icmp} {back}");
 
         // Probes that fail cost no data, and are not taken for congestion.
@@ -32,7 +35,8 @@ fn cells_shrink_to_the_table_with_or_without_icmp_and_grow_again() {
 
 #[test]
 fn an_unshaped_stream_finds_it_too() {
-    let mut wan = Duplex::with(sim::dimensions(megabits(5), false), sim::dimensions(megabits(1), true), sim::DEFENCES);
+    let mut wan =
+        Duplex::with(sim::dimensions(megabits(5), false), sim::dimensions(megabits(1), true), sim::DEFENCES);
     wan.a.link.mtu = 1300;
     wan.run(3.0);
     assert_eq!(wan.a.wire().cell_size, 1280);
@@ -83,7 +87,9 @@ fn too_big_messages_are_read_and_others_are_not() {
     let udp = [0x11, 0x94, 0x11, 0x95, 5, 0, 0, 0, 0, 0, 1, 2];
     let v4 = [&[0x45; 20][..], &[3, 4, 0, 0, 0, 0, 5, 0], &sim::packet(20, false, 0, 0), &udp].concat();
     let v6 = [&[2, 0, 0, 0, 0, 0, 5, 0][..], &sim::packet(40, true, 0, 0), &udp].concat();
-    for (mut message, ipv6, remote, kind) in [(v4, false, "10.2.0.10:4501", 21), (v6, true, "[fd00:2::a]:4501", 0)] {
+    for (mut message, ipv6, remote, kind) in
+        [(v4, false, "10.2.0.10:4501", 21), (v6, true, "[fd00:2::a]:4501", 0)]
+    {
         let expected = TooBig { mtu: 1280, remote: remote.parse().unwrap(), spi: Some(258) };
         assert_eq!(TooBig::read(&message, ipv6), Some(expected));
         let read = (0..message.len()).filter_map(|length| TooBig::read(&message[..length], ipv6));

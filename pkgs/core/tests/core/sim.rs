@@ -6,11 +6,11 @@ use vpnguard_core::config::{Subnet, wan};
 use vpnguard_core::counters::Received;
 use vpnguard_core::esp::Key;
 use vpnguard_core::inbound::{Arrival, Defences, Inbound};
-use vpnguard_core::path::{self, Listener};
 use vpnguard_core::ip::Packet;
 use vpnguard_core::mode::Mode;
 use vpnguard_core::outbound::{self, Dimensions, Meters, Outbound};
 use vpnguard_core::pacer::{Command, Handle, Pacer, Timing, Wire};
+use vpnguard_core::path::{self, Listener};
 use vpnguard_core::selectors::{Owner, Owners, Selectors};
 use vpnguard_core::stream::{Burst, Path, Sealer};
 use vpnguard_core::{MICROSECOND, MILLISECOND, Nanos};
@@ -99,7 +99,10 @@ impl FarEnd {
 
     pub fn expire(&mut self, now: Nanos) {
         self.inbound.expire(now);
-        while self.inbound.deliver(now, &self.owners, &mut |packet| self.delivered.push(packet.bytes().into())) {}
+        while self
+            .inbound
+            .deliver(now, &self.owners, &mut |packet| self.delivered.push(packet.bytes().into()))
+        {}
     }
 }
 
