@@ -77,6 +77,13 @@ def a_crash_and_a_hang_are_survived(net: Network) -> None:
     net.gateway["a"].succeed("journalctl -u vpnguard-gateway | grep 'Watchdog timeout'")
 
 
+def a_step_of_the_clock_loses_nothing(net: Network) -> None:
+    with stories.nothing_in_clear(net), net.numbered("b", "a", 600, 100) as numbers:
+        for step in "+30 days", "-60 days", "+30 days":
+            net.gateway["a"].succeed(f"date --set '{step}'; sleep 1")
+    assert numbers == list(range(600))
+
+
 def metrics_are_served_to_management_only(net: Network) -> None:
     fetch = "exec 3<>/dev/tcp/{}/9100; printf 'GET /metrics HTTP/1.0\\n\\n' >&3; cat <&3"
     net.gateway["a"].wait_until_succeeds(fetch.format("172.16.0.1") + """ | grep 'vpnguard_peer_up{peer="b"} 1'""")
@@ -91,6 +98,7 @@ STEPS = (
     the_wan_sees_constant_streams,
     a_switch_under_traffic_disturbs_only_what_changed,
     a_key_rotates_without_an_outage,
+    a_step_of_the_clock_loses_nothing,
     a_crash_and_a_hang_are_survived,
     metrics_are_served_to_management_only,
 )

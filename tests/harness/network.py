@@ -67,18 +67,24 @@ class Network:
         numbers += json.loads(self.lan[destination].wait_until_succeeds(f"grep ']' {result}"))
 
     @contextlib.contextmanager
+    def tcpdump(self, machine: Machine, interface: str, options: str = "-s 128") -> Iterator[Path]:
+        """Afterwards the file holds a whole capture."""
+        file = self.scratch / f"capture-{next(self._captures)}"
+        tcpdump = f"tcpdump -i {interface} {options} -B 8192 -Z root -w {file}"
+        pid = machine.succeed(f"{tcpdump} --immediate-mode >{file}.log 2>&1 & echo $!").strip()
+        machine.wait_until_succeeds(f"grep listening {file}.log")
+        yield file
+        machine.succeed(f"sleep 0.1; kill {pid}")
+        # A gap in the capture would look like a gap on the wire.
+        machine.wait_until_succeeds(f"grep '^0 packets dropped by kernel' {file}.log", timeout=10)
+
+    @contextlib.contextmanager
     def capture(self, name: str, lan: bool = False) -> Iterator[list[Packet]]:
         """Afterwards the list holds what a gateway put on the WAN, or what its LAN host sent."""
         packets: list[Packet] = []
         machine, where = (self.lan[name], "eth0 -Q out") if lan else (self.wan, f"to-{name} -Q in")
-        file = self.scratch / f"capture-{next(self._captures)}"
-        tcpdump = f"tcpdump -i {where} -s 128 -B 8192 --immediate-mode -Z root -w {file}"
-        pid = machine.succeed(f"{tcpdump} >{file}.log 2>&1 & echo $!").strip()
-        machine.wait_until_succeeds(f"grep listening {file}.log")
-        yield packets
-        machine.succeed(f"sleep 0.1; kill {pid}")
-        # A gap in the capture would look like a gap on the wire.
-        machine.wait_until_succeeds(f"grep '^0 packets dropped by kernel' {file}.log", timeout=10)
+        with self.tcpdump(machine, where) as file:
+            yield packets
         packets += json.loads(machine.succeed(f"vg-packets {file}; rm {file} {file}.log"))
 
 

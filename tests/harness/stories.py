@@ -1,6 +1,8 @@
 """Scenarios that run alike in the lab, under systemd in Debian VMs, and on NixOS VMs."""
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 
 from .network import Network, Packet, cells
 
@@ -31,6 +33,16 @@ def assert_sealed(packets: list[Packet]) -> None:
         for before, after in itertools.pairwise(stream):
             # The kernel numbers the cells within a burst.
             assert after["id"] in (0, before["id"] + 1)
+
+
+@contextlib.contextmanager
+def nothing_in_clear(net: Network) -> Iterator[list[Packet]]:
+    """Watches site a's WAN while the block runs and its LAN host keeps sending."""
+    pinger = net.lan["a"].succeed("ping -i0.1 -w300 10.2.0.10 >/dev/null 2>&1 & echo $!")
+    with net.capture("a") as packets:
+        yield packets
+    net.lan["a"].succeed(f"kill {pinger}")
+    assert cells(packets) and [packet for packet in packets if packet["kind"] == "other"] == []
 
 
 def capture_noise(net: Network) -> list[Packet]:

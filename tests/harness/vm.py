@@ -49,10 +49,8 @@ class Vm(Machine):
 
         qemu = ["qemu-system-x86_64", *accelerator(), "-nodefaults", "-no-reboot", "-display", "none"]
         qemu += ["-smp", "2", "-m", "1G", "-kernel", os.environ["VPNGUARD_KERNEL"]]
-        qemu += [
-            "-append",
-            f"root=PARTUUID=00009347-01 rootwait rw init=/vm-init console=ttyS0 quiet panic=-1 {kernel_params}",
-        ]
+        boot = "root=PARTUUID=00009347-01 rootwait rw init=/vm-init console=ttyS0 quiet panic=-1"
+        qemu += ["-append", f"{boot} {kernel_params}"]
         qemu += ["-serial", f"file:{self.console}", "-serial", "chardev:agent"]
         qemu += ["-chardev", f"socket,id=agent,fd={theirs.fileno()}", "-device", "nvme,serial=vpnguard"]
         for number, disk in enumerate((os.environ["VPNGUARD_DISK"], home / "files.tar"), 1):

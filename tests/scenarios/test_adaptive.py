@@ -4,6 +4,7 @@ import itertools
 import time
 
 from harness.network import cells
+from harness.stories import nothing_in_clear
 
 # At these rates every mode has a cell size of its own, so a capture shows each change exactly.
 LADDER = {"policy": "adaptive", "minRate": "512kbit", "maxRate": "2800kbit", "modes": 4}
@@ -36,7 +37,9 @@ def test_a_damaged_state_file_does_not_refill_the_bucket(sites):
     assert net.peer("a", "b")["tokens"] == 10
     net.gateway["a"].succeed(f"truncate -s 20 {STATE}")
     for _ in range(2):
-        crash(net)
+        with nothing_in_clear(net):
+            crash(net)
+            net.copy_file("a", "b", 100_000)
         peer = net.peer("a", "b")
         assert peer["tokens"] < 0.1 and peer["mode"]["bitsPerSecond"] == 2_800_000
     net.gateway["a"].succeed(f"test -s {STATE}.unusable")

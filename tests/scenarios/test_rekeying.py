@@ -2,16 +2,9 @@
 
 import itertools
 
+from harness.faults import IKE, filter_wan
 from harness.network import cells
 from harness.stories import assert_sealed
-
-# The first four bytes after the UDP header are zero in IKE, and the SPI in a cell.
-IKE = "udp dport 4500 @th,64,32 0"
-
-
-def filter_wan(net, rule):
-    chain = "type filter hook forward priority 0"
-    net.wan.succeed(f"nft 'flush ruleset; table bridge faults {{ chain faults {{ {chain}; {rule}; }}; }}'")
 
 
 def test_rekeying_loses_nothing_and_leaves_no_seam(sites):

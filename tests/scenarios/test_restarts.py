@@ -2,7 +2,9 @@
 
 import time
 
+from harness.faults import CELLS, filter_wan
 from harness.shell import BUILD
+from harness.stories import nothing_in_clear
 
 
 def only_a_calls(sites, **options):
@@ -14,14 +16,15 @@ def only_a_calls(sites, **options):
 def test_the_tunnel_returns_after_either_process_is_killed(sites):
     net = sites()
     for pid_of in (lambda status: status["charon"]["pid"]), (lambda status: status["pid"]):
-        old = net.status("b")
-        net.gateway["b"].succeed(f"kill -KILL {pid_of(old)}")
-        net.wait_for("b", "a", lambda _, old=old: net.status("b")["charon"] not in (None, old["charon"]))
-        net.wait_for_traffic()
-    net.copy_file("a", "b", 500_000)
-    # The SAs that died with b are cleared away at a, and so is one of two made at once.
+        old = net.status("a")
+        with nothing_in_clear(net):
+            net.gateway["a"].succeed(f"kill -KILL {pid_of(old)}")
+            net.wait_for("a", "b", lambda _, old=old: net.status("a")["charon"] not in (None, old["charon"]))
+            net.wait_for_traffic()
+        net.copy_file("a", "b", 500_000)
+    # The SAs that died with a are cleared away at b, and so is one of two made at once.
     sas = f'cd "$VPNGUARD_RUNTIME_DIR/charon"; {BUILD}/strongswan/sbin/swanctl --list-sas | grep -c ESTABLISHED'
-    net.gateway["a"].wait_until_succeeds(f"[ $({sas}) = 1 ]", timeout=30)
+    net.gateway["b"].wait_until_succeeds(f"[ $({sas}) = 1 ]", timeout=30)
 
 
 def test_the_tunnel_returns_after_the_responder_stays_away(sites):
@@ -56,8 +59,7 @@ def test_a_gateway_may_start_before_its_link_its_route_and_dns(sites):
 
 def test_health_means_cells_arriving(sites):
     net = sites()
-    chain = "type filter hook forward priority 0; udp dport 4500 @th,64,32 != 0 drop"
-    net.wan.succeed(f"nft 'table bridge faults {{ chain cells {{ {chain}; }}; }}'")
+    filter_wan(net, f"{CELLS} drop")
     net.wait_for("a", "b", lambda peer: peer["state"] == "silent")
     assert net.peer("a", "b")["ike"] and not net.status("a")["healthy"]
     net.wan.succeed("nft flush ruleset")

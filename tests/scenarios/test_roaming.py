@@ -1,14 +1,13 @@
 """NAT, and addresses that change."""
 
+from harness.faults import route_site_a
+from harness.stories import nothing_in_clear
+
 
 def test_cells_follow_a_nat_that_rebinds(sites):
     net = sites(start=False)
     net.configure("b", peers={"a": {"endpoint": None}})
-    net.wan.succeed(
-        "ip link set to-a nomaster; ip address add 203.0.113.254/24 dev to-a; sysctl -qw net.ipv4.ip_forward=1"
-    )
-    net.gateway["a"].succeed("ip -4 address flush wan0; ip address add 203.0.113.1/24 dev wan0")
-    net.gateway["a"].succeed("ip route add default via 203.0.113.254")
+    route_site_a(net)
 
     def translate(to):
         chain = f"type nat hook postrouting priority 100; ip saddr 203.0.113.1 ip protocol udp snat to {to}"
@@ -19,9 +18,11 @@ def test_cells_follow_a_nat_that_rebinds(sites):
     net.wait_for_traffic()
     assert net.peer("b", "a")["endpoint"].startswith("192.0.2.254:4000")
     for address in "192.0.2.254", "198.18.0.7":
-        translate(f"{address}:50000-50009")
-        net.wait_for("b", "a", lambda peer, address=address: peer["endpoint"].startswith(f"{address}:5000"))
-        net.wait_for_traffic()
+        with nothing_in_clear(net):
+            translate(f"{address}:50000-50009")
+            net.wait_for("b", "a", lambda peer, address=address: peer["endpoint"].startswith(f"{address}:5000"))
+            net.wait_for_traffic()
+        net.copy_file("a", "b", 200_000)
     assert net.gateway["b"].log.read_text().count("CHILD_SA a{") == 1, "it followed without a new handshake"
     assert "remote endpoint changed" in net.gateway["b"].log.read_text()
 

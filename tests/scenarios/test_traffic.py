@@ -36,13 +36,6 @@ def test_the_lan_mtu_is_1500_whatever_the_cell_size(sites, size):
     assert {cell["size"] for cell in cells(packets)} == {size}
 
 
-def test_cells_too_big_for_the_wan_are_named_as_the_cause(sites):
-    net = sites()
-    net.reload("a", leakage={"cellSize": "2000B"})
-    net.wait_for("a", "b", lambda peer: "lower leakage.cellSize" in (peer["cause"] or ""))
-    assert not net.status("a")["healthy"]
-
-
 def test_offloads_carry_whole_windows_through_the_tunnel_device(sites):
     net = sites(leakage={"maxRate": "200Mbit"})
     net.copy_file("a", "b", 10_000_000)

@@ -1,0 +1,63 @@
+"""The audit, on real tunnels. What it says of timing is a benchmark."""
+
+from bench import tunnels
+from harness import audit, lab
+from harness.shell import run
+
+QUICK = "--slots 48 --slot 20ms --wait 200ms"
+TIMING = ("packets", "spread", "jitter", "scatter", "lateness")
+
+
+def over(findings):
+    return {channel for channel, finding in findings.items() if finding["verdict"] == "overBudget"}
+
+
+def test_it_finds_the_leaks_of_plain_strongswan():
+    try:
+        net = tunnels.strongswan(offload=False)
+        net.lan["a"].wait_until_succeeds("ping -c1 -w1 10.2.0.10")
+        findings = audit.outbound(net, f"--to 10.2.0.10 --channels size,spacing,order,pmtu,drops {QUICK}").findings()
+    finally:
+        lab.down()
+    assert over(findings) >= {"size", "spacing", "order", "pmtu"}
+    assert findings["size"]["lower"] > findings["size"]["control"] > 0
+
+
+def test_it_finds_the_leaks_of_unshaped_in_captures_as_tools_save_them(sites):
+    net = sites(3, leakage={"policy": "unshaped"})
+    channels = "--channels size,spacing,destination"
+    done = audit.outbound(net, f"--to 10.2.0.10 --to 10.3.0.10 {channels} {QUICK}", tcpdump="any")
+    findings = done.findings(f"--html {net.scratch}/report.html")
+    assert over(findings) == {"size", "spacing", "destination"} and findings["size"]["bound"] is None
+    page = (net.scratch / "report.html").read_text()
+    assert page.count("<svg") == 4 and "OVER BUDGET" in page and "http" not in page
+
+    run("editcap", "-F", "pcapng", "-a", "1:a comment", done.capture, ng := net.scratch / "capture.pcapng")
+    assert done.findings(capture=ng) == findings
+    # The capturing machine's clock is off.
+    run("editcap", "-t", "0.73", done.capture, shifted := net.scratch / "shifted.pcapng")
+    assert over(done.findings(capture=shifted)) == over(findings)
+    assert "within bound" in net.gateway["a"].succeed(f"cat {ng} | {done.command('--budget 50', '-')}")
+    run("editcap", "-r", done.capture, ng, "1-20")
+    assert "capture the whole run" in net.gateway["a"].fail(done.command("2>&1", ng))
+    assert "most are from" in net.gateway["a"].fail(done.command("2>&1").replace("192.0.2.1", "192.0.2.9"))
+
+
+def test_no_size_or_header_field_of_a_constant_stream_says_anything(sites):
+    net = sites(3, leakage={"maxRate": "10Mbit"})
+    before = net.peer("b", "a")["received"]["packets"]
+    findings = audit.outbound(net, f"--to 10.2.0.10 --to 10.3.0.10 {QUICK}").findings()
+    findings |= audit.outbound(net, f"--to fd00:2::10 --channels flow-label {QUICK}").findings()
+    assert len(findings) == 14 and net.peer("b", "a")["received"]["packets"] > before + 2000
+    for finding in findings.values():
+        # A late pacer moves cells between slots and bursts, which these two also follow.
+        timing = finding["feature"].startswith((*TIMING, "IP ID", "destination"))
+        assert finding["bound"] == 0 and (finding["verdict"] == "nothing" or timing), finding
+
+
+def test_the_wans_marks_and_order_do_not_reach_the_lan_but_its_drops_do(sites):
+    net = sites(start=False, congestion={"enable": False}, inbound={"reorder": {"hold": "100ms"}})
+    findings = audit.inbound(net, "--channels ds,ecn,order,drops --slots 48").findings("--budget 0")
+    assert over(findings) == {"drops"} and len(findings) == 4
+    received = net.peer("a", "b")["received"]
+    assert received["marked"] > 1000 and received["reordered"] > 100

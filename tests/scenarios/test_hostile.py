@@ -1,0 +1,117 @@
+"""A WAN that misbehaves. Each time the tunnel recovers, data arrives intact, and nothing leaves in clear."""
+
+import glob
+import itertools
+import time
+
+import pytest
+
+from harness.faults import CELLS, filter_wan, impair
+from harness.network import cells
+from harness.shell import BUILD, ENVIRONMENT
+from harness.stories import assert_sealed, nothing_in_clear
+
+pytestmark = pytest.mark.patient
+
+SLOW = {"maxRate": "4Mbit"}
+
+
+@pytest.mark.parametrize(
+    ("faults", "counter"),
+    [
+        ({"reorder": 0.2}, "reordered"),
+        ({"duplicate": 0.2}, "droppedReplayed"),
+        ({"delay": 0.1, "jitter": 0.02}, "reordered"),
+    ],
+    ids=["reorders", "duplicates", "delays"],
+)
+def test_packets_come_once_and_in_order_on_a_wan_that(sites, faults, counter):
+    net = sites(start=False, leakage=SLOW, inbound={"reorder": {"hold": "300ms"}})
+    impair(net, "a", **faults)
+    net.start()
+    net.wait_for_traffic()
+    with nothing_in_clear(net), net.numbered("a", "b", 500, 200) as numbers:
+        time.sleep(2)
+    assert numbers == list(range(500))
+    peer = net.peer("b", "a")
+    assert peer["received"][counter] > 20 and peer["path"]["rttSeconds"] > 1.9 * faults.get("delay", 0)
+
+
+@pytest.mark.parametrize("loss", [0.01, 0.1])
+def test_a_file_crosses_a_wan_that_drops(sites, loss):
+    net = sites(start=False, leakage={"maxRate": "10Mbit"})
+    impair(net, "a", loss=loss)
+    net.start()
+    net.wait_for_traffic()
+    with nothing_in_clear(net):
+        net.copy_file("a", "b", 200_000 if loss > 0.05 else 2_000_000)
+        net.wait_for("a", "b", lambda peer: peer["path"]["ceilingBitsPerSecond"] and peer["path"]["lossEventRate"])
+    assert net.peer("b", "a")["received"]["lost"] > 0 and net.peer("a", "b")["path"]["breakerTrips"] == 0
+
+
+def test_a_connection_outlives_a_wan_that_vanishes_for_a_minute(sites):
+    net = sites(leakage=SLOW)
+    original, copy = net.scratch / "original", net.scratch / "copy"
+    net.lan["a"].succeed(f"head -c 1500000 /dev/urandom >{original}; vg-traffic serve {original} >/dev/null 2>&1 &")
+    net.lan["a"].wait_until_succeeds("ss -Htln sport 9000 | grep .")
+    # Without this, TCP's own back-off would add most of another minute.
+    net.lan["a"].succeed("ip route change default via 10.1.0.1 rto_min 50ms")
+    with nothing_in_clear(net):
+        net.lan["b"].succeed(f"vg-traffic fetch 10.1.0.10 {copy} >/dev/null 2>&1 &")
+        net.lan["b"].wait_until_succeeds(f"test -s {copy}")
+        filter_wan(net, "drop")
+        time.sleep(60)
+        assert net.peer("a", "b")["state"] == "down" and copy.stat().st_size < 1_500_000
+        filter_wan(net, "accept")
+        net.wait_for_traffic()
+        net.lan["b"].wait_until_succeeds(f"cmp {original} {copy}", timeout=120)
+    path = net.peer("a", "b")["path"]
+    assert (path["mtu"], path["breakerTripped"]) == (None, False)
+
+
+def test_the_breaker_trips_on_heavy_loss_and_resets(sites):
+    net = sites(leakage=SLOW, congestion={"enable": False, "breaker": {"after": "2s", "pause": "3s"}})
+    filter_wan(net, f"ip saddr 192.0.2.1 {CELLS} numgen inc mod 2 0 drop")
+    net.wait_for("a", "b", lambda peer: peer["path"]["breakerTripped"])
+    filter_wan(net, "accept")
+    assert net.peer("a", "b")["path"]["ceilingBitsPerSecond"] == 112_000
+    assert "circuit breaker has tripped" in net.gateway["a"].succeed("vpnguard status")
+    net.wait_for("a", "b", lambda peer: peer["path"]["ceilingBitsPerSecond"] is None)
+    net.copy_file("a", "b", 200_000)
+
+
+def test_a_hundred_rekeys_under_load_lose_nothing(sites):
+    net = sites(leakage=SLOW)
+    swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/charon"; {BUILD}/strongswan/sbin/swanctl'
+    with nothing_in_clear(net) as packets, net.numbered("a", "b", 6000, 200) as numbers:
+        for done, (name, other) in zip(range(1, 101), itertools.cycle(["ab", "ba"])):
+            net.gateway[name].succeed(f"{swanctl} --rekey --child {other}")
+            for one, two in "ab", "ba":
+                net.wait_for(one, two, lambda peer, least=done: peer["sent"]["rekeys"] >= least)
+    assert numbers == list(range(6000))
+    assert_sealed(packets)
+    assert len({cell["spi"] for cell in cells(packets)}) > 100
+
+
+def test_steps_of_the_clock_lose_nothing_and_earn_no_token(sites, monkeypatch):
+    tokens = {"interval": "1h", "burst": 1}
+    net = sites(start=False, leakage=SLOW | {"policy": "adaptive", "tokens": tokens})
+    clock = net.scratch / "clock"
+    clock.write_text("+0")
+    # Namespaces share the machine's wall clock, so only the daemon's view of it is stepped.
+    with monkeypatch.context() as patch:
+        patch.setitem(ENVIRONMENT, "LD_PRELOAD", glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0])
+        for name, value in ("TIMESTAMP_FILE", str(clock)), ("NO_CACHE", "1"), ("DONT_FAKE_MONOTONIC", "1"):
+            patch.setitem(ENVIRONMENT, f"FAKETIME_{name}", value)
+        net.start("a")
+    net.start("b")
+    net.wait_for_traffic()
+    net.lan["a"].succeed("vg-traffic flood 10.2.0.10 0.5 1400 1; sleep 0.5")
+    pid = net.status("a")["pid"]
+    assert "faketime" in net.gateway["a"].succeed(f"cat /proc/{pid}/maps")
+    with nothing_in_clear(net), net.numbered("a", "b", 400, 100) as numbers:
+        for step in "+30d", "-400d", "+0":
+            clock.write_text(step)
+            net.lan["b"].succeed("ping -c5 -i0.2 -w5 10.1.0.10")
+    assert numbers == list(range(400))
+    assert net.peer("a", "b")["tokens"] < 0.1 and net.status("a")["pid"] == pid
