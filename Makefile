@@ -1,4 +1,4 @@
-.PHONY: all demo test lint test-nix options bench
+.PHONY: all demo test lint test-nix test-interop fuzz options bench
 
 all:
 	@pkgs/debian/build
@@ -14,6 +14,12 @@ lint:
 
 test-nix: all
 	@tests/run nix "$(NIXPKGS)"
+
+test-interop: all
+	@tests/run interop
+
+fuzz:
+	@tests/run fuzz
 
 options: all
 	@UPDATE=1 tests/run nix "$(NIXPKGS)" -k options_page

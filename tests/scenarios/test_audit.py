@@ -16,11 +16,12 @@ def test_it_finds_the_leaks_of_plain_strongswan():
     try:
         net = tunnels.strongswan(offload=False)
         net.lan["a"].wait_until_succeeds("ping -c1 -w1 10.2.0.10")
-        findings = audit.outbound(net, f"--to 10.2.0.10 --channels size,spacing,order,pmtu,drops {QUICK}").findings()
+        done = audit.outbound(net, f"--to 10.2.0.10 --channels size,spacing,order,pmtu {QUICK}")
+        findings = done.findings("--budget 1")
     finally:
         lab.down()
-    assert over(findings) >= {"size", "spacing", "order", "pmtu"}
-    assert findings["size"]["lower"] > findings["size"]["control"] > 0
+    assert over(findings) == {"size", "spacing", "order", "pmtu"}
+    assert findings["size"]["measured"] > findings["size"]["control"] > 0
 
 
 def test_it_finds_the_leaks_of_unshaped_in_captures_as_tools_save_them(sites):

@@ -54,8 +54,6 @@ def test_a_connection_outlives_a_wan_that_vanishes_for_a_minute(sites):
     original, copy = net.scratch / "original", net.scratch / "copy"
     net.lan["a"].succeed(f"head -c 1500000 /dev/urandom >{original}; vg-traffic serve {original} >/dev/null 2>&1 &")
     net.lan["a"].wait_until_succeeds("ss -Htln sport 9000 | grep .")
-    # Without this, TCP's own back-off would add most of another minute.
-    net.lan["a"].succeed("ip route change default via 10.1.0.1 rto_min 50ms")
     with nothing_in_clear(net):
         net.lan["b"].succeed(f"vg-traffic fetch 10.1.0.10 {copy} >/dev/null 2>&1 &")
         net.lan["b"].wait_until_succeeds(f"test -s {copy}")

@@ -2,7 +2,7 @@
 
 use crate::capture::Seen;
 use crate::features::{self, Feature};
-use crate::record::{Channel, Direction, Phase, Record};
+use crate::record::{self, Channel, Direction, Phase, Record};
 use crate::statistics::{Binned, Signal};
 use serde::Serialize;
 use vpnguard_core::plan::{Plan, Shaping};
@@ -127,6 +127,12 @@ fn align(record: &Record, packets: &[Seen], signals: &[Signal], start: i64) -> i
     if stands_out && best - usual > 2.0 * (score(start) - usual) { found } else { start }
 }
 
+/// The delays at which a signal is looked for. Inbound, the defences themselves hold packets back.
+fn lags(record: &Record) -> impl Iterator<Item = i64> {
+    let most = if record.direction == Direction::Inbound { record::REST } else { 0 };
+    (0..=most as i64).step_by((record.slot.0 / 2).max(record::REST / 16) as usize)
+}
+
 /// `packets` are in order of time. `progress` is told of each channel as it is begun.
 pub fn analyse(
     record: &Record,
@@ -142,14 +148,23 @@ pub fn analyse(
         promise.plan.as_ref().map_or_else(Default::default, |plan| plan.gateway.pacer.clone()).tick.0 as i64;
     let finding = |(phase, signal): (&Phase, &Signal)| {
         progress(phase.channel);
-        let slots =
-            Vec::from_iter(edges(record, phase, packets, start).windows(2).map(|at| &packets[at[0]..at[1]]));
-        let features = Feature::for_channel(record.direction, phase.channel);
-        let values = Vec::from_iter(features.iter().map(|&feature| features::measure(feature, &slots, tick)));
-        let estimate = signal.estimate(&Vec::from_iter(values.iter().map(|values| Binned::new(values))));
+        let slots_at = |lag: i64| {
+            Vec::from_iter(
+                edges(record, phase, packets, start + lag).windows(2).map(|at| &packets[at[0]..at[1]]),
+            )
+        };
+        let mut tried = Vec::new();
+        for lag in lags(record) {
+            let (slots, features) = (slots_at(lag), Feature::for_channel(record.direction, phase.channel));
+            tried.extend(
+                features.iter().map(|&feature| (feature, lag, features::measure(feature, &slots, tick))),
+            );
+        }
+        let estimate = signal.estimate(&Vec::from_iter(tried.iter().map(|(.., values)| Binned::new(values))));
+        let (feature, lag, values) = &tried[estimate.best];
+        let (slots, rate) = (slots_at(*lag), |per_slot: f64| per_slot / record.slot.seconds());
         let (bound, limit) =
             promise.limits(record.direction, phase.channel, Span(record.slot.0 * slots.len() as u64));
-        let (rate, values) = (|per_slot: f64| per_slot / record.slot.seconds(), &values[estimate.best]);
         let bytes = slots.iter().map(|slot| slot.iter().map(|packet| f64::from(packet.size)).sum());
         Finding {
             channel: phase.channel,
@@ -159,7 +174,7 @@ pub fn analyse(
             upper: rate(estimate.upper),
             control: rate(estimate.control),
             bound,
-            feature: features[estimate.best].name(),
+            feature: feature.name(),
             z: signal.z(values),
             verdict: match estimate.found {
                 false => Verdict::Nothing,

@@ -8,6 +8,7 @@ use vpnguard_core::ip::{be16, be32};
 
 /// Holds the largest packet that tcpdump saves, and Wireshark's name and key blocks.
 const MAX_BLOCK: usize = 4 << 20;
+const PPPOE: u16 = 0x8864;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Seen {
@@ -39,7 +40,15 @@ pub enum Ending {
 
 fn slice(link: Linktype, frame: &[u8]) -> Result<Option<LaxSlicedPacket<'_>>, String> {
     let after = |length: usize, at: usize| {
-        frame.get(length..).map(|rest| LaxSlicedPacket::from_ether_type(EtherType(be16(frame, at)), rest))
+        let mut rest = frame.get(length..)?;
+        let mut kind = EtherType(be16(frame, at));
+        while matches!(kind.0, 0x8100 | 0x88a8 | 0x9100) {
+            (rest, kind) = (rest.get(4..)?, EtherType(be16(rest, 2)));
+        }
+        match kind.0 {
+            PPPOE => LaxSlicedPacket::from_ip(rest.get(8..)?).ok(),
+            _ => Some(LaxSlicedPacket::from_ether_type(kind, rest)),
+        }
     };
     Ok(match link {
         Linktype::ETHERNET => after(14, 12),

@@ -13,7 +13,7 @@ pub const MIN_SLOTS: usize = 32;
 pub const MAX_SLOTS: usize = 100_000;
 pub const SLOT_RANGE: std::ops::RangeInclusive<Span> = Span(5 * MILLISECOND)..=Span(60 * SECOND);
 /// Lets queues drain between channels.
-const REST: Nanos = 300 * MILLISECOND;
+pub(crate) const REST: Nanos = 300 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -1,0 +1,18 @@
+//! A configuration, and all that is worked out from one that is accepted.
+#![no_main]
+
+use vpnguard_core::{config, exposure::Exposure, firewall, plan::Plan};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Ok(options) = config::read(bytes) else { return };
+    let Some(Ok(plan)) = options.gateway.clone().map(Plan::new) else { return };
+    let again =
+        config::read(serde_json::json!(options).to_string().as_bytes()).expect("it reads what it writes");
+    assert_eq!(again.gateway.map(|gateway| gateway.peers), Some(plan.gateway.peers.clone()));
+    assert!(
+        plan.bound().is_none_or(|bound| bound.bits_per_second <= plan.gateway.leakage.budget * 1.000_001)
+    );
+    let ((least, most), inward) = (plan.monthly_bytes(), Exposure::of(&plan));
+    assert!(least <= most && (inward.drops + inward.path_mtu + inward.congestion).is_finite());
+    assert!(firewall::ruleset(&plan.gateway).is_ascii());
+});

@@ -1,0 +1,70 @@
+"""What the audit can read from timing, in each direction."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from harness import audit, lab
+from harness.lab import Lab
+from harness.network import Tree
+from harness.shell import BUILD
+
+# 2,000 cells a second.
+CONSTANT = {"leakage": {"policy": "constant", "maxRate": "22400kbit"}}
+HEADINGS = f"{'':36}{'bit/s':>7}{'99% limits':>16}{'control':>9}  best feature"
+
+
+def show(name: str, finding: Tree) -> bool:
+    """Returns whether anything was found."""
+    found, limits = finding["verdict"] != "nothing", f"{finding['lower']:.2f}-{finding['upper']:.2f}"
+    figures = f"{finding['measured']:7.2f}{limits:>16}{finding['control']:9.2f}"
+    print(f"{name:36}{figures}  {finding['feature']} (z = {finding['z']:.1f}){', FOUND' if found else ''}", flush=True)
+    return bool(found)
+
+
+@contextlib.contextmanager
+def on_core_zero() -> Iterator[None]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {0})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def flooded(name: str, flooder: int, **pacer: object) -> bool:
+    """Site a's pacer has core 1. All else has core 0, but for the flood."""
+    net = Lab(lab.prepare(2, {"gateway": CONSTANT}))
+    net.configure("a", pacer={"cpu": 1, **pacer})
+    net.configure("b", leakage={"maxRate": "1Mbit"})
+    net.start("a")
+    with on_core_zero():
+        net.start("b")
+        net.wait_for_traffic()
+        done = audit.outbound(net, "--to 10.2.0.10 --channels load --slots 800", prefix=f"taskset -c {flooder}")
+    return show(name, done.findings(f"--html {BUILD}/audit-{name.replace(', ', '-').replace(' ', '-')}.html")["load"])
+
+
+def timing() -> dict[str, bool]:
+    print("\nPacer timing under `constant`, in 800 slots of on-and-off flooding at 25 bit/s", HEADINGS, sep="\n")
+    shared = flooded("shared core", flooder=1)
+    own = flooded("own core", flooder=0)
+    flooded("own core, jitter 200us", flooder=0, jitter="200us")
+    return {
+        "the audit finds a pacer that shares a core": shared,
+        "it finds nothing when the pacer has its own": not own,
+    }
+
+
+def inbound() -> dict[str, bool]:
+    print("\nFrom the WAN to a LAN, in 200 slots at 25 bit/s", HEADINGS, sep="\n")
+    found = {}
+    for name, defences in ("default", {}), ("defended", {"retime": {"enable": True}, "drops": {"amplify": True}}):
+        net = Lab(lab.prepare(2, {"gateway": CONSTANT | {"inbound": defences, "congestion": {"enable": False}}}))
+        for channel, finding in audit.inbound(net, "--channels ds,ecn,order,spacing,drops").findings().items():
+            found[name, channel] = show(f"{name}: {channel}", finding)
+    closed = not any(found[name, channel] for name, channel in found if channel in ("ds", "ecn", "order"))
+    return {
+        "marks and order do not reach the LAN": closed,
+        "delay does, unless cells are re-timed": found["default", "spacing"] and not found["defended", "spacing"],
+    }
