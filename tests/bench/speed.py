@@ -88,9 +88,8 @@ def half_rate() -> bool:
     for name, connect in contenders.items():
         network = connect()
         serve(network)
-        network.wan.succeed(
-            f"(sleep 2; tc qdisc add dev to-b root tbf rate {LEFT}mbit burst 32k latency 30ms) &>/dev/null &"
-        )
+        narrow = f"tc qdisc add dev to-b root tbf rate {LEFT}mbit burst 32k latency 30ms"
+        network.wan.succeed(f"(sleep 2; {narrow}) &>/dev/null &")
         rate = received(network, "-O 2 -t 20")
         tunnels.stop(network)
         print(f"{name:32}{rate:8.1f} Mbit/s, {rate / LEFT:.0%} of what is left", flush=True)

@@ -74,7 +74,7 @@ class Network:
         pid = machine.succeed(f"{tcpdump} --immediate-mode >{file}.log 2>&1 & echo $!").strip()
         machine.wait_until_succeeds(f"grep listening {file}.log")
         yield file
-        machine.succeed(f"sleep 0.1; kill {pid}")
+        machine.succeed(f"sleep 0.1; kill {pid}; while [ -e /proc/{pid}/fd/1 ]; do sleep 0.02; done")
         # A gap in the capture would look like a gap on the wire.
         machine.wait_until_succeeds(f"grep '^0 packets dropped by kernel' {file}.log", timeout=10)
 

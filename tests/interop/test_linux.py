@@ -142,13 +142,9 @@ def test_record_the_vector(connect):
     on_wan, on_lan = (net.wan.succeed(f"vg-packets {file} --hex").split() for file in (wan, lan))
     for source, spi, key in states:
         sender, site = ("vpnguard", "01") if source == "192.0.2.1" else ("linux", "02")
+        echo = f"45.{{22}}0a{site}|6.{{11}}3a..fd0000{site}.{{56}}8[01]"
         lines += [f"sa {sender} {spi} {key}"]
         lines += [f"cell {packet[56:]}" for packet in on_wan if packet[56:64] == spi]
-        ours = (
-            p
-            for p in on_lan
-            if p[24:28] == f"0a{site}" or (p[12:24] == f"3a{p[14:16]}fd0000{site}" and p[80] == "8" and p[81] < "2")
-        )
-        lines += [f"packet {packet}" for packet in ours]
+        lines += [f"packet {packet}" for packet in on_lan if re.match(echo, packet)]
     VECTOR.write_text("\n".join(lines) + "\n")
     assert len(states) == 2

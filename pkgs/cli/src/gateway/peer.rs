@@ -155,8 +155,11 @@ impl Peer {
                 (State::Silent, Some(format!("cannot send: {}", io::Error::from_raw_os_error(errno))))
             }
             _ if age.is_some_and(|age| age < SILENCE) => (State::Up, None),
+            // It has nothing to send. Were it gone, IKE's liveness checks would end the tunnel.
+            _ if self.path().peer_kind == Kind::Plain => (State::Up, None),
             _ => {
-                let cause = "no cells arrive; the path is down, or its MTU has shrunk and the peer's cells have not yet";
+                let cause =
+                    "no cells arrive; the path is down or too narrow, or the peer does not pad and is idle";
                 (State::Silent, Some(cause.into()))
             }
         };

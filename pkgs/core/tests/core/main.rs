@@ -5,6 +5,7 @@ mod config;
 mod congestion;
 mod duplex;
 mod framing;
+mod interop;
 mod inward;
 mod messages;
 mod mtu;
