@@ -72,6 +72,8 @@ class Vm(Machine):
         commands += [f"link add br-{link} type bridge mcast_snooping 0"]
         commands += [f"link set {name} addrgenmode none" for name in (link, f"tap-{link}", f"br-{link}")]
         commands += [f"link set {name} master br-{link} up" for name in (link, f"tap-{link}")]
+        # The guest must get the packets that a cable would carry.
+        Machine(self.namespace).succeed(f"ethtool -K {link} gro off")
         topology.ip(self.namespace, "\n".join([*commands, f"link set br-{link} up"]))
 
     def _answer(self, timeout: int) -> str:
