@@ -5,11 +5,11 @@ import sys
 
 from harness import lab
 
-from . import seal, signalling, speed
+from . import congestion, seal, signalling, speed
 
 BENCHMARKS = {
     "speed": speed.goals,
-    "congestion": speed.congestion,
+    "congestion": congestion.goals,
     "timing": seal.timing,
     "inbound": seal.inbound,
     "signalling": signalling.goals,

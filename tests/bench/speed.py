@@ -12,7 +12,6 @@ from . import tunnels
 RUNS, SECONDS = 3, 4
 PEER = "strongSwan userspace ESP"
 MIN_RATIO, MAX_MIB = 2.0, 64
-LEFT, MIN_SHARE = 50, 0.7
 
 
 def serve(network: Lab) -> None:
@@ -79,30 +78,9 @@ def memory() -> bool:
     return all(dropped) and sum(peaks.values()) < MAX_MIB
 
 
-def half_rate() -> bool:
-    print(f"\nOne TCP stream for 20 s, after the WAN falls from 100 to {LEFT} Mbit/s (tbf, a queue of 30 ms)")
-    contenders: dict[str, tunnels.Tunnel] = {
-        "wireguard-go": partial(tunnels.wireguard_go, False),
-        "vpnguard constant, 100Mbit": partial(tunnels.vpnguard, False, policy="constant", maxRate="100Mbit"),
-    }
-    for name, connect in contenders.items():
-        network = connect()
-        serve(network)
-        narrow = f"tc qdisc add dev to-b root tbf rate {LEFT}mbit burst 32k latency 30ms"
-        network.wan.succeed(f"(sleep 2; {narrow}) &>/dev/null &")
-        rate = received(network, "-O 2 -t 20")
-        tunnels.stop(network)
-        print(f"{name:32}{rate:8.1f} Mbit/s, {rate / LEFT:.0%} of what is left", flush=True)
-    return rate >= MIN_SHARE * LEFT
-
-
 def goals() -> dict[str, bool]:
     return {
         f"at least {MIN_RATIO:g} times strongSwan, offload on": compare(True, "2Gbit"),
         f"at least {MIN_RATIO:g} times strongSwan, offload off": compare(False, "1Gbit"),
         f"under {MAX_MIB} MiB with full queues": memory(),
     }
-
-
-def congestion() -> dict[str, bool]:
-    return {f"TCP keeps {MIN_SHARE:.0%} of a WAN at half the rate": half_rate()}

@@ -1,6 +1,6 @@
 //! The most cells a second that the WAN allows: TFRC's sender (RFC 5348), and a circuit breaker.
 
-use super::{LAG, loss};
+use super::{LAG, drain::Drain, loss};
 use crate::mode::{MIN_CELLS_PER_SECOND, Mode};
 use crate::pacer::GATE;
 use crate::units::Rate;
@@ -13,6 +13,8 @@ const RTT_STEP: Nanos = 2 * MILLISECOND;
 const GROWTH_PER_RTT: f64 = 1.125;
 /// While no report answers ours, the rate halves this often.
 const HALVING: Nanos = SECOND / 2;
+/// With no loss, the share doubles this often, so that delay alone cannot hold the rate down.
+const DOUBLING: Nanos = 30 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Breaker {
@@ -49,6 +51,9 @@ pub struct Ceiling {
     settings: Congestion,
     top: Mode,
     cells: f64,
+    drain: Drain,
+    /// Half of what TCP would have got at the last loss. A queue that others fill costs no more than that.
+    share: f64,
     smoothed: Option<Nanos>,
     rtt: Nanos,
     loss_interval: u32,
@@ -66,6 +71,8 @@ impl Ceiling {
             settings,
             top,
             cells,
+            drain: Drain::default(),
+            share: f64::INFINITY,
             smoothed,
             rtt: 0,
             loss_interval: 0,
@@ -100,6 +107,14 @@ impl Ceiling {
         self.in_cells(self.settings.floor.unwrap_or(Rate(0)))
     }
 
+    /// The cells a second that TCP would get.
+    fn fair(&self) -> f64 {
+        match self.loss_interval {
+            0 => f64::INFINITY,
+            interval => loss::window(interval.into()) * SECOND as f64 / self.rtt() as f64,
+        }
+    }
+
     pub fn cells_per_second(&self) -> f64 {
         match self.answered {
             _ if self.is_tripped() => MIN_CELLS_PER_SECOND as f64,
@@ -109,13 +124,19 @@ impl Ceiling {
     }
 
     pub fn hear(&mut self, now: Nanos, loss_interval: u32, rtt: Option<Nanos>) {
-        self.loss_interval = loss_interval;
+        let before = std::mem::replace(&mut self.loss_interval, loss_interval);
+        if loss_interval > 0 && (before == 0 || loss_interval < before) {
+            self.share = self.fair() / 2.0;
+        }
         self.answered = rtt.map(|_| now).or(self.answered).or(Some(now));
         let Some(sample) = rtt.map(|rtt| rtt.min(2 * SECOND)) else { return };
-        let smoothed = self.smoothed.map_or(sample, |old| (3 * old + sample) / 4);
+        self.drain.hear(now, sample);
+        let smoothed = self.smoothed.map_or(sample, |old| (31 * old + sample) / 32);
         self.smoothed = Some(smoothed);
-        if smoothed.abs_diff(self.rtt) > 2 * RTT_STEP {
-            self.rtt = smoothed - smoothed % RTT_STEP;
+        // RFC 5348, 4.5. Following either one alone would swing a bottleneck's queue from empty to full.
+        let damped = ((smoothed + 2 * LAG) * (sample + 2 * LAG)).isqrt() - 2 * LAG;
+        if damped.abs_diff(self.rtt) > RTT_STEP {
+            self.rtt = damped - damped % RTT_STEP;
         }
     }
 
@@ -124,16 +145,15 @@ impl Ceiling {
         let Some(answered) = self.answered else { return false };
         let rtt = self.rtt() as f64;
         let silent = now - answered > SECOND.max(4 * self.rtt());
-        let fair = match self.loss_interval {
-            0 => f64::INFINITY,
-            interval => loss::window(interval.into()) * SECOND as f64 / rtt,
-        };
+        let (fair, grown) = (self.fair(), self.cells * GROWTH_PER_RTT.powf(GATE as f64 / rtt));
+        self.share *= (GATE as f64 / DOUBLING as f64).exp2();
+        let drained = (self.cells * self.drain.factor()).max(self.share);
         if self.settings.enable {
             let next = match silent {
                 true => {
                     self.cells.min(sending * (1.0 / STEPS).exp2()) * (-(GATE as f64) / HALVING as f64).exp2()
                 }
-                false => fair.min(self.cells * GROWTH_PER_RTT.powf(GATE as f64 / rtt)),
+                false => fair.min(grown).min(drained),
             };
             // Slow adaptive modes may have more cells a second than the top one, but not over 250.
             let clear = fair.is_infinite() && !silent && next > self.top.cells_per_second().max(250.0);

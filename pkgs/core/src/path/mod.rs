@@ -4,6 +4,7 @@
 //! cells by the kernel's arrival times, and the pacer acts on each summary at a fixed gate.
 
 mod ceiling;
+mod drain;
 mod listener;
 mod loss;
 mod mtu;

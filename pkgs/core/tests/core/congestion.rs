@@ -51,6 +51,22 @@ fn the_rate_follows_a_bottleneck_down_and_up() {
 }
 
 #[test]
+fn padding_keeps_no_queue_standing_and_lasting_delay_alone_holds_nothing_down() {
+    let mut wan = Duplex::new(megabits(40), megabits(5));
+    wan.run(1.0);
+    wan.a.link.narrows = Some((Rate(20_000_000), 100 * MILLISECOND));
+    wan.run(10.0);
+    let rtt = wan.a.tunnel.meters.gauges.path.rtt_nanos.get();
+    assert!(rtt < 16 * MILLISECOND, "{rtt}");
+    // Someone else's queue, which drains now and then.
+    wan.a.link.narrows = None;
+    wan.a.link.meddler =
+        Box::new(|sent, _| Some(if sent % (9 * SECOND) < SECOND / 9 { 0 } else { 9 * MILLISECOND }));
+    wan.run(90.0);
+    assert_eq!(wan.a.wire(), megabits(40));
+}
+
+#[test]
 fn random_loss_leaves_about_what_tcp_would_get() {
     // RFC 5348's equation, for a round trip of 30 ms.
     for (loss, fair) in [(0.001, 14.3), (0.01, 4.2), (0.1, 0.66)] {
