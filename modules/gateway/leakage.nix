@@ -47,8 +47,8 @@ in
       '';
       tick = option type.span "500us" "250us" "Cells leave on a grid of this step, in bursts at high rates.";
       spin = option type.span "100us" "200us" "How early the pacer wakes, to spin until its deadline.";
-      jitter = option type.span "0s" "200us"
-        "Spreads send times at random over this width, less what the pacer's own lateness adds.";
+      jitter = optional type.span "0s"
+        "Spreads send times at random over this width, less what the pacer's own lateness adds. Unset, it is 80% of `tick`.";
     };
   };
 }

@@ -40,7 +40,7 @@ pub struct Pace {
 
 pub fn timing(gateway: &Gateway) -> Timing {
     let pacer = &gateway.pacer;
-    Timing { spin: pacer.spin.0, jitter: pacer.jitter.0, decision: gateway.leakage.decision_interval.0 }
+    Timing { spin: pacer.spin.0, jitter: pacer.jitter().0, decision: gateway.leakage.decision_interval.0 }
 }
 
 impl Pace {

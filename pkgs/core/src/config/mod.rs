@@ -207,11 +207,18 @@ pub struct Pacer {
     pub cpu: Option<u16>,
     pub tick: Span,
     pub spin: Span,
-    pub jitter: Span,
+    pub jitter: Option<Span>,
+}
+
+impl Pacer {
+    /// Even on a core of its own, the kernel sends a microsecond later under load. This drowns that.
+    pub fn jitter(&self) -> Span {
+        self.jitter.unwrap_or(Span(self.tick.0 / 5 * 4))
+    }
 }
 
 impl Default for Pacer {
     fn default() -> Self {
-        Self { cpu: None, tick: Span(500 * MICROSECOND), spin: Span(100 * MICROSECOND), jitter: Span(0) }
+        Self { cpu: None, tick: Span(500 * MICROSECOND), spin: Span(100 * MICROSECOND), jitter: None }
     }
 }

@@ -197,7 +197,7 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
     if !(50 * MICROSECOND..=5 * MILLISECOND).contains(&pacer.tick.0) || !GATE.is_multiple_of(pacer.tick.0) {
         let remedy = format!("choose a time from 50us to 5ms that divides {}, such as \"250us\"", Span(GATE));
         found.refuse("pacer.tick", &pacer.tick, remedy);
-    } else if pacer.jitter >= pacer.tick {
+    } else if pacer.jitter() >= pacer.tick {
         found.refuse("pacer.jitter", &pacer.jitter, format!("keep it under pacer.tick, {}", pacer.tick));
     } else if pacer.spin >= pacer.tick {
         let remedy = format!("the pacer would never sleep; keep it under pacer.tick, {}", pacer.tick);
