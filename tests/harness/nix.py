@@ -19,7 +19,7 @@ def command(*arguments: str | Path) -> str:
 
 def in_store(path: str) -> Path:
     """Where evaluation put a source path."""
-    return Path(f"{os.environ['CACHE']}/nix-store{path}")
+    return Path(f"{os.environ['CACHE']}/nix-store{path[path.rindex('/nix/store/') :]}")
 
 
 @functools.cache
