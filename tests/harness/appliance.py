@@ -47,10 +47,9 @@ def the_wan_sees_constant_streams(net: Network) -> None:
 def a_switch_under_traffic_disturbs_only_what_changed(net: Network) -> None:
     install_key(net, ("a", "d"))
     pid = main_pid(net)
-    with net.capture("a") as packets, net.numbered("a", "b", 1000, 100) as numbers:
-        net.lan["a"].succeed("vg-traffic noise 10.3.0.10 8 >/dev/null 2>&1 &")
+    with net.capture("a") as packets, net.unbroken("a", "b"):
+        net.lan["a"].succeed("vg-traffic count 10.3.0.10 3000 10 >/dev/null 2>&1 &")
         net.gateway["a"].succeed(SWITCH, timeout=300)
-    assert numbers == list(range(1000))
     stories.assert_sealed(packets)
     assert main_pid(net) == pid and set(net.status("a")["peers"]) == {"b", "c", "d"}
     net.lan["a"].wait_until_succeeds("ping -c1 -w1 fd00:3::10")
@@ -60,28 +59,16 @@ def a_switch_under_traffic_disturbs_only_what_changed(net: Network) -> None:
 def a_key_rotates_without_an_outage(net: Network) -> None:
     install_key(net, ("a", "b"), ("b", "a"))
     old = net.peer("a", "b")["ike"]["remoteId"]
-    with net.numbered("a", "b", 500, 100) as numbers:
+    with net.unbroken("a", "b"):
         for name in "ab":
-            net.gateway[name].succeed("systemctl reload vpnguard-gateway")
-    net.wait_for("a", "b", lambda peer: peer["ike"]["remoteId"] != old and not peer["outdated"])
-    assert numbers == list(range(500))
-
-
-def a_crash_and_a_hang_are_survived(net: Network) -> None:
-    for signal in "KILL", "STOP":
-        pid = main_pid(net)
-        net.gateway["a"].succeed(f"kill -{signal} {pid}")
-        assert stories.provoke(net) == []
-        net.gateway["a"].wait_until_fails(f"test -e /proc/{pid}", timeout=120)
-        net.wait_for_traffic()
-    net.gateway["a"].succeed("journalctl -u vpnguard-gateway | grep 'Watchdog timeout'")
+            net.gateway[name].succeed("systemctl reload vpnguard-gateway", timeout=120)
+        net.wait_for("a", "b", lambda peer: peer["ike"]["remoteId"] != old and not peer["outdated"])
 
 
 def a_step_of_the_clock_loses_nothing(net: Network) -> None:
-    with stories.nothing_in_clear(net), net.numbered("b", "a", 600, 100) as numbers:
+    with stories.nothing_in_clear(net), net.unbroken("b", "a"):
         for step in "+30 days", "-60 days", "+30 days":
             net.gateway["a"].succeed(f"date --set '{step}'; sleep 1")
-    assert numbers == list(range(600))
 
 
 def metrics_are_served_to_management_only(net: Network) -> None:

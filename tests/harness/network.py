@@ -62,9 +62,19 @@ class Network:
         self.lan[destination].succeed(f"rm -f {result}; vg-traffic tally {packets} >{result} 2>&1 &")
         self.lan[destination].wait_until_succeeds("ss -Huln sport 9001 | grep .")
         host = self.sites[destination].host
-        self.lan[source].succeed(f"vg-traffic count {host} {packets} {rate} >/dev/null 2>&1 &")
+        count = f"vg-traffic count {host} {packets} {rate} >{self.scratch}/sent-{source} 2>&1 & echo $!"
+        self._sender = self.lan[source].succeed(count).strip()
         yield numbers
         numbers += json.loads(self.lan[destination].wait_until_succeeds(f"grep ']' {result}"))
+
+    @contextlib.contextmanager
+    def unbroken(self, source: str, destination: str, rate: int = 10) -> Iterator[None]:
+        """Fails unless every packet sent while the block runs arrives, however long that is."""
+        with self.numbered(source, destination, 100_000, rate) as numbers:
+            yield
+            self.lan[source].succeed(f"sleep 1; kill {self._sender}")
+            sent = int(self.lan[source].wait_until_succeeds(f"grep . {self.scratch}/sent-{source}"))
+        assert numbers[:sent] == list(range(sent)) and sent > 0
 
     @contextlib.contextmanager
     def tcpdump(self, machine: Machine, interface: str, options: str = "-s 128") -> Iterator[Path]:

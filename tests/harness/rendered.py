@@ -29,7 +29,7 @@ def boot(site: Site, system: Tree, packages: dict[str, Path], extra: dict[str, s
     start.append(f"mkdir -p {' '.join({f'/{Path(link).parent}' for link in system['links']})}")
     start += [f"ln -sf ../{Path(link).name} /{link}" for link in system["links"]]
     start += [
-        "rm /etc/systemd/system/timers.target.wants/*",
+        "rm /etc/systemd/system/timers.target.wants/* /usr/lib/systemd/system-generators/*",
         "systemctl --root=/ mask ldconfig systemd-binfmt systemd-journal-catalog-update systemd-logind getty.target",
         "systemctl --root=/ enable systemd-networkd.service nftables.service",
         f"PATH={packages['vpnguard']}/bin:/usr/local/bin:$PATH /vm-agent &",

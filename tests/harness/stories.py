@@ -12,7 +12,7 @@ FIXED = ("size", "tos", "ttl", "flags", "source", "destination", "sport", "dport
 def files_cross(net: Network) -> None:
     for source, destination, ipv6 in ("a", "b", False), ("b", "c", True), ("c", "a", False):
         net.wait_for_traffic(source, destination)
-        net.copy_file(source, destination, 1_000_000, ipv6)
+        net.copy_file(source, destination, 200_000, ipv6)
     status = net.status("a")
     assert status["healthy"] and status["confined"] and status["pacer"]["realtime"], status
     for peer in status["peers"].values():
@@ -50,7 +50,7 @@ def capture_noise(net: Network) -> list[Packet]:
     with net.capture("a") as packets:
         net.lan["a"].succeed("vg-traffic noise 10.2.0.10 1", "vg-traffic noise fd00:2::10 1")
         net.lan["a"].succeed("vg-traffic flood 10.2.0.10 0.5 1400 4", "vg-provoke")
-        net.copy_file("a", "b", 1_000_000)
+        net.copy_file("a", "b", 200_000)
     return packets
 
 

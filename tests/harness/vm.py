@@ -22,7 +22,7 @@ BOOT_SECONDS = 300
 def accelerator() -> list[str]:
     """A VM may have /dev/kvm and still be unable to nest."""
     nests = {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split())
-    return ["-accel", "kvm" if nests and os.access("/dev/kvm", os.W_OK) else "tcg", "-cpu", "max"]
+    return ["-accel", "kvm" if nests and os.access("/dev/kvm", os.W_OK) else "tcg", "-cpu", "max,la57=off"]
 
 
 def pack(archive: Path, files: Mapping[str, str], paths: Iterable[Path]) -> None:
@@ -49,7 +49,7 @@ class Vm(Machine):
 
         qemu = ["qemu-system-x86_64", *accelerator(), "-nodefaults", "-no-reboot", "-display", "none"]
         qemu += ["-smp", "2", "-m", "1G", "-kernel", os.environ["VPNGUARD_KERNEL"]]
-        boot = "root=PARTUUID=00009347-01 rootwait rw init=/vm-init console=ttyS0 quiet panic=-1"
+        boot = "root=PARTUUID=00009347-01 rootwait rw init=/vm-init console=ttyS0 quiet panic=-1 mitigations=off"
         qemu += ["-append", f"{boot} {kernel_params}"]
         qemu += ["-serial", f"file:{self.console}", "-serial", "chardev:agent"]
         qemu += ["-chardev", f"socket,id=agent,fd={theirs.fileno()}", "-device", "nvme,serial=vpnguard"]

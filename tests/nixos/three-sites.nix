@@ -30,7 +30,8 @@ let
     networking.hostName = lib.mkForce "gw-${name}";
     virtualisation.cores = 2;
     virtualisation.interfaces = { wan0.vlan = number; lan0.vlan = 10 + number; mgmt0.vlan = 20; };
-    services.vpnguard.gateway.leakage = { policy = lib.mkForce "constant"; maxRate = lib.mkForce "2Mbit"; };
+    # Little enough for emulated processors.
+    services.vpnguard.gateway.leakage = { policy = lib.mkForce "constant"; maxRate = lib.mkForce "500kbit"; };
 
     specialisation = lib.optionalAttrs (name == "a") {
       changed.configuration.services.vpnguard.network.sites = {

@@ -6,8 +6,10 @@
 use crate::{MILLISECOND, Nanos};
 use std::collections::VecDeque;
 
-/// New cells are dropped while the oldest is this overdue.
+/// New cells are dropped while the oldest is this overdue,
 const PATIENCE: Nanos = 50 * MILLISECOND;
+/// and this many wait. Fewer are what a pause of this thread leaves, and are soon delivered.
+const PILE: usize = 1024;
 
 pub struct Waiting {
     /// Which reassembler it is for.
@@ -30,7 +32,8 @@ impl Backlog {
     }
 
     pub fn has_room(&self, now: Nanos, most_bytes: usize) -> bool {
-        self.bytes < most_bytes && self.deadline().is_none_or(|due| now < due + PATIENCE)
+        let is_behind = self.cells.len() >= PILE && self.deadline().is_some_and(|due| now >= due + PATIENCE);
+        self.bytes < most_bytes && !is_behind
     }
 
     /// It goes ahead of any cells of the lane `before` that are last in line.

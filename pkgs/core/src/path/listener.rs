@@ -88,15 +88,17 @@ impl Listener {
         let Some(report) = report else { return self.summary(now).plain = true };
         let (gate, sent) = (self.summary(now).gate, report.echo.time(arrived));
         let is_probe = report.stamp.probe().is_some() && cell::is_padding(cell);
-        let echoed = sent.filter(|_| report.echo.probe().is_none() && report.echo_delay < NO_ECHO);
+        let echoed = sent.filter(|_| report.echo.probe().is_none() && report.echo != Stamp::default());
         self.history.cell(if report.probing || is_probe { 0 } else { missing }, &report, echoed, gate);
         let fresh = echoed.filter(|_| std::mem::replace(&mut self.last_echo, report.echo) != report.echo);
 
         let summary = self.summary(now);
         summary.latest = Some((report, arrived));
-        if let Some(sent) = fresh {
+        summary.echoed = fresh.or(summary.echoed);
+        // A peer that is far behind cannot say how far, but its echo still shows that our cells fit.
+        if let Some(sent) = fresh.filter(|_| report.echo_delay < NO_ECHO) {
             let rtt = (arrived - sent).saturating_sub(report.echo_delay);
-            (summary.rtt, summary.echoed) = (Some(summary.rtt.map_or(rtt, |least| least.min(rtt))), fresh);
+            summary.rtt = Some(summary.rtt.map_or(rtt, |least| least.min(rtt)));
         }
         summary.probe_echoed = report.echo.probe().zip(sent).or(summary.probe_echoed);
         if is_probe && summary.probe.is_none_or(|largest| largest.length <= cell.len()) {

@@ -138,8 +138,8 @@ fn cells_that_the_wan_keeps_unshuffled_are_dropped() {
 #[test]
 fn a_receiver_that_cannot_keep_up_with_delivery_reports_no_loss() {
     let (mut tunnel, mut end) = (Tunnel::new(MODE, true, false), FarEnd::new(1));
-    tunnel.world.arrivals.extend((0..900).map(|at| (at * MILLISECOND, sim::packet(1400, false, 0, 0))));
-    tunnel.run_until(SECOND);
+    tunnel.world.arrivals.extend((0..1900).map(|at| (at * MILLISECOND, sim::packet(1400, false, 0, 0))));
+    tunnel.run_until(2 * SECOND);
     // It reads every cell, and never gets to deliver.
     for (at, _, cell) in &mut tunnel.world.wan {
         end.inbound.receive(1, cell, Arrival { at: *at, ..Arrival::default() });

@@ -71,6 +71,17 @@ fn neither_forged_icmp_nor_an_outage_shrinks_cells() {
 }
 
 #[test]
+fn a_peer_that_is_seconds_behind_does_not_shrink_cells() {
+    let lags: [fn(u64) -> u64; 3] = [|_| 2200 * MILLISECOND, |now| (now / 2).min(2900 * MILLISECOND), |now| now % (3 * SECOND)];
+    for behind in lags {
+        let mut wan = Duplex::new(megabits(1), megabits(1));
+        wan.b.behind = behind;
+        wan.run(30.0);
+        assert_eq!(changes(&wan.a), 0);
+    }
+}
+
+#[test]
 fn icmp_is_believed_for_a_peer_that_sends_no_reports() {
     let mut wan = Duplex::new(megabits(1), megabits(1));
     (wan.a.link.mtu, wan.a.link.icmp, wan.b.link.loss) = (1300, true, 1.0);
