@@ -1,14 +1,42 @@
-//! The daemon's socket: one line of JSON each way. Only its owner may use it, since status shows LAN load.
+//! A daemon's socket: one line of JSON each way. Only its owner may use it, since status shows LAN load.
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::{fs::PermissionsExt, net::UnixListener, net::UnixStream};
-use std::{fs, path::Path, time::Duration};
+use std::{fmt, fs, path::Path, path::PathBuf, time::Duration};
 
-const SOCKET: &str = "gateway.sock";
+#[derive(Clone, Copy)]
+pub enum Part {
+    Gateway,
+    Filter,
+}
 
+impl Part {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gateway => "gateway",
+            Self::Filter => "filter",
+        }
+    }
+
+    fn socket(self, runtime: &Path) -> PathBuf {
+        runtime.join(format!("{}.sock", self.name()))
+    }
+}
+
+/// The error when nothing listens.
+#[derive(Debug)]
+pub struct NotRunning(String);
+
+impl fmt::Display for NotRunning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Every daemon takes these.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Request {
@@ -16,28 +44,22 @@ pub enum Request {
     Reload,
 }
 
-pub fn ask<T: DeserializeOwned>(runtime: &Path, request: Request) -> Result<T> {
-    let path = runtime.join(SOCKET);
+pub fn ask<T: DeserializeOwned>(runtime: &Path, part: Part, request: &impl Serialize) -> Result<T> {
+    let (path, name) = (part.socket(runtime), part.name());
     let mut stream = UnixStream::connect(&path).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow!("{} is for root only; use sudo", path.display()),
-        _ => anyhow!(
-            "the gateway is not running ({}: {error}); start vpnguard-gateway.service",
-            path.display()
-        ),
+        _ => anyhow!(NotRunning(format!("the {name} is not running ({}: {error}); start vpnguard-{name}.service", path.display()))),
     })?;
-    stream.set_read_timeout(Some(Duration::from_secs(if matches!(request, Request::Status) {
-        10
-    } else {
-        60
-    })))?;
-    stream.write_all(format!("{}\n", serde_json::to_string(&request)?).as_bytes())?;
+    let request = serde_json::to_value(request)?;
+    stream.set_read_timeout(Some(Duration::from_secs(if request == "status" { 10 } else { 60 })))?;
+    stream.write_all(format!("{request}\n").as_bytes())?;
     let answer: Result<T, String> =
-        serde_json::from_reader(BufReader::new(stream)).context("the gateway did not answer; see its log")?;
+        serde_json::from_reader(BufReader::new(stream)).with_context(|| format!("the {name} did not answer; see its log"))?;
     answer.map_err(|refusal| anyhow!(refusal))
 }
 
-pub fn listen(runtime: &Path) -> Result<UnixListener> {
-    let path = runtime.join(SOCKET);
+pub fn listen(runtime: &Path, part: Part) -> Result<UnixListener> {
+    let path = part.socket(runtime);
     let _ = fs::remove_file(&path);
     let listener =
         UnixListener::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
@@ -45,7 +67,7 @@ pub fn listen(runtime: &Path) -> Result<UnixListener> {
     Ok(listener)
 }
 
-pub fn serve(listener: &UnixListener, answer: impl Fn(Request) -> Result<Value>) {
+pub fn serve<R: DeserializeOwned>(listener: &UnixListener, answer: impl Fn(R) -> Result<Value>) {
     let exchange = |mut stream: UnixStream| -> Result<()> {
         stream.set_read_timeout(Some(Duration::from_secs(1)))?;
         stream.set_write_timeout(Some(Duration::from_secs(1)))?;

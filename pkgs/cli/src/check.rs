@@ -1,7 +1,7 @@
 //! `vpnguard check`: what a configuration will leak, and what it will cost.
 
 use crate::show::{bit_rate, bytes, leakage};
-use crate::{load, log};
+use crate::{filter, load, log};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::{fmt::Write, path::Path};
@@ -14,16 +14,22 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
     if let Some(plan) = plan.as_ref().filter(|_| keys) {
         load::keys(&plan.gateway, None)?;
     }
-    match plan {
-        _ if json => {
-            Ok(format!("{:#}\n", json!({ "options": config, "gateway": plan.as_ref().map(as_json) })))
-        }
-        Some(plan) => {
-            plan.warnings.iter().for_each(|warning| log!("warning: {warning}"));
-            as_text(&plan)
-        }
-        None => Ok("Nothing is enabled. Set services.vpnguard.gateway.enable to run a gateway.\n".into()),
+    let mut filter = filter::plan::Plan::new(&config)?;
+    if let Some(filter) = &mut filter {
+        // Lists in the store are there when the system is built.
+        filter.read_files(|file| keys || file.as_str().starts_with("/nix/store/"))?;
     }
+    if json {
+        let filter = filter.map(|filter| json!({ "warnings": filter.warnings }));
+        return Ok(format!("{:#}\n", json!({ "options": config, "gateway": plan.as_ref().map(as_json), "filter": filter })));
+    }
+    let warnings = plan.iter().flat_map(|plan| &plan.warnings).chain(filter.iter().flat_map(|filter| &filter.warnings));
+    warnings.for_each(|warning| log!("warning: {warning}"));
+    let parts = Vec::from_iter(plan.as_ref().map(as_text).transpose()?.into_iter().chain(filter.as_ref().map(filter::show::plan)));
+    if parts.is_empty() {
+        return Ok("Nothing is enabled. Set services.vpnguard.gateway.enable or filter.enable.\n".into());
+    }
+    Ok(parts.join("\n"))
 }
 
 fn as_json(plan: &Plan) -> Value {

@@ -15,8 +15,13 @@ pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Secret> {
     Ok(bytes)
 }
 
+/// For a daemon, in which opening a pipe would wait for a writer.
+pub fn regular_file(path: &Path, limit: usize) -> io::Result<Secret> {
+    if path.metadata()?.is_file() { read_up_to(path, limit) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
 /// One problem a line.
-fn refusal(problems: &[Problem]) -> anyhow::Error {
+pub fn refusal(problems: &[Problem]) -> anyhow::Error {
     const SHOWN: usize = 20;
     let mut lines: Vec<String> = problems.iter().take(SHOWN).map(Problem::to_string).collect();
     lines.extend((problems.len() > SHOWN).then(|| format!("and {} more", problems.len() - SHOWN)));
@@ -61,11 +66,7 @@ pub fn keys(gateway: &Gateway, copies: Option<&Path>) -> Result<Keys> {
         problems: &mut Vec<Problem>,
     ) -> T {
         let path = copies.map_or(file.as_str().into(), |folder| folder.join(option));
-        // Opening a pipe would wait for a writer.
-        let regular = path.metadata().and_then(|file| {
-            if file.is_file() { Ok(()) } else { Err(io::Error::other("it is not a regular file")) }
-        });
-        let parsed = match regular.and_then(|()| read_up_to(&path, secret::MAX_FILE)) {
+        let parsed = match regular_file(&path, secret::MAX_FILE) {
             Err(_) if copies.is_some() => Err("the file is missing or empty; put the key there".into()),
             Err(error) => {
                 Err(format!("cannot read it ({error}); put the file there, readable by the gateway"))

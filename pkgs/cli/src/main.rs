@@ -1,21 +1,26 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod args;
 mod audit;
 mod certificate;
 mod check;
+mod filter;
 mod gateway;
 mod keygen;
+mod links;
 mod load;
 mod manual;
 mod metrics;
+mod service;
 mod show;
 mod status;
 mod tool;
 mod top;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use args::{BpfDir, ConfigFile, RuntimeDir};
+use clap::{Parser, Subcommand};
 use std::io::{ErrorKind, Write};
 use std::{path::PathBuf, process::ExitCode};
 
@@ -33,7 +38,7 @@ enum Command {
     Check {
         #[command(flatten)]
         config: ConfigFile,
-        /// Also read the key files, which must exist on this machine
+        /// Also read the key and list files, which must exist on this machine
         #[arg(long)]
         keys: bool,
         /// Print JSON
@@ -78,6 +83,8 @@ enum Command {
     /// Run and control the gateway
     #[command(subcommand)]
     Gateway(GatewayCommand),
+    /// Run and control the flood and scan filter
+    Filter(filter::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -97,6 +104,8 @@ enum GatewayCommand {
         /// Read each key from the file here that is named after its option, such as peers.b.pskFile
         #[arg(long, value_name = "DIR")]
         keys_dir: Option<PathBuf>,
+        #[command(flatten)]
+        pins: BpfDir,
     },
     /// Load the firewall and routes that confine the LAN; they stay when this exits
     Confine {
@@ -111,30 +120,6 @@ enum GatewayCommand {
         #[command(flatten)]
         runtime: RuntimeDir,
     },
-}
-
-#[derive(Args)]
-struct ConfigFile {
-    /// The services.vpnguard tree, as JSON
-    #[arg(
-        long = "config",
-        value_name = "FILE",
-        env = "VPNGUARD_CONFIG",
-        default_value = "/etc/vpnguard/config.json"
-    )]
-    file: PathBuf,
-}
-
-#[derive(Args)]
-struct RuntimeDir {
-    /// Where the daemons keep their sockets
-    #[arg(
-        long = "runtime-dir",
-        value_name = "DIR",
-        env = "VPNGUARD_RUNTIME_DIR",
-        default_value = "/run/vpnguard"
-    )]
-    dir: PathBuf,
 }
 
 /// Writes a line to standard error. A closed log must not stop the gateway.
@@ -153,15 +138,16 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
         Command::Check { config, keys, json } => check::run(&config.file, keys, json),
         Command::Status { runtime, json } => show::run(&runtime.dir, json),
         Command::Top { runtime, count } => top::run(&runtime.dir, count).map(|()| String::new()),
-        Command::Metrics { runtime, write: None, .. } => Ok(metrics::read(&runtime.dir)),
+        Command::Metrics { config, runtime, write: None } => Ok(metrics::read(&config.file, &runtime.dir)),
         Command::Metrics { config, runtime, write: Some(file) } => {
             metrics::keep_current(&config.file, &runtime.dir, &file)
         }
+        Command::Filter(arguments) => filter::run(arguments),
         Command::Keygen(command) => keygen::run(command),
         Command::Manual { share } => {
             manual::write(<Cli as clap::CommandFactory>::command(), &share).map(|()| String::new())
         }
-        Command::Gateway(GatewayCommand::Run { config, runtime, state_dir, charon, keys_dir }) => {
+        Command::Gateway(GatewayCommand::Run { config, runtime, state_dir, charon, keys_dir, pins }) => {
             let charon = match charon {
                 Some(charon) => charon,
                 None => std::env::current_exe()?.with_file_name("../libexec/vpnguard/charon"),
@@ -175,6 +161,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
                 state: state_dir,
                 charon,
                 keys: keys_dir,
+filter: pins.filter(),
             })?;
             Ok(String::new())
         }
@@ -186,7 +173,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
             gateway::Confinement::impose(&plan.gateway).map(|_| String::new())
         }
         Command::Gateway(GatewayCommand::Reload { runtime }) => {
-            let warnings: Vec<String> = admin::ask(&runtime.dir, admin::Request::Reload)?;
+            let warnings: Vec<String> = admin::ask(&runtime.dir, admin::Part::Gateway, &admin::Request::Reload)?;
             warnings.iter().for_each(|warning| log!("warning: {warning}"));
             Ok(String::new())
         }

@@ -1,6 +1,6 @@
 //! `vpnguard status`, and figures as people read them.
 
-use crate::admin::{self, Request};
+use crate::admin::{self, NotRunning, Part, Request};
 use crate::status::{Gateway, Peer, Status};
 use anyhow::Result;
 use serde::Serialize;
@@ -9,11 +9,32 @@ use std::{fmt::Write, path::Path};
 use vpnguard_core::plan::Bound;
 
 pub fn run(runtime: &Path, json: bool) -> Result<String> {
-    let status: Value = admin::ask(runtime, Request::Status)?;
+    let [of_gateway, of_filter] = [Part::Gateway, Part::Filter].map(|part| admin::ask::<Value>(runtime, part, &Request::Status));
+    let running = |answer: Result<Value>| match answer {
+        Err(error) if error.is::<NotRunning>() => Ok(None),
+        other => other.map(Some),
+    };
+    let of_filter = running(of_filter)?;
+    let of_gateway = if of_filter.is_some() { running(of_gateway)? } else { Some(of_gateway?) };
     if json {
+        let mut status = of_gateway.unwrap_or(json!({ "version": env!("CARGO_PKG_VERSION"), "gateway": null }));
+        status["filter"] = json!(of_filter);
         return Ok(format!("{status:#}\n"));
     }
-    gateway(&serde_json::from_value::<Status>(status)?.gateway)
+    let mut parts = Vec::new();
+    if let Some(status) = of_gateway {
+        parts.push(gateway(&serde_json::from_value::<Status>(status)?.gateway)?);
+    }
+    if let Some(status) = of_filter {
+        parts.push(crate::filter::show::status(&serde_json::from_value(status)?));
+    }
+    Ok(parts.join("\n"))
+}
+
+/// A JSON field's name, as words.
+pub fn spaced(name: &str) -> String {
+    let letters = name.chars().flat_map(|c| c.is_uppercase().then_some(' ').into_iter().chain([c]));
+    String::from_iter(letters).trim_start().to_lowercase()
 }
 
 pub fn bytes(count: u64) -> String {
@@ -43,13 +64,7 @@ pub fn bit_rate(bound: Option<f64>) -> String {
 
 /// Each `dropped…` counter, with its reason in words.
 pub fn drop_reasons(counters: &impl Serialize) -> Vec<(String, u64)> {
-    let reason = |(name, count): (&String, &Value)| {
-        let spaced = name
-            .strip_prefix("dropped")?
-            .chars()
-            .flat_map(|c| c.is_uppercase().then_some(' ').into_iter().chain([c]));
-        Some((spaced.skip(1).collect::<String>().to_lowercase(), count.as_u64()?))
-    };
+    let reason = |(name, count): (&String, &Value)| Some((spaced(name.strip_prefix("dropped")?), count.as_u64()?));
     json!(counters).as_object().into_iter().flatten().filter_map(reason).collect()
 }
 

@@ -1,6 +1,7 @@
 //! The gateway's decisions. Nothing here does I/O or reads a clock: time is an argument.
 #![forbid(unsafe_code)]
 
+pub mod blocklist;
 pub mod bound;
 pub mod bucket;
 pub mod cell;

@@ -84,8 +84,13 @@ pub struct Sas {
 
 impl Sas {
     pub fn has_inbound(&self, spi: u32) -> bool {
-        self.all.iter().any(|sa| sa.id.spi == spi && matches!(sa.half, Half::In(_)))
-            || self.leaving.iter().any(|(leaving, _)| *leaving == spi)
+        self.inbound().any(|known| known == spi)
+    }
+
+    /// The SPIs under which cells are taken.
+    pub fn inbound(&self) -> impl Iterator<Item = u32> {
+        let installed = self.all.iter().filter(|sa| matches!(sa.half, Half::In(_))).map(|sa| sa.id.spi);
+        installed.chain(self.leaving.iter().map(|(spi, _)| *spi))
     }
 
     /// For an inbound SA, returns what the receiving thread needs.

@@ -8,7 +8,7 @@ mod send;
 use anyhow::Result;
 use clap::Subcommand;
 use std::{net::IpAddr, process::ExitCode};
-use vpnguard_core::units::{Span, Text};
+use vpnguard_core::units::Span;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -40,16 +40,12 @@ pub enum Command {
         #[arg(long, value_name = "ADDRESS")]
         to: IpAddr,
         /// When to stop
-        #[arg(long, value_name = "TIME", default_value = "2min", value_parser = span)]
+        #[arg(long, value_name = "TIME", default_value = "2min", value_parser = crate::args::text::<Span>)]
         duration: Span,
     },
     /// Measure what a capture shows of a run. The exit status is 3 if that is over budget
     #[command(visible_alias = "analyze")]
     Analyse(analyse::Options),
-}
-
-fn span(text: &str) -> Result<Span, String> {
-    Span::parse(text).ok_or_else(|| format!("write {}", Span::EXPECTED))
 }
 
 /// Returns what to print.

@@ -20,10 +20,10 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     slots: Option<usize>,
     /// The length of a slot
-    #[arg(long, value_name = "TIME", default_value = "40ms", value_parser = super::span)]
+    #[arg(long, value_name = "TIME", default_value = "40ms", value_parser = crate::args::text::<Span>)]
     slot: Span,
     /// How long to wait before the first slot
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = super::span)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = crate::args::text::<Span>)]
     wait: Span,
 }
 

@@ -1,13 +1,15 @@
 //! The thread that owns the peers and their SAs, and tells the other threads what to do.
 
 use super::mailbox::{Outbox, mailbox};
+use super::passes::Passes;
 use super::peer::{self, Peer, Peers};
 use super::{ike, lan, modes::Modes, pace, pace::Pace, sockets::Sockets, spawn, store::Store, wan};
-use crate::{load::Keys, log, status};
+use crate::{filter::keys, load::Keys, log, status};
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::sync::{Arc, mpsc};
-use std::{fs::File, time::Duration};
+use std::{fs::File, path::PathBuf, time::Duration};
+use vpnguard_bpf::filter::types::tunnel_kind;
 use vpnguard_core::counters::{LanStrays, WanStrays};
 use vpnguard_core::outbound::{self, Dimensions};
 use vpnguard_core::pacer::Command;
@@ -52,6 +54,7 @@ pub struct Control {
     charon: Option<Arc<Socket>>,
     /// A flood of IKE can fill the socket to charon for a while.
     untold: Vec<Signal>,
+    passes: Passes,
     random: StdRng,
 }
 
@@ -76,6 +79,7 @@ impl Control {
         store: Store,
         ike: ike::Handle,
         cores: Vec<u16>,
+        filter: PathBuf,
     ) -> Result<Self> {
         let pace = Pace::start(&plan.gateway, sockets.clone());
         let ((lan, lan_inbox), (wan, wan_inbox)) = (mailbox()?, mailbox()?);
@@ -98,6 +102,7 @@ impl Control {
             ike,
             charon: None,
             untold: Vec::new(),
+            passes: Passes::new(filter),
             random: StdRng::from_os_rng(),
         })
     }
@@ -107,6 +112,7 @@ impl Control {
             self.untold.extend(self.sas.poll(now()));
             self.untold.retain(|signal| self.charon.as_ref().is_some_and(|link| !tell(link, signal)));
             self.steer();
+            self.tell_filter();
             self.peers.iter_mut().for_each(|(name, peer)| peer.log_path(name));
             let next = self.modes.poll(&self.plan, &mut self.peers, &mut self.pace.handle, now());
             self.pace.handle.flush();
@@ -141,6 +147,8 @@ impl Control {
             Event::Request(request, link) => {
                 let answer =
                     request.ok_or("the request is malformed").and_then(|request| self.serve(request));
+                // Before charon can tell the peer of a new SPI.
+                self.tell_filter();
                 // If charon has died, its successor starts afresh.
                 let _ = process::send_message(
                     &link,
@@ -245,6 +253,13 @@ impl Control {
         Ok(())
     }
 
+    fn tell_filter(&mut self) {
+        let cells = self.sas.inbound().map(|spi| (tunnel_kind::ESP_SPI, spi.into()));
+        let ike = self.ike.spis().into_iter().map(|spi| (tunnel_kind::IKE_SPI, spi));
+        let peers = self.peers.values().filter_map(|peer| peer.last_address).map(|address| (tunnel_kind::PEER, keys::source(address)));
+        self.passes.publish(cells.chain(ike).chain(peers), now());
+    }
+
     /// Brings the data path in line with the SAs.
     fn steer(&mut self) {
         self.sas.forgotten(now()).into_iter().for_each(|spi| self.wan.send(wan::Command::Remove(spi)));
@@ -256,6 +271,7 @@ impl Control {
             match new {
                 Some(new) if old.is_none_or(|old| old.path != new.path) => {
                     log!("peer {name}: sending to {}", new.path.remote);
+                    peer.last_address = Some(new.path.remote.ip());
                     self.pace.handle.send(Command::Path(peer.slot, new.path));
                 }
                 Some(_) => {}
@@ -283,7 +299,7 @@ impl Control {
         warnings.extend((!realtime).then(|| {
             "the pacer was refused real-time priority, so LAN load can delay it; grant CAP_SYS_NICE".into()
         }));
-        warnings.extend(self.modes.trouble.iter().chain(&view.warning).cloned());
+        warnings.extend(self.modes.trouble.iter().chain(&view.warning).chain(&self.passes.trouble).cloned());
         let outdated = view.tunnels.iter().filter(|(_, tunnel)| tunnel.outdated);
         warnings.extend(outdated.map(|(name, _)| {
             format!(

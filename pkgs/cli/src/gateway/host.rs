@@ -1,6 +1,7 @@
 //! What the gateway needs of the machine beyond rules and routes, and noticing when it is not so.
 
 use super::routes;
+use crate::links;
 use anyhow::{Context, Result};
 use std::fs;
 use vpnguard_core::config::{Gateway, Problem};
@@ -54,11 +55,11 @@ pub fn prepare(gateway: &Gateway) -> Result<()> {
 
 /// What stops traffic, and then what only weakens the seal.
 pub fn survey(gateway: &Gateway) -> (Vec<String>, Vec<String>) {
-    let (links, mut faults) = (routes::links().unwrap_or_default(), Vec::new());
+    let (links, mut faults) = (links::all().unwrap_or_default(), Vec::new());
     for (path, name) in
         [("gateway.lan.interface", &gateway.lan.interface), ("gateway.wan.interface", &gateway.wan.interface)]
     {
-        if routes::link(&links, name.as_str()).is_null() {
+        if links::named(&links, name.as_str()).is_null() {
             faults.push(Problem::new(
                 path,
                 name,
@@ -67,7 +68,7 @@ pub fn survey(gateway: &Gateway) -> (Vec<String>, Vec<String>) {
         }
     }
     let inner = gateway.lan.subnets.iter().chain(gateway.peers.values().flat_map(|peer| &peer.subnets));
-    for address in routes::addresses(routes::link(&links, gateway.wan.interface.as_str())) {
+    for address in routes::addresses(links::named(&links, gateway.wan.interface.as_str())) {
         if let Some(subnet) = inner.clone().find(|subnet| !subnet.is_default() && subnet.0.contains(&address))
         {
             let remedy = format!(

@@ -13,6 +13,7 @@ mod lan;
 mod mailbox;
 mod modes;
 mod pace;
+mod passes;
 mod peer;
 mod routes;
 mod sockets;
@@ -21,16 +22,15 @@ mod wan;
 
 pub use confine::Confinement;
 
-use crate::admin::{self, Request};
+use crate::admin::{self, Part, Request};
+use crate::service::{self, spawn};
 use crate::status::Status;
 use crate::{load, log};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use control::{Control, Event};
 use serde_json::{Value, json};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use std::os::unix::fs::DirBuilderExt;
 use std::sync::{Arc, Mutex, mpsc};
-use std::{fs, path::Path, path::PathBuf, thread, time::Duration};
+use std::{path::PathBuf, thread, time::Duration};
 use vpnguard_core::{config::Problem, firewall::TUN, plan::Plan};
 use vpnguard_sys::{netlink::Watch, process};
 
@@ -40,6 +40,8 @@ pub struct Paths {
     pub state: PathBuf,
     pub charon: PathBuf,
     pub keys: Option<PathBuf>,
+    /// Where a filter would have its pins.
+    pub filter: PathBuf,
 }
 
 struct Daemon {
@@ -54,29 +56,11 @@ struct Daemon {
     confinement: Mutex<Confinement>,
 }
 
-fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> thread::JoinHandle<T> {
-    thread::Builder::new().name(name.into()).spawn(work).expect("a thread can be started")
-}
-
-fn private_folder(folder: &Path) -> Result<()> {
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    made.with_context(|| format!("cannot make {}", folder.display()))
-}
-
-/// Keeps other gateways out of a folder while the returned file lives.
-fn claim(folder: &Path) -> Result<fs::File> {
-    private_folder(folder)?;
-    let lock = fs::File::create(folder.join("gateway.lock"))
-        .with_context(|| format!("cannot use {}", folder.display()))?;
-    lock.try_lock().map_err(|_| anyhow!("another gateway is using {}; stop it first", folder.display()))?;
-    Ok(lock)
-}
-
 pub fn run(paths: Paths) -> Result<()> {
     process::hide_memory();
-    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    let signals = service::Signals::new()?;
     let plan = load::enabled_plan(&paths.config)?;
-    let _lock = claim(&paths.runtime)?;
+    let _lock = service::claim(&paths.runtime, Part::Gateway)?;
     let sockets = Arc::new(sockets::Sockets::bind()?);
     let watch = Watch::new().context("cannot watch the network; run as root")?;
     // First, so that a gateway with a missing key is still sealed.
@@ -87,7 +71,7 @@ pub fn run(paths: Paths) -> Result<()> {
     let (control, events) = mpsc::channel();
     let ike = ike::start(paths.charon, paths.runtime.join("charon"), &plan.gateway, control.clone());
     let store = store::Store::open(&paths.state)?;
-    let state = Control::start(&plan, tun, sockets.clone(), store, ike.clone(), cores.clone())?;
+    let state = Control::start(&plan, tun, sockets.clone(), store, ike.clone(), cores.clone(), paths.filter)?;
     spawn("control", move || state.run(&events));
 
     let daemon = Arc::new(Daemon {
@@ -100,19 +84,14 @@ pub fn run(paths: Paths) -> Result<()> {
         confinement,
     });
     daemon.apply(plan)?;
-    let (listener, server, keeper) = (admin::listen(&paths.runtime)?, daemon.clone(), daemon.clone());
+    let (listener, server, keeper) = (admin::listen(&paths.runtime, Part::Gateway)?, daemon.clone(), daemon.clone());
     spawn("admin", move || admin::serve(&listener, |request| server.answer(request)));
     spawn("network", move || keeper.keep_confined(&watch));
     let (mut patience, watched) = (0, daemon.clone());
     if sd_notify::watchdog_enabled(false, &mut patience) {
         spawn("watchdog", move || watched.feed_watchdog(Duration::from_micros(patience / 4)));
     }
-    // Without systemd there is nobody to tell.
-    let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
-
-    for _ in signals.forever().take_while(|&signal| signal == SIGHUP) {
-        let _ = daemon.reload();
-    }
+    signals.serve(|| drop(daemon.reload()));
     daemon.ike.stop();
     // The pacer sends charon's goodbyes at its next gate.
     thread::sleep(Duration::from_nanos(3 * vpnguard_core::pacer::GATE));
@@ -146,11 +125,7 @@ impl Daemon {
     }
 
     fn reload(&self) -> Result<Vec<String>> {
-        load::enabled_plan(&self.config).and_then(|plan| self.apply(plan)).map_err(|error| {
-            let error = anyhow!("{error:#}\nthe reload was refused; the old configuration keeps running");
-            log!("{error}");
-            error
-        })
+        load::enabled_plan(&self.config).and_then(|plan| self.apply(plan)).map_err(service::refused)
     }
 
     /// Everything that can fail comes before anything changes. Returns the warnings.
@@ -185,7 +160,7 @@ impl Daemon {
             // It is closed once both workers have dropped their end.
             let _ = workers.recv();
             if std::mem::replace(&mut last, ticks) != ticks {
-                let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Watchdog]);
+                service::feed_watchdog();
             }
             thread::sleep(pause);
         }

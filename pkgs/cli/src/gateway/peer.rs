@@ -32,6 +32,8 @@ pub struct Peer {
     pub offered: u64,
     /// What the pacer and the LAN thread were last told.
     pub route: Option<Route>,
+    /// It outlasts the tunnel, so that no forger can have the peer banned during an outage.
+    pub last_address: Option<std::net::IpAddr>,
     /// The plugin's word for the last failure.
     pub alert: Option<String>,
     /// The counts of breaker trips and MTU changes that have been logged.

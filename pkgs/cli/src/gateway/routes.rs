@@ -1,5 +1,6 @@
 //! The TUN device, its routes and the rules that select them. Only what differs is changed.
 
+use crate::links::{self, query};
 use crate::tool;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -19,11 +20,6 @@ pub fn has_ipv6() -> bool {
     Path::new("/proc/sys/net/ipv6").exists()
 }
 
-fn query(arguments: &[&str]) -> Result<Vec<Value>> {
-    let output = tool::run("ip", &[&["-json"], arguments].concat(), "")?;
-    Ok(if output.trim().is_empty() { Vec::new() } else { serde_json::from_str(&output)? })
-}
-
 fn batch(family: &[&str], commands: &str) -> Result<()> {
     if !commands.is_empty() {
         tool::run("ip", &[family, &["-batch", "-"]].concat(), commands)
@@ -38,15 +34,6 @@ fn difference(object: &str, add: &str, present: &Lines, wanted: &Lines) -> Strin
     added.chain(present.difference(wanted).map(|line| format!("{object} delete {line}\n"))).collect()
 }
 
-pub fn links() -> Result<Vec<Value>> {
-    query(&["address", "show"])
-}
-
-/// `Null` if there is none of that name.
-pub fn link<'a>(links: &'a [Value], name: &str) -> &'a Value {
-    links.iter().find(|link| link["ifname"] == name).unwrap_or(&Value::Null)
-}
-
 pub fn addresses(link: &Value) -> Vec<IpAddr> {
     let all =
         link["addr_info"].as_array().into_iter().flatten().filter(|address| address["scope"] == "global");
@@ -54,7 +41,7 @@ pub fn addresses(link: &Value) -> Vec<IpAddr> {
 }
 
 pub fn converge(gateway: &Gateway) -> Result<()> {
-    let links = links()?;
+    let links = links::all()?;
     batch(&[], &device(gateway, &links))?;
     for (family, ipv6) in [("-4", false), ("-6", true)].into_iter().filter(|(_, ipv6)| !ipv6 || has_ipv6()) {
         let of_family = |subnet: &&Subnet| subnet.0.addr().is_ipv6() == ipv6;
@@ -69,7 +56,7 @@ pub fn converge(gateway: &Gateway) -> Result<()> {
 
 /// The device is persistent: with no daemon, packets routed to it are dropped.
 fn device(gateway: &Gateway, links: &[Value]) -> String {
-    let (tun, mut commands) = (link(links, TUN), String::new());
+    let (tun, mut commands) = (links::named(links, TUN), String::new());
     if tun.is_null() {
         commands += &format!("tuntap add dev {TUN} mode tun vnet_hdr\n");
         commands.extend(has_ipv6().then(|| format!("link set {TUN} addrgenmode none\n")));
@@ -81,7 +68,7 @@ fn device(gateway: &Gateway, links: &[Value]) -> String {
     let line = |address: IpAddr| format!("{} dev {TUN}", IpNet::from(address));
     let inside = |address: &IpAddr| gateway.lan.subnets.iter().any(|subnet| subnet.0.contains(address));
     let wanted =
-        addresses(link(links, gateway.lan.interface.as_str())).into_iter().filter(inside).map(line).collect();
+        addresses(links::named(links, gateway.lan.interface.as_str())).into_iter().filter(inside).map(line).collect();
     commands + &difference("address", "replace", &addresses(tun).into_iter().map(line).collect(), &wanted)
 }
 

@@ -36,7 +36,7 @@ impl Store {
             }
         };
         let mut store = Self { file, state };
-        if let Err(error) = super::private_folder(folder).and_then(|()| store.save()) {
+        if let Err(error) = crate::service::private_folder(folder).and_then(|()| store.save()) {
             log!("warning: {error:#}; adaptive modes are frozen until it can be written");
             // Better frozen at the top than at the bottom.
             if store.state.peers.is_empty() {

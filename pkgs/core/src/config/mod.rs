@@ -1,5 +1,6 @@
 //! The `services.vpnguard` tree, as JSON. Every default lives here.
 
+pub mod filter;
 mod read;
 mod rules;
 mod values;
@@ -14,6 +15,22 @@ use crate::{MICROSECOND, MILLISECOND, SECOND};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// Sets of options in which each has a default.
+macro_rules! options {
+    ($($name:ident { $($field:ident: $kind:ty = $default:expr),* $(,)? })*) => {$(
+        #[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
+        pub struct $name { $(pub $field: $kind),* }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default),* }
+            }
+        }
+    )*};
+}
+pub(crate) use options;
+
 pub const MAX_PEERS: usize = 256;
 /// IKEv2 counts them in one byte.
 pub const MAX_SUBNETS: usize = 250;
@@ -21,8 +38,9 @@ pub const MAX_SUBNETS: usize = 250;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a set of options")]
 pub struct Config {
-    /// `None` unless it is enabled.
+    /// Each part is `None` unless it is enabled.
     pub gateway: Option<Gateway>,
+    pub filter: Option<filter::Filter>,
     #[serde(default)]
     pub management: Management,
     #[serde(default)]

@@ -68,8 +68,10 @@ pub fn read(bytes: &[u8]) -> Result<Config, Problem> {
     let Tree(mut tree) = serde_json::from_slice(bytes)
         .map_err(|error| Problem::in_file(format!("the file is not valid JSON: {error}")))?;
     // A part that is switched off need not be complete.
-    if let Some(part) = tree.get_mut("gateway").filter(|part| part["enable"] == false) {
-        *part = Value::Null;
+    for name in ["gateway", "filter"] {
+        if let Some(part) = tree.get_mut(name).filter(|part| part["enable"] == false) {
+            *part = Value::Null;
+        }
     }
     let mut config: Config =
         serde_path_to_error::deserialize(&tree).map_err(|error| explain(&tree, &error))?;
@@ -83,6 +85,9 @@ pub fn read(bytes: &[u8]) -> Result<Config, Problem> {
             &config.metrics.interval,
             "choose a value from 1s to 1h",
         ));
+    }
+    if config.filter.as_ref().is_some_and(|filter| !filter.enable) {
+        return Err(Problem::at("filter.enable", "this option is required; set it"));
     }
     if let Some(gateway) = &mut config.gateway {
         (gateway.management, gateway.metrics) = (config.management.clone(), config.metrics.clone());

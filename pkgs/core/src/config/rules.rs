@@ -11,21 +11,26 @@ use std::{collections::BTreeMap, fmt::Display, net::IpAddr, ops::RangeInclusive}
 
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
+    part: &'static str,
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }
 
 impl Findings {
+    pub fn of(part: &'static str) -> Self {
+        Self { part, ..Self::default() }
+    }
+
     pub fn refuse(&mut self, path: &str, value: &impl Serialize, remedy: impl Into<String>) {
-        self.errors.push(Problem::new(&format!("gateway.{path}"), value, remedy));
+        self.errors.push(Problem::new(&format!("{}.{path}", self.part), value, remedy));
     }
 
     pub fn require(&mut self, path: &str, remedy: impl Into<String>) {
-        self.errors.push(Problem::at(&format!("gateway.{path}"), remedy));
+        self.errors.push(Problem::at(&format!("{}.{path}", self.part), remedy));
     }
 
     pub fn warn(&mut self, path: &str, value: &impl Serialize, remedy: impl Into<String>) {
-        self.warnings.push(Problem::new(&format!("gateway.{path}"), value, remedy));
+        self.warnings.push(Problem::new(&format!("{}.{path}", self.part), value, remedy));
     }
 
     pub fn within<T: PartialOrd + Display + Serialize>(
@@ -41,7 +46,7 @@ impl Findings {
 }
 
 pub(crate) fn check(gateway: &Gateway) -> Findings {
-    let mut found = Findings::default();
+    let mut found = Findings::of("gateway");
     if gateway.peers.len() > MAX_PEERS {
         found.require("peers", format!("there are {}; keep to {MAX_PEERS}", gateway.peers.len()));
         return found;

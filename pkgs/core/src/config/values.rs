@@ -99,6 +99,7 @@ choices! {
     Policy: "\"constant\", \"schedule\", \"adaptive\" or \"unshaped\"",
         Constant = "constant", Schedule = "schedule", Adaptive = "adaptive", Unshaped = "unshaped";
     KeyExchange: "\"hybrid\" or \"classic\"", Hybrid = "hybrid", Classic = "classic";
+    XdpMode: "\"auto\", \"native\" or \"generic\"", Auto = "auto", Native = "native", Generic = "generic";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

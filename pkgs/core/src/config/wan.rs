@@ -1,27 +1,12 @@
 //! The options that say how the gateway meets a WAN that it cannot trust.
 
-use super::Findings;
+use super::{Findings, options};
 use crate::inbound::{Defences, Retiming};
 use crate::mode::{MAX_CELL, MIN_CELL};
 use crate::path::{self, MAX_SIZES};
 use crate::shuffle::{MAX_BLOCK, MIN_BLOCK};
 use crate::units::{Rate, Size, Span};
 use crate::{MILLISECOND, SECOND};
-use serde::{Deserialize, Serialize};
-
-macro_rules! options {
-    ($($name:ident { $($field:ident: $kind:ty = $default:expr),* $(,)? })*) => {$(
-        #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-        #[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
-        pub struct $name { $(pub $field: $kind),* }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self { $($field: $default),* }
-            }
-        }
-    )*};
-}
 
 options! {
     Inbound { reorder: Reorder = Reorder::default(), retime: Retime = Retime::default(), drops: Drops = Drops::default() }

@@ -4,6 +4,7 @@ mod adaptive;
 mod config;
 mod congestion;
 mod duplex;
+mod filter;
 mod framing;
 mod interop;
 mod inward;

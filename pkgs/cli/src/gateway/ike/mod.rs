@@ -24,6 +24,7 @@ pub struct View {
     pub charon: Option<status::Charon>,
     pub warning: Option<String>,
     pub tunnels: BTreeMap<PeerName, Tunnel>,
+    spis: Vec<u64>,
 }
 
 #[derive(Clone)]
@@ -71,6 +72,11 @@ pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, control: mpsc
 impl Handle {
     pub fn view(&self) -> View {
         self.view.lock().map(|view| view.clone()).unwrap_or_default()
+    }
+
+    /// The initiator's SPI of each IKE SA that no stranger can have made.
+    pub fn spis(&self) -> Vec<u64> {
+        self.view.lock().map(|view| view.spis.clone()).unwrap_or_default()
     }
 
     /// Has charon parse the certificate's files, before anything depends on them.
@@ -238,6 +244,7 @@ impl Keeper {
     fn tend(&mut self) -> Result<bool> {
         let (_, listed) = self.charon()?.exchange(&Message::command("list-sas"))?;
         let mut sas = line::by_peer(&listed);
+        let spis = sas.values().flatten().filter_map(|(_, sa)| survey::private_spi(sa)).collect();
         let (mut tunnels, mut calls, mut useless) = (BTreeMap::new(), Vec::new(), Vec::new());
         let (mut settled, mut forbidden) = (true, Vec::new());
         for (name, connection) in &self.loaded.connections {
@@ -261,7 +268,7 @@ impl Keeper {
             let (trouble, outdated) = (line.caller.trouble.clone(), line.is_outdated());
             tunnels.insert(name.clone(), Tunnel { agreed: found.agreed, trouble, outdated });
         }
-        self.publish(|view| view.tunnels = tunnels);
+        self.publish(|view| (view.tunnels, view.spis) = (tunnels, spis));
         // What is left belongs to peers that were removed.
         forbidden.extend(sas.values().flatten().map(|(_, sa)| *sa));
         for (sa, force) in useless.iter().map(|sa| (sa, "no")).chain(forbidden.iter().map(|sa| (sa, "yes"))) {

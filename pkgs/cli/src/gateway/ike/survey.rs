@@ -32,6 +32,12 @@ pub fn outbound(sa: &Value) -> impl Iterator<Item = (Slot, u32)> {
     })
 }
 
+/// The initiator's SPI, if we chose it or the peer has authenticated.
+pub fn private_spi(sa: &Value) -> Option<u64> {
+    let is_open = sa["initiator"] != "yes" && matches!(sa["state"].as_str(), Some("CREATED" | "CONNECTING"));
+    u64::from_str_radix(sa["initiator-spi"].as_str().filter(|_| !is_open)?, 16).ok()
+}
+
 /// Seconds since it was established.
 pub fn age(sa: &Value) -> u64 {
     seconds(&sa["established"]).unwrap_or(0)

@@ -1,66 +1,18 @@
-//! The status in Prometheus's text format, for the node exporter's textfile collector.
+//! The gateway's metrics.
 
-use crate::admin::{self, Request};
-use crate::status::{Gateway, Peer, State, Status};
-use crate::{load, show};
-use anyhow::{Context, Result};
-use std::{fs, path::Path, thread, time::Duration};
+use super::{Page, Sample, flag};
+use crate::show;
+use crate::status::{Gateway, Peer, State};
 use vpnguard_core::{counters::Counter, path::Kind};
 
-/// A series' labels and its value. Peer names and reasons hold nothing that needs escaping.
-type Sample = (String, f64);
-
-#[derive(Default)]
-struct Page(String);
-
-impl Page {
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        self.0 += &format!("# HELP vpnguard_{name} {help}\n# TYPE vpnguard_{name} {kind}\n");
-        for (labels, value) in samples {
-            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-            self.0 += &format!(
-                "vpnguard_{name}{labels} {}\n",
-                if value.is_infinite() { "+Inf".into() } else { value.to_string() }
-            );
-        }
-    }
-
-    fn single(&mut self, name: &str, help: &str, value: f64) {
-        self.family(name, help, [(String::new(), value)]);
-    }
+pub fn write(gateway: &Gateway, page: &mut Page) {
+    whole(gateway, page);
+    peers(gateway, page);
+    drops(gateway, page);
 }
 
 fn count(counter: &Counter) -> f64 {
     counter.get() as f64
-}
-
-fn flag(on: bool) -> f64 {
-    u8::from(on).into()
-}
-
-/// With no daemon, it says so in `vpnguard_gateway_running`.
-pub fn read(runtime: &Path) -> String {
-    let (status, mut page) = (admin::ask::<Status>(runtime, Request::Status), Page::default());
-    page.single("gateway_running", "Whether the gateway daemon answers.", flag(status.is_ok()));
-    if let Ok(Status { gateway, .. }) = status {
-        whole(&gateway, &mut page);
-        peers(&gateway, &mut page);
-        drops(&gateway, &mut page);
-    }
-    page.0
-}
-
-pub fn keep_current(config: &Path, runtime: &Path, file: &Path) -> Result<String> {
-    let pause = Duration::from_nanos(load::config(config)?.metrics.interval.0);
-    // The collector reads only *.prom, so it never sees half a file.
-    let draft = file.with_extension("new");
-    loop {
-        fs::write(&draft, read(runtime))
-            .and_then(|()| fs::rename(&draft, file))
-            .with_context(|| format!("cannot write {}", file.display()))?;
-        thread::sleep(pause);
-    }
 }
 
 fn whole(gateway: &Gateway, page: &mut Page) {

@@ -1,0 +1,253 @@
+/* The flood and scan filter. XDP decides; a tc program on the way out learns what is a reply. */
+#include "limit.h"
+#include "scan.h"
+
+#define IKE_PORT bpf_htons(500)
+#define CELL_PORT bpf_htons(4500)
+#define TCX_NEXT (-1)
+
+static __always_inline int is_gateways(const struct tuple *tuple)
+{
+	return settings.gateway && tuple->protocol == IPPROTO_UDP &&
+	       (tuple->local_port == CELL_PORT || tuple->local_port == IKE_PORT);
+}
+
+static __always_inline __u64 join(__be32 high, __be32 low)
+{
+	return (__u64)bpf_ntohl(high) << 32 | bpf_ntohl(low);
+}
+
+static __always_inline int is_cell(const struct packet *p)
+{
+	return p->tuple.local_port == CELL_PORT && p->words[0];
+}
+
+/* By SPI alone, which a forger off the path does not know, and which follows a peer that moves. */
+static __always_inline int is_tunnel(const struct packet *p)
+{
+	if (is_cell(p))
+		return in_tunnels(ESP_SPI, bpf_ntohl(p->words[0]));
+	if (p->tuple.local_port == CELL_PORT)
+		return in_tunnels(IKE_SPI, join(p->words[1], p->words[2]));
+	return in_tunnels(IKE_SPI, join(p->words[0], p->words[1]));
+}
+
+static __always_inline enum listing trust(const struct tuple *tuple, __u64 key)
+{
+	enum listing *listing = find_network(&trusted, tuple);
+
+	return listing ? *listing : in_tunnels(PEER, key) ? PROTECTED : UNLISTED;
+}
+
+static __always_inline int is_banned(const struct tuple *tuple, __u64 key, __u64 now)
+{
+	struct ban *ban = bpf_map_lookup_elem(&bans, &key);
+
+	/* The daemon lifts the bans of trusted sources, but one address may be trusted in a banned /64. */
+	if (ban && ban->until > now)
+		return !tuple->ipv6 || !find_network(&trusted, tuple);
+	ban = find_network(&blocks, tuple);
+	return ban && ban->until > now && trust(tuple, key) == UNLISTED;
+}
+
+static __always_inline struct flow *find_flow(const struct tuple *tuple, __u64 now)
+{
+	struct flow *flow = bpf_map_lookup_elem(&flows, tuple);
+	__u64 time = tuple->protocol == IPPROTO_TCP ? settings.tcp_time : settings.udp_time;
+
+	return flow && now < flow->sent + time ? flow : 0;
+}
+
+static __always_inline __be16 *used_port(struct client *client, const struct tuple *tuple)
+{
+	return &client->ports[port_bit(tuple) & 3];
+}
+
+static __always_inline void remember_client(const struct tuple *tuple, __u64 key, int ours, __u64 now)
+{
+	struct client *client = find_or_add(&clients, key);
+
+	if (!client)
+		return count(CLIENTS_FULL, 0);
+	client->until = now + settings.client_time;
+	if (!ours)
+		*used_port(client, tuple) = tuple->local_port;
+}
+
+static __always_inline enum verdict record(struct source *source, enum verdict verdict, __u32 bytes, __u64 now)
+{
+	source->packets++;
+	source->bytes += bytes;
+	source->dropped += verdict >= DROP_MALFORMED;
+	source->seen = now;
+	source->verdict = verdict;
+	return verdict;
+}
+
+static __always_inline enum verdict judge_connection(struct packet *p, struct flow *flow, __u64 key, __u64 now)
+{
+	if (flow->generation != settings.generation) {
+		flow->listing = trust(&p->tuple, key) ?: find_network(&denied, &p->tuple) ? DENIED : UNLISTED;
+		flow->generation = settings.generation;
+	}
+	if (flow->listing == DENIED || flow->listing == ALLOWED)
+		return flow->listing == DENIED ? DROP_DENIED : PASS_ALLOWED;
+	struct source *source = find_or_add(&sources, key);
+
+	if (!source)
+		return PASS_CONNECTION;
+	/* A connect scan finishes handshakes too, but neither speaks nor stays. */
+	if (now > flow->noted + SECOND && (p->payload || now > flow->since + SECOND) && !(p->tcp_flags & RST)) {
+		flow->noted = now;
+		remember_client(&p->tuple, key, flow->ours, now);
+		unmark(&source->hosts, host_bit(&p->tuple));
+	}
+	int passes = admit(&source->connections, &settings.connections, p->length, now);
+
+	return record(source, passes ? PASS_CONNECTION : DROP_CONNECTION_LIMIT, p->length, now);
+}
+
+static __always_inline enum verdict judge_unknown(struct packet *p, __u64 key, __u64 now)
+{
+	struct bucket *prefix = find_or_add(&prefixes, key & settings.prefix_mask[p->tuple.ipv6 & 1]);
+
+	if (prefix && !admit(prefix, &settings.prefix, p->length, now))
+		return DROP_PREFIX_LIMIT;
+	return admit(&unknown_budget, &settings.unknown, p->length, now) ? PASS_UNKNOWN : DROP_UNKNOWN_LIMIT;
+}
+
+/* For a packet whose source may be forged. */
+static __always_inline enum verdict judge_unproven(struct packet *p, struct flow *flow, __u64 key, __u64 now)
+{
+	enum listing listing = trust(&p->tuple, key);
+
+	if (listing == ALLOWED)
+		return PASS_ALLOWED;
+	struct client *client = bpf_map_lookup_elem(&clients, &key);
+
+	if (client && client->until <= now)
+		client = 0;
+	/* Nothing that a forger can send gets these banned. */
+	int immune = client || listing == PROTECTED;
+	int known = immune || (flow && flow->state == ANSWERED && flow->sent > flow->since + SECOND);
+
+	/* First, so that a flood from random addresses costs little and evicts nothing. */
+	if (!known && !has_room(&unknown_budget, &settings.unknown, now))
+		return DROP_UNKNOWN_LIMIT;
+	if (listing == UNLISTED && find_network(&denied, &p->tuple))
+		return DROP_DENIED;
+	struct source *source = find_or_add(&sources, key);
+
+	if (!source)
+		return known ? PASS_KNOWN : judge_unknown(p, key, now);
+	enum reason scan = flow ? 0 : observe(source, p, now);
+	enum verdict verdict = PASS_KNOWN;
+
+	if (scan && listing == UNLISTED && !(client && *used_port(client, &p->tuple) == p->tuple.local_port)) {
+		verdict = !immune && impose_ban(key, scan, now) ? DROP_BANNED : DROP_SCAN;
+	} else if (!admit(&source->unsolicited, &settings.source, p->length, now)) {
+		verdict = floods(source, now) && !immune && impose_ban(key, FLOOD, now) ? DROP_BANNED : DROP_SOURCE_LIMIT;
+	} else if (!known) {
+		verdict = judge_unknown(p, key, now);
+	}
+	return verdict == DROP_BANNED ? verdict : record(source, verdict, p->length, now);
+}
+
+/* Global, so that the verifier checks it once and not for each way through the parser. */
+__noinline int judge(struct packet *p)
+{
+	if (!p)
+		return DROP_MALFORMED;
+	__u64 key = source_key(&p->tuple), now = bpf_ktime_get_coarse_ns();
+	int gateways = is_gateways(&p->tuple);
+
+	if (gateways && is_tunnel(p))
+		return PASS_TUNNEL;
+	if (is_banned(&p->tuple, key, now))
+		return DROP_BANNED;
+	struct flow *flow = p->shape == SILENT ? 0 : find_flow(&p->tuple, now);
+
+	if (!flow && gateways && is_cell(p) && in_tunnels(READY, 0))
+		return DROP_UNKNOWN_SPI;
+	/* With fast open, the first acknowledgement may cover data too. */
+	if (flow && flow->state == OFFERED && p->tcp_flags & ACK && p->ack - flow->seq - 1 < 1 << 14)
+		flow->state = OPEN;
+	if (flow && flow->state == OPEN)
+		return judge_connection(p, flow, key, now);
+	return judge_unproven(p, flow, key, now);
+}
+
+SEC("xdp.frags")
+int vpnguard_filter(struct xdp_md *frame)
+{
+	void *start = (void *)(long)frame->data, *end = (void *)(long)frame->data_end;
+	__u32 length = end - start;
+	struct packet p = {};
+	enum verdict verdict = DROP_MALFORMED;
+
+	p.shape = parse(start, end, &p, 0);
+	if (p.length > length)
+		length = bpf_xdp_get_buff_len(frame);
+	if (p.shape == LINK_LAYER) {
+		verdict = PASS_LINK_LAYER;
+	} else if (p.shape != MALFORMED && p.length <= length) {
+		p.length = length;
+		verdict = judge(&p);
+	}
+	count(verdict, length);
+	if (verdict < DROP_MALFORMED || settings.monitor_only)
+		return XDP_PASS;
+	return verdict == DROP_MALFORMED && settings.pass_malformed ? XDP_PASS : XDP_DROP;
+}
+
+__noinline int learn(struct packet *p)
+{
+	if (!p)
+		return 0;
+	__u64 key = source_key(&p->tuple), now = bpf_ktime_get_coarse_ns();
+	struct flow *flow = find_flow(&p->tuple, now);
+
+	if (flow && !(p->tcp_flags & SYN)) {
+		flow->sent = now;
+		return 0;
+	}
+	struct flow fresh = {.since = now, .sent = now, .seq = p->seq, .state = OPEN};
+	struct source *source = bpf_map_lookup_elem(&sources, &key);
+
+	if (p->tuple.protocol == IPPROTO_TCP) {
+		if (p->tcp_flags & SYN && p->tcp_flags & ACK)
+			fresh.state = OFFERED;
+		else
+			fresh.ours = p->tcp_flags & SYN;
+	} else if (p->shape == WHOLE && source && source->asked & asked_mask(&p->tuple)) {
+		fresh.state = ANSWERED;
+	} else {
+		fresh.ours = 1;
+	}
+	bpf_map_update_elem(&flows, &p->tuple, &fresh, BPF_ANY);
+	/* A port that answers is a service in use. */
+	if (source && !fresh.ours)
+		unmark(&source->ports, port_bit(&p->tuple));
+	if (source && fresh.state == ANSWERED)
+		unmark(&source->hosts, host_bit(&p->tuple));
+	return 0;
+}
+
+SEC("tcx/egress")
+int vpnguard_learn(struct __sk_buff *skb)
+{
+	struct packet p = {};
+
+	/* Headers need not be in the linear part, as when a packet socket sends them. */
+	if (skb->data + 54 > skb->data_end)
+		bpf_skb_pull_data(skb, skb->len < 128 ? skb->len : 128);
+	p.shape = parse((void *)(long)skb->data, (void *)(long)skb->data_end, &p, 1);
+	int is_icmp = p.tuple.protocol == IPPROTO_ICMP || p.tuple.protocol == IPPROTO_ICMPV6;
+
+	/* A refusal or an echo's reply invites nothing, and the gateway's own packets go by SPI. */
+	if (p.shape != (is_icmp ? ECHO_REQUEST : WHOLE) || p.tcp_flags & RST)
+		return TCX_NEXT;
+	if (!is_gateways(&p.tuple) || skb->ingress_ifindex)
+		learn(&p);
+	return TCX_NEXT;
+}

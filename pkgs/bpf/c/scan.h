@@ -1,0 +1,96 @@
+/* Counts the distinct ports and hosts that a source has tried, and that have not answered.
+ *
+ * Hashes may collide, so a count can be too low but never too high.
+ */
+#pragma once
+
+#include "tables.h"
+
+/* Fibonacci hashing, under which neighbouring ports and hosts do not collide. */
+static __always_inline __u8 spread(__u32 value)
+{
+	return value * 0x9e3779b9 >> 24;
+}
+
+static __always_inline __u8 port_bit(const struct tuple *tuple)
+{
+	return spread(tuple->protocol << 16 | bpf_ntohs(tuple->local_port));
+}
+
+static __always_inline __u8 host_bit(const struct tuple *tuple)
+{
+	const __be32 *host = tuple->local;
+
+	return spread(bpf_ntohl(host[0]) + 257 * bpf_ntohl(host[1] ^ host[2]) + bpf_ntohl(host[3]));
+}
+
+static __always_inline __u64 asked_mask(const struct tuple *tuple)
+{
+	return 1ULL << (port_bit(tuple) >> 2);
+}
+
+/* Returns whether the bit is new in this window. */
+static __always_inline int mark(struct sketch *sketch, __u8 bit)
+{
+	__u64 *word = &sketch->bits[0][bit >> 6], mask = 1ULL << (bit & 63);
+
+	if (READ(*word) & mask)
+		return 0;
+	__sync_fetch_and_or(word, mask);
+	return 1;
+}
+
+static __always_inline void unmark(struct sketch *sketch, __u8 bit)
+{
+	for (int window = 0; window < 2; window++)
+		__sync_fetch_and_and(&sketch->bits[window][bit >> 6], ~(1ULL << (bit & 63)));
+}
+
+static __always_inline int reaches(struct sketch *sketch, __u32 threshold)
+{
+	__u32 distinct = 0;
+
+	for (int word = 0; word < 4; word++)
+		distinct += __builtin_popcountll(sketch->bits[0][word] | sketch->bits[1][word]);
+	return threshold && distinct >= threshold;
+}
+
+/* The last window is kept, so that a scan across the turn of two is still seen whole. */
+static __always_inline void turn_window(struct source *source, __u64 now)
+{
+	__u64 ends = READ(source->window_ends), keep = now < ends + settings.scan_window ? ~0ULL : 0;
+
+	if (now < ends || __sync_val_compare_and_swap(&source->window_ends, ends, now + settings.scan_window) != ends)
+		return;
+	for (int word = 0; word < 4; word++) {
+		source->ports.bits[1][word] = source->ports.bits[0][word] & keep;
+		source->hosts.bits[1][word] = source->hosts.bits[0][word] & keep;
+		source->ports.bits[0][word] = source->hosts.bits[0][word] = 0;
+	}
+	source->scanning = 0;
+}
+
+static __always_inline enum reason style(const struct packet *p)
+{
+	if (p->tuple.protocol != IPPROTO_TCP)
+		return p->tuple.protocol == IPPROTO_UDP ? UDP_SCAN : PROTOCOL_SCAN;
+	if (p->tcp_flags & ACK)
+		return ACK_SCAN;
+	if (p->tcp_flags & SYN)
+		return SYN_SCAN;
+	return p->tcp_flags == FIN ? FIN_SCAN : p->tcp_flags ? XMAS_SCAN : NULL_SCAN;
+}
+
+/* Counts an unsolicited packet. Returns the kind of scan that its source is running, or 0. */
+static __always_inline enum reason observe(struct source *source, const struct packet *p, __u64 now)
+{
+	/* These draw no answer, so they find nothing. */
+	if (p->shape == SILENT || p->tcp_flags & RST)
+		return 0;
+	if (!(source->asked & asked_mask(&p->tuple)))
+		__sync_fetch_and_or(&source->asked, asked_mask(&p->tuple));
+	turn_window(source, now);
+	if (mark(&source->ports, port_bit(&p->tuple)) | mark(&source->hosts, host_bit(&p->tuple)) | source->scanning)
+		source->scanning = reaches(&source->ports, settings.scan_ports) ? style(p) : reaches(&source->hosts, settings.scan_hosts) ? SWEEP : 0;
+	return source->scanning;
+}

@@ -1,0 +1,35 @@
+//! Arguments that several commands share.
+
+use std::path::PathBuf;
+use vpnguard_core::units::Text;
+
+pub fn text<T: Text>(text: &str) -> Result<T, String> {
+    T::parse(text).ok_or_else(|| format!("write {}", T::EXPECTED))
+}
+
+#[derive(clap::Args)]
+pub struct ConfigFile {
+    /// The services.vpnguard tree, as JSON
+    #[arg(long = "config", value_name = "FILE", env = "VPNGUARD_CONFIG", default_value = "/etc/vpnguard/config.json")]
+    pub file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct RuntimeDir {
+    /// Where the daemons keep their sockets
+    #[arg(long = "runtime-dir", value_name = "DIR", env = "VPNGUARD_RUNTIME_DIR", default_value = "/run/vpnguard", global = true)]
+    pub dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct BpfDir {
+    /// Where eBPF links and maps are pinned, on a bpf filesystem
+    #[arg(long = "bpf-dir", value_name = "DIR", env = "VPNGUARD_BPF_DIR", default_value = "/sys/fs/bpf/vpnguard")]
+    pins: PathBuf,
+}
+
+impl BpfDir {
+    pub fn filter(&self) -> PathBuf {
+        self.pins.join("filter")
+    }
+}

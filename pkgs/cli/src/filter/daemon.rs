@@ -1,0 +1,191 @@
+//! The filter's daemon. Packets are judged whether or not it runs.
+
+use super::report::{Status, Usage};
+use super::{Request, attach, bans, events::Events, plan::Plan, survey};
+use crate::admin::{self, Part};
+use crate::service::{self, spawn};
+use crate::{links, load, log};
+use anyhow::{Context, Result, anyhow};
+use serde_json::{Value, json};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::{collections::BTreeMap, fs, path::Path, path::PathBuf, thread, time::Duration};
+use vpnguard_bpf::filter::types::{tunnel_key, tunnel_kind, verdict};
+use vpnguard_bpf::filter::Filter;
+use vpnguard_core::config::{Interface, Problem, XdpMode};
+use vpnguard_sys::{netlink::Watch, now};
+
+/// In seconds.
+const TIDY_EVERY: u64 = 10;
+
+struct Daemon {
+    config: PathBuf,
+    folder: PathBuf,
+    plan: Plan,
+    filter: Filter,
+    failures: BTreeMap<Interface, String>,
+}
+
+fn enabled_plan(config: &Path) -> Result<Plan> {
+    Plan::new(&load::config(config)?)?.ok_or_else(|| Problem::new("filter.enable", &false, "set it to true to run the filter").into())
+}
+
+pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
+    let signals = service::Signals::new()?;
+    let mut plan = enabled_plan(&config)?;
+    let _lock = service::claim(runtime, Part::Filter)?;
+    vpnguard_bpf::pin_folder(&folder)?;
+    let watch = Watch::new().context("cannot watch the network; run as root")?;
+    // A missing list must neither replace a filter that has it, nor leave the machine with none.
+    let lists = plan.read_files(|_| true);
+    if lists.is_err() && attach::is_anywhere(&folder) {
+        return lists;
+    }
+    let filter = plan.load(&folder)?;
+    let mut daemon = Daemon { config, folder, plan, filter, failures: BTreeMap::new() };
+    daemon.install()?;
+    lists?;
+
+    let mut events = Events::new(&daemon.filter.tables, now());
+    let daemon = Arc::new(Mutex::new(daemon));
+    let (listener, [server, keeper, tidier]) = (admin::listen(runtime, Part::Filter)?, [(); 3].map(|()| daemon.clone()));
+    spawn("admin", move || admin::serve(&listener, |request| lock(&server).answer(request)));
+    spawn("network", move || {
+        loop {
+            watch.wait();
+            complain(lock(&keeper).follow_links());
+            // A flapping link must not keep this thread busy.
+            thread::sleep(Duration::from_millis(200));
+        }
+    });
+    spawn("tidy", move || {
+        for second in 1.. {
+            thread::sleep(Duration::from_secs(1));
+            complain(lock(&tidier).tidy(&mut events, second));
+            service::feed_watchdog();
+        }
+    });
+    signals.serve(|| drop(lock(&daemon).reload()));
+    // Not in the middle of a reload.
+    std::mem::forget(lock(&daemon));
+    Ok(())
+}
+
+pub fn remove(runtime: &Path, folder: &Path) -> Result<()> {
+    let _lock = service::claim(runtime, Part::Filter)?;
+    if folder.exists() {
+        vpnguard_bpf::pin_folder(folder)?;
+        attach::keep_only(folder, &[])?;
+        fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))?;
+    }
+    Ok(())
+}
+
+fn lock(daemon: &Mutex<Daemon>) -> MutexGuard<'_, Daemon> {
+    daemon.lock().expect("a panic ends the process")
+}
+
+fn complain(result: Result<()>) {
+    if let Err(error) = result {
+        log!("error: {error:#}");
+    }
+}
+
+impl Daemon {
+    /// Puts the loaded programs in force.
+    fn install(&mut self) -> Result<()> {
+        attach::replace(&self.folder, &self.filter)?;
+        self.filter.commit(&self.folder)?;
+        self.follow_links()?;
+        bans::tidy(&self.filter.tables, self.plan.options.bans.forget, now())?;
+        let status = self.status()?;
+        super::show::interfaces(&status).for_each(|line| log!("{line}"));
+        self.plan.warnings.iter().for_each(|warning| log!("warning: {warning}"));
+        Ok(())
+    }
+
+    fn follow_links(&mut self) -> Result<()> {
+        let mut attached = attach::extend(&self.folder, &self.filter, &self.plan.options)?;
+        attached.pin()?;
+        let new = attached.failures.iter().filter(|(name, failure)| self.failures.get(*name) != Some(failure));
+        new.for_each(|(_, failure)| log!("error: {failure}"));
+        self.failures = attached.failures;
+        attach::keep_only(&self.folder, &self.plan.options.interfaces)
+    }
+
+    fn reload(&mut self) -> Result<Vec<String>> {
+        let prepare = || {
+            let mut plan = enabled_plan(&self.config)?;
+            plan.read_files(|_| true)?;
+            let filter = plan.load(&self.folder)?;
+            let mut attached = attach::extend(&self.folder, &filter, &plan.options)?;
+            match attached.failures.iter().find(|(name, _)| !self.failures.contains_key(*name)) {
+                Some((_, failure)) => Err(anyhow!("{failure}")),
+                None => attached.pin().map(|()| (plan, filter)),
+            }
+        };
+        (self.plan, self.filter) = prepare().map_err(service::refused)?;
+        self.install()?;
+        Ok(self.status()?.warnings)
+    }
+
+    fn tidy(&mut self, events: &mut Events, second: u64) -> Result<()> {
+        bans::tidy_blocks(&self.filter.tables, now())?;
+        events.poll(&self.filter.tables, &self.plan.options, now())?;
+        if second.is_multiple_of(TIDY_EVERY) {
+            bans::tidy(&self.filter.tables, self.plan.options.bans.forget, now())?;
+            // No message tells of a link that something else has detached.
+            self.follow_links()?;
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, request: Request) -> Result<Value> {
+        let (tables, options) = (&self.filter.tables, &self.plan.options);
+        let logged = |done: String| {
+            log!("by hand: {}", done.trim());
+            json!(if options.monitor_only { done + "filter.monitorOnly is set, so no ban is enforced\n" } else { done })
+        };
+        Ok(match request {
+            Request::Status => json!(self.status()?),
+            Request::Reload => json!(self.reload()?),
+            Request::Top(count) => json!(survey::top(tables, count)?),
+            Request::Bans => {
+                let bans = bans::list(tables, now())?.into_iter();
+                json!(Vec::from_iter(bans.map(|(_, ban)| super::report::Ban { enforced: !options.monitor_only, ..ban })))
+            }
+            Request::Ban(source, time) => logged(bans::ban(tables, source, time.unwrap_or(options.bans.time), now())?),
+            Request::Unban(source) => logged(bans::unban(tables, source, now())?),
+        })
+    }
+
+    fn status(&self) -> Result<Status> {
+        let (Self { plan, folder, .. }, tables, links, now) = (self, &self.filter.tables, links::all()?, now());
+        let describe = |name: &Interface| (name.to_string(), attach::describe(folder, links::named(&links, name.as_str()), self.failures.get(name)));
+        let interfaces = BTreeMap::from_iter(plan.options.interfaces.iter().map(describe));
+        let mut warnings = Vec::from_iter(plan.warnings.iter().map(Problem::to_string));
+        let (wanted, ready) = (plan.options.mode, tunnel_key { kind: tunnel_kind::READY, unused: 0, value: 0 });
+        for (name, _) in interfaces.iter().filter(|(_, found)| wanted != XdpMode::Auto && found.mode.is_some_and(|mode| mode != wanted)) {
+            warnings.push(format!("{name} keeps its mode, since a change would leave a gap; reboot, or use `vpnguard filter remove`"));
+        }
+        if plan.gateway && tables.tunnels.get(&ready)?.is_none() {
+            warnings.push("the gateway has not named its tunnels, so cells are limited like any packet; start it, with the same --bpf-dir".into());
+        }
+        let count = |verdict| survey::tally(tables, verdict).map(|tally| tally.packets);
+        let clients = tables.clients.entries()?.filter(|(_, client)| client.until > now).count();
+        let lists = [("allow", plan.allow.len()), ("protect", plan.options.protect.len()), ("deny", plan.deny.len())];
+        Ok(Status {
+            pid: std::process::id(),
+            healthy: interfaces.values().all(|interface| interface.mode.is_some()),
+            monitor_only: plan.options.monitor_only,
+            interfaces,
+            passed: survey::tallies(tables, &survey::PASSES)?,
+            dropped: survey::tallies(tables, &survey::DROPS)?,
+            bans_made: count(verdict::BAN_MADE)?,
+            bans: Usage { entries: bans::list(tables, now)?.len(), capacity: tables.bans.capacity(), refused: count(verdict::BANS_FULL)? },
+            clients: Usage { entries: clients, capacity: tables.clients.capacity(), refused: count(verdict::CLIENTS_FULL)? },
+            lists: lists.map(|(name, entries)| (name.into(), entries)).into(),
+            memory_bytes: self.filter.memory(),
+            warnings,
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! The status in Prometheus's text format, for the node exporter's textfile collector.
+
+mod filter;
+mod gateway;
+
+use crate::admin::{self, Part, Request};
+use crate::{load, status::Status};
+use anyhow::{Context, Result};
+use std::{fs, path::Path, thread, time::Duration};
+
+/// A series' labels and its value. Names and reasons hold nothing that needs escaping.
+type Sample = (String, f64);
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        self.0 += &format!("# HELP vpnguard_{name} {help}\n# TYPE vpnguard_{name} {kind}\n");
+        for (labels, value) in samples {
+            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+            self.0 += &format!(
+                "vpnguard_{name}{labels} {}\n",
+                if value.is_infinite() { "+Inf".into() } else { value.to_string() }
+            );
+        }
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: f64) {
+        self.family(name, help, [(String::new(), value)]);
+    }
+}
+
+fn flag(on: bool) -> f64 {
+    u8::from(on).into()
+}
+
+/// An enabled part with no daemon says so in its `_running` metric.
+pub fn read(config: &Path, runtime: &Path) -> String {
+    let (config, mut page) = (load::config(config).ok(), Page::default());
+    let status = admin::ask::<Status>(runtime, Part::Gateway, &Request::Status).ok();
+    if status.is_some() || config.as_ref().is_none_or(|config| config.gateway.is_some()) {
+        page.single("gateway_running", "Whether the gateway daemon answers.", flag(status.is_some()));
+    }
+    status.inspect(|status| gateway::write(&status.gateway, &mut page));
+    let status = admin::ask(runtime, Part::Filter, &Request::Status).ok();
+    if status.is_some() || config.is_some_and(|config| config.filter.is_some()) {
+        page.single("filter_running", "Whether the filter's daemon answers.", flag(status.is_some()));
+    }
+    status.inspect(|status| filter::write(status, &mut page));
+    page.0
+}
+
+pub fn keep_current(config: &Path, runtime: &Path, file: &Path) -> Result<String> {
+    let pause = Duration::from_nanos(load::config(config)?.metrics.interval.0);
+    // The collector reads only *.prom, so it never sees half a file.
+    let draft = file.with_extension("new");
+    loop {
+        fs::write(&draft, read(config, runtime))
+            .and_then(|()| fs::rename(&draft, file))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        thread::sleep(pause);
+    }
+}
+
