@@ -20,6 +20,8 @@
       pacer.cpu = 1;
     };
 
+    filter.enable = true;
+
     # Add sshKeys, and then drop consoleLogin.
     management = { interface = "mgmt0"; consoleLogin = true; };
     metrics.enable = true;

@@ -2,12 +2,13 @@
 { config, lib, pkgs, ... }:
 
 let
+  inherit (import ./lib.nix { inherit lib; }) pins;
   cfg = config.services.vpnguard;
   canRun = pkgs.stdenv.buildPlatform.canExecute pkgs.stdenv.hostPlatform;
   checker = if canRun then cfg.package else pkgs.buildPackages.callPackage ../pkgs/vpnguard.nix { };
 in
 {
-  imports = [ ./gateway ./management.nix ./metrics.nix ./network.nix ];
+  imports = [ ./filter ./gateway ./management.nix ./metrics.nix ./network.nix ];
 
   options.services.vpnguard = {
     package = lib.mkOption {
@@ -34,6 +35,8 @@ in
       '';
 
     environment.systemPackages = [ cfg.package ];
+
+    systemd.tmpfiles.rules = [ "d ${pins} 0700 vpnguard vpnguard" ];
 
     users.users.vpnguard = { isSystemUser = true; group = "vpnguard"; };
     users.groups.vpnguard = { };

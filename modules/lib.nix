@@ -24,6 +24,7 @@ rec {
   optional = type: option (types.nullOr type) null;
   list = type: option (types.listOf type) [ ];
   flag = option types.bool false true;
+  on = option types.bool true false;
 
   # toString keeps a Nix path from being copied to the store.
   file = base: example: description:
@@ -76,6 +77,23 @@ rec {
   assertion = holds: path: value: remedy: {
     assertion = holds;
     message = "services.vpnguard.${path} = ${builtins.toJSON value}: ${remedy}";
+  };
+
+  pins = "/sys/fs/bpf/vpnguard";
+
+  # What the daemons share. Only root can enter /sys/fs/bpf, so they get their folder elsewhere.
+  daemon = {
+    Type = "notify";
+    Restart = "always";
+    RestartSec = 1;
+    RestartSteps = 3;
+    RestartMaxDelaySec = 8;
+    RuntimeDirectory = "vpnguard";
+    RuntimeDirectoryMode = "0700";
+    RuntimeDirectoryPreserve = true;
+    BindPaths = "-${pins}:/run/vpnguard-bpf";
+    Environment = "VPNGUARD_BPF_DIR=/run/vpnguard-bpf";
+    SystemCallFilter = "@system-service bpf";
   };
 
   hardened = {

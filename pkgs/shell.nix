@@ -1,6 +1,11 @@
 { mkShell, pkgs }:
 
+let
+  vpnguard = pkgs.callPackage ./vpnguard.nix { };
+in
 mkShell {
+  inputsFrom = [ vpnguard ];
+  inherit (vpnguard) BPF_CLANG BPF_HEADERS;
   packages = with pkgs; [
     age
     cargo
@@ -13,6 +18,6 @@ mkShell {
     rustc
     rustfmt
     shellcheck
-    (callPackage ./vpnguard.nix { })
+    vpnguard
   ];
 }

@@ -3,8 +3,7 @@
 
 let
   inherit (lib) types;
-  inherit (import ../lib.nix { inherit lib; }) type option optional flag;
-  on = option types.bool true false;
+  inherit (import ../lib.nix { inherit lib; }) type option optional flag on;
 in
 {
   options.services.vpnguard.gateway = {

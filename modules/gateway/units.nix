@@ -1,7 +1,7 @@
 { config, lib, pkgs, ... }:
 
 let
-  inherit (import ../lib.nix { inherit lib; }) hardened isManaged;
+  inherit (import ../lib.nix { inherit lib; }) hardened daemon isManaged;
   cfg = config.services.vpnguard.gateway;
   vpnguard = lib.getExe config.services.vpnguard.package;
   path = [ pkgs.nftables pkgs.iproute2 ];
@@ -88,19 +88,12 @@ in
       stopIfChanged = false;
       startLimitIntervalSec = 0;
       inherit path;
-      serviceConfig = networking // rec {
-        Type = "notify";
+      serviceConfig = networking // daemon // rec {
         ExecStart = "${vpnguard} gateway run --keys-dir ${copies}";
         ExecReload = [ "+${config.systemd.package}/bin/systemctl restart vpnguard-keys.service" "${vpnguard} gateway reload" ];
-        Restart = "always";
-        RestartSec = 1;
-        RestartSteps = 3;
-        RestartMaxDelaySec = 8;
         WatchdogSec = 10;
         # The daemon ends charon itself, so that peers are told.
         KillMode = "mixed";
-        RuntimeDirectory = "vpnguard";
-        RuntimeDirectoryMode = "0700";
         StateDirectory = "vpnguard";
         StateDirectoryMode = "0700";
         # Raw: to read ICMP, and to follow a WAN interface that is made anew.

@@ -149,3 +149,49 @@ tests:
           - exp_labels: { instance: bad, severity: warning, peer: b }
             exp_annotations:
               summary: Cells are cut to fit the path; lower leakage.cellSize, or mend the path.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_filter_running{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_filter_running{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardFilterDown
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: The filter's daemon does not answer; the kernel filters on, but nobody tidies its tables.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_filter_attached{instance="good",interface="wan0"}', values: 1x40 }
+      - { series: 'vpnguard_filter_attached{instance="bad",interface="wan0"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardFilterDetached
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical, interface: wan0 }
+            exp_annotations:
+              summary: This interface has no filter; vpnguard status names the cause.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_filter_packets_total{instance="good",reason="unknown_limit"}', values: 5x40 }
+      - { series: 'vpnguard_filter_packets_total{instance="bad",reason="unknown_limit"}', values: 0+60000x40 }
+    alert_rule_test:
+      - alertname: VpnguardFilterFlood
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, reason: unknown_limit }
+            exp_annotations:
+              summary: Unknown sources are over their budget, so newcomers are being dropped.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_filter_table_entries{instance="good",table="bans"}', values: 10x40 }
+      - { series: 'vpnguard_filter_table_entries{instance="bad",table="bans"}', values: 95x40 }
+      - { series: 'vpnguard_filter_table_capacity{instance="good",table="bans"}', values: 100x40 }
+      - { series: 'vpnguard_filter_table_capacity{instance="bad",table="bans"}', values: 100x40 }
+    alert_rule_test:
+      - alertname: VpnguardFilterTableFull
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, table: bans }
+            exp_annotations:
+              summary: A table that never evicts is nearly full; raise filter.tables.

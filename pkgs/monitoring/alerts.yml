@@ -79,3 +79,27 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Cells are cut to fit the path; lower leakage.cellSize, or mend the path.
+      - alert: VpnguardFilterDown
+        expr: vpnguard_filter_running == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The filter's daemon does not answer; the kernel filters on, but nobody tidies its tables.
+      - alert: VpnguardFilterDetached
+        expr: vpnguard_filter_attached == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: This interface has no filter; vpnguard status names the cause.
+      - alert: VpnguardFilterFlood
+        expr: rate(vpnguard_filter_packets_total{reason="unknown_limit"}[5m]) > 100
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Unknown sources are over their budget, so newcomers are being dropped.
+      - alert: VpnguardFilterTableFull
+        expr: vpnguard_filter_table_entries / vpnguard_filter_table_capacity > 0.9
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: A table that never evicts is nearly full; raise filter.tables.

@@ -71,6 +71,10 @@ def a_step_of_the_clock_loses_nothing(net: Network) -> None:
             net.gateway["a"].succeed(f"date --set '{step}'; sleep 1")
 
 
+def a_ban_outlives_the_filters_daemon(net: Network) -> None:
+    stories.a_scanner_stays_banned(net, lambda: net.gateway["a"].succeed("systemctl kill -s KILL vpnguard-filter"))
+
+
 def metrics_are_served_to_management_only(net: Network) -> None:
     fetch = "exec 3<>/dev/tcp/{}/9100; printf 'GET /metrics HTTP/1.0\\n\\n' >&3; cat <&3"
     net.gateway["a"].wait_until_succeeds(fetch.format("172.16.0.1") + """ | grep 'vpnguard_peer_up{peer="b"} 1'""")
@@ -87,6 +91,7 @@ STEPS = (
     a_key_rotates_without_an_outage,
     a_step_of_the_clock_loses_nothing,
     a_crash_and_a_hang_are_survived,
+    a_ban_outlives_the_filters_daemon,
     metrics_are_served_to_management_only,
 )
 

@@ -17,7 +17,10 @@ from .shell import BUILD, ENVIRONMENT, ROOT, LabError, eventually, run
 from .topology import Site
 
 HOME = Path("/run/vpnguard-lab")
+# `ip netns exec` hides whatever is mounted below /sys.
+PINS = HOME / "bpf"
 MAX_SITES = 100
+PARTS = ("filter", "gateway")
 
 
 def merge(base: Tree, *changes: Tree) -> Tree:
@@ -29,19 +32,21 @@ def merge(base: Tree, *changes: Tree) -> Tree:
 
 
 class Gateway(Machine):
-    """Stands in for systemd too: it starts the daemon again when it dies."""
+    """Stands in for systemd too: it starts a daemon again when it dies."""
 
     def __init__(self, site: Site) -> None:
         super().__init__(site.namespace("gw"))
         self.home = HOME / site.name
         self.config = self.home / "config.json"
         self.log = self.home / "log"
+        self.pins = PINS / site.name
 
     def environment(self) -> dict[str, str]:
         return ENVIRONMENT | {
             "VPNGUARD_CONFIG": str(self.config),
             "VPNGUARD_RUNTIME_DIR": str(self.home / "run"),
             "VPNGUARD_STATE_DIR": str(self.home / "state"),
+            "VPNGUARD_BPF_DIR": str(self.pins),
         }
 
     def configure(self, change: Tree) -> None:
@@ -49,18 +54,22 @@ class Gateway(Machine):
         current = json.loads(self.config.read_text()) if self.config.exists() else {}
         self.config.write_text(json.dumps(merge(current, change), indent=2) + "\n")
 
-    def start(self) -> None:
-        loop = f"echo $$ >{self.home}/supervisor; while :; do vpnguard gateway run; sleep 0.5; done"
+    def enabled(self) -> list[str]:
+        config = json.loads(self.config.read_text())
+        return [part for part in PARTS if (config.get(part) or {}).get("enable")]
+
+    def start(self, part: str = "gateway") -> None:
+        loop = f"echo $$ >{self.home}/{part}.supervisor; while :; do vpnguard {part} run; sleep 0.5; done"
         with self.log.open("a") as log:
             argv = ["setsid", "--fork", "ip", "netns", "exec", self.namespace, "sh", "-c", loop]
             subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment(), check=True)
 
-    def stop(self) -> None:
-        pidfile = self.home / "supervisor"
+    def stop(self, part: str = "gateway") -> None:
+        pidfile = self.home / f"{part}.supervisor"
         with contextlib.suppress(ProcessLookupError):
             os.killpg(int(pidfile.read_text()), signal.SIGTERM)
         pidfile.unlink()
-        self.succeed('flock "$VPNGUARD_RUNTIME_DIR/gateway.lock" true', timeout=15)
+        self.succeed(f'flock "$VPNGUARD_RUNTIME_DIR/{part}.lock" true', timeout=15)
 
 
 class Lab(Network):
@@ -116,6 +125,8 @@ def prepare(count: int, settings: Tree) -> list[Site]:
     down()
     try:
         HOME.mkdir(mode=0o700)
+        PINS.mkdir()
+        run("mount", "-t", "bpf", "vpnguard-lab", PINS)
         for site, config in configs.items():
             (HOME / site.name).mkdir()
             Gateway(site).configure(config)
@@ -132,15 +143,17 @@ def prepare(count: int, settings: Tree) -> list[Site]:
 
 def start(sites: list[Site]) -> None:
     """Starts the enabled parts, and returns once every tunnel carries traffic."""
-    enabled = [site for site in sites if (json.loads(Gateway(site).config.read_text())["gateway"] or {}).get("enable")]
-    for site in enabled:
-        Gateway(site).start()
-    for site, other in itertools.product(enabled, repeat=2):
-        gateway, host = Gateway(site), Machine(site.namespace("lan"))
-        command = "vpnguard status" if site == other else f"ping -c1 -w1 -i0.1 {other.host}"
-        if not eventually(lambda: (gateway if site == other else host).execute(command)[0] == 0, 30):  # noqa: B023
-            log = "\n".join(gateway.log.read_text().splitlines()[-8:])
-            raise LabError(f"site {site.name}: `{command}` keeps failing\n{gateway.execute('vpnguard status')[1]}{log}")
+    checks: list[tuple[Site, Machine, str]] = []
+    for site, part in itertools.product(sites, PARTS):
+        if part in (gateway := Gateway(site)).enabled():
+            gateway.start(part)
+            checks.append((site, gateway, f"vpnguard status | grep -E '^{part}: (NOT )?healthy'"))
+    for site, other in itertools.permutations((site for site in sites if "gateway" in Gateway(site).enabled()), 2):
+        checks.append((site, Machine(site.namespace("lan")), f"ping -c1 -w1 -i0.1 {other.host}"))
+    for site, machine, command in checks:
+        if not eventually(lambda: machine.execute(command)[0] == 0, 30):  # noqa: B023
+            status, log = Gateway(site).execute("vpnguard status")[1], Gateway(site).log.read_text().splitlines()[-8:]
+            raise LabError(f"site {site.name}: `{command}` keeps failing\n{status}" + "\n".join(log))
 
 
 def up(count: int, settings: Tree) -> list[Site]:
@@ -158,6 +171,8 @@ def down() -> None:
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         topology.remove()
+        if PINS.is_mount():
+            run("umount", "--lazy", PINS)
         shutil.rmtree(HOME, ignore_errors=True)
     finally:
         for number, handler in handlers.items():

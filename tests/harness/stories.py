@@ -2,9 +2,11 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .network import Network, Packet, cells
+from .shell import eventually
+from .sieve import Sieve
 
 FIXED = ("size", "tos", "ttl", "flags", "source", "destination", "sport", "dport")
 
@@ -70,3 +72,20 @@ def provoke(net: Network) -> list[Packet]:
     with net.capture("a") as packets:
         assert int(net.lan["a"].succeed("vg-provoke; sleep 0.3")) > 500
     return strays(net, packets)
+
+
+def a_scanner_stays_banned(net: Network, restart: Callable[[], object]) -> None:
+    """And the tunnels lose nothing meanwhile. `restart` kills site a's filter daemon and has it started again."""
+    sieve, scanner = Sieve(net), "192.0.2.99"
+    assert sieve.status()["healthy"] and sieve.status()["warnings"] == []
+    with sieve.verdicts() as given, net.numbered("b", "a", 500, 100) as numbers:
+        sieve.scan(scanner, "-sS -p 1-60")
+        ban = sieve.bans()[scanner]
+        pid = sieve.status()["pid"]
+        restart()
+        assert eventually(lambda: sieve.status()["pid"] != pid, 30)
+        sieve.scan(scanner, "-sU -p 1-30")
+    assert (ban["reason"], sieve.bans()[scanner]["offences"]) == ("SYN scan", 1)
+    assert numbers == list(range(500)) and given["tunnel"] > 500 and given["banned"] >= 60
+    sieve.machine.succeed(f"vpnguard filter unban {scanner}")
+    assert sieve.bans() == {}

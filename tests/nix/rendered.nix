@@ -16,6 +16,7 @@ let
       files = under "etc/systemd/system" units // under "etc/systemd/network" config.systemd.network.units // {
         "etc/systemd/networkd.conf" = config.environment.etc."systemd/networkd.conf".text;
         "etc/nftables.conf" = lib.concatStrings (lib.mapAttrsToList table config.networking.nftables.tables);
+        "etc/tmpfiles.d/nixos.conf" = lib.concatLines (lib.filter (lib.hasInfix "vpnguard") config.systemd.tmpfiles.rules);
         "etc/sysusers.d/nixos.conf" = lib.concatMapStrings user (lib.filter (name: config.users.users ? ${name}) [ "vpnguard" "node-exporter" ]);
       };
       links = map (link: "etc/systemd/system/${link}") (lib.concatLists (lib.mapAttrsToList links units));

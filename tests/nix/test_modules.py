@@ -33,6 +33,7 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "unknownSite": ("network.site", "pick one of network.sites: a b c"),
     "unknownHub": ("network.hub", "pick one"),
     "nobodyCalls": ("network.sites.c.endpoint", "set network.hub"),
+    "filterNowhere": ("filter.interfaces", "list the ports"),
     "noWayIn": ("management.sshKeys", "consoleLogin"),
 }
 
@@ -83,7 +84,7 @@ def test_the_modules_defaults_are_the_programs(cases):
     gateway = {"enable": True, "wan": {"interface": "wan0"}, "lan": {"interface": "lan0", "subnets": ["10.1.0.0/24"]}}
     gateway |= {"leakage": {"maxRate": "200Mbit"}, "peers": {"b": peer}}
     written = {"gateway": gateway, "metrics": {"enable": True}, "management": {"interface": "mgmt0"}}
-    options = check(json.dumps(written))["options"]
+    options = check(json.dumps(written | {"filter": {"enable": True}}))["options"]
     assert check(rendered)["options"] == options
     assert names(json.loads(rendered)) == names(options), "the program has an option that the module lacks"
 

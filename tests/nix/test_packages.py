@@ -9,7 +9,7 @@ from harness.shell import ENVIRONMENT, ROOT, run
 
 
 def test_the_package_runs_a_tunnel_with_nothing_from_the_checkout(packages, promtool, monkeypatch):
-    sites = lab.prepare(2, {})
+    sites = lab.prepare(2, {"filter": {"enable": True}})
     try:
         monkeypatch.setitem(ENVIRONMENT, "PATH", f"{packages['vpnguard']}/bin:/usr/sbin:/usr/bin")
         lab.start(sites)

@@ -54,6 +54,7 @@ def test_the_nixos_tests_script_passes_on_what_the_modules_render(test, packages
             "ignoring" not in gateway.succeed("journalctl -u systemd-networkd | { grep 10-vpnguard || true; }").lower()
         )
         gateway.succeed("nft list table inet nixos-fw", "systemd-analyze security --threshold=30 vpnguard-gateway")
+        gateway.succeed("systemd-analyze security --threshold=30 vpnguard-filter", "uname -r | grep ^6.12")
         gateway.fail(
             f"runuser -u vpnguard cat {appliance.KEYS}/site-b", f"journalctl | grep -f {appliance.KEYS}/site-b"
         )

@@ -8,6 +8,7 @@ let
   common = { pkgs, ... }: {
     networking.useDHCP = false;
     environment.systemPackages = [
+      pkgs.nmap
       pkgs.tcpdump
       (pkgs.runCommand "vpnguard-test-tools" { buildInputs = [ pkgs.python3 ]; } ''
         install -D -t $out/bin ${../tools}/*

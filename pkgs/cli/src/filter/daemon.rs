@@ -95,12 +95,23 @@ impl Daemon {
     fn install(&mut self) -> Result<()> {
         attach::replace(&self.folder, &self.filter)?;
         self.filter.commit(&self.folder)?;
+        self.await_gateway();
         self.follow_links()?;
         bans::tidy(&self.filter.tables, self.plan.options.bans.forget, now())?;
         let status = self.status()?;
         super::show::interfaces(&status).for_each(|line| log!("{line}"));
         self.plan.warnings.iter().for_each(|warning| log!("warning: {warning}"));
         Ok(())
+    }
+
+    fn knows_tunnels(&self) -> bool {
+        let ready = tunnel_key { kind: tunnel_kind::READY, unused: 0, value: 0 };
+        !self.plan.gateway || matches!(self.filter.tables.tunnels.get(&ready), Ok(Some(_)))
+    }
+
+    /// A running gateway finds a new table within a moment. Until then its cells would be limited.
+    fn await_gateway(&self) {
+        (0..10).take_while(|_| !self.knows_tunnels()).for_each(|_| thread::sleep(Duration::from_millis(50)));
     }
 
     fn follow_links(&mut self) -> Result<()> {
@@ -163,11 +174,11 @@ impl Daemon {
         let describe = |name: &Interface| (name.to_string(), attach::describe(folder, links::named(&links, name.as_str()), self.failures.get(name)));
         let interfaces = BTreeMap::from_iter(plan.options.interfaces.iter().map(describe));
         let mut warnings = Vec::from_iter(plan.warnings.iter().map(Problem::to_string));
-        let (wanted, ready) = (plan.options.mode, tunnel_key { kind: tunnel_kind::READY, unused: 0, value: 0 });
+        let wanted = plan.options.mode;
         for (name, _) in interfaces.iter().filter(|(_, found)| wanted != XdpMode::Auto && found.mode.is_some_and(|mode| mode != wanted)) {
             warnings.push(format!("{name} keeps its mode, since a change would leave a gap; reboot, or use `vpnguard filter remove`"));
         }
-        if plan.gateway && tables.tunnels.get(&ready)?.is_none() {
+        if !self.knows_tunnels() {
             warnings.push("the gateway has not named its tunnels, so cells are limited like any packet; start it, with the same --bpf-dir".into());
         }
         let count = |verdict| survey::tally(tables, verdict).map(|tally| tally.packets);

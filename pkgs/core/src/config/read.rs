@@ -90,6 +90,9 @@ pub fn read(bytes: &[u8]) -> Result<Config, Problem> {
         return Err(Problem::at("filter.enable", "this option is required; set it"));
     }
     if let Some(gateway) = &mut config.gateway {
+        if let Some(filter) = config.filter.as_mut().filter(|filter| filter.interfaces.is_empty()) {
+            filter.interfaces.push(gateway.wan.interface.clone());
+        }
         (gateway.management, gateway.metrics) = (config.management.clone(), config.metrics.clone());
     }
     Ok(config)

@@ -56,7 +56,7 @@ fn refusal(change: &Value) -> String {
 fn a_bad_option_is_named_with_its_value_and_the_remedy() {
     assert_eq!(refusal(&json!({ "limits": { "source": { "burst": "1s" } } })), "");
     for (change, expected) in [
-        (json!({ "interfaces": [] }), "interfaces = []: list from 1"),
+        (json!({ "interfaces": ["lo"] }), "interfaces[0] = \"lo\": this interface is reserved"),
         (json!({ "interfaces": ["wan0", "lan0"] }), "interfaces[1] = \"lan0\": the LAN would share"),
         (json!({ "interfaces": ["a", "a"] }), "interfaces[1] = \"a\": it is listed twice"),
         (json!({ "deny": ["example.org"] }), "deny[0] = \"example.org\": write an address or a prefix"),
