@@ -5,7 +5,7 @@ import sys
 
 from harness import lab
 
-from . import congestion, seal, signalling, speed
+from . import congestion, filter, seal, signalling, speed
 
 BENCHMARKS = {
     "speed": speed.goals,
@@ -13,6 +13,10 @@ BENCHMARKS = {
     "timing": seal.timing,
     "inbound": seal.inbound,
     "signalling": signalling.goals,
+    "dropping": filter.drop_rates,
+    "honest": filter.honest,
+    "flooded": filter.under_flood,
+    "sources": filter.memory,
 }
 
 

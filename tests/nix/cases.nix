@@ -26,6 +26,8 @@ let
   system = own: rest: machine [ ../../modules { services.vpnguard.gateway = base; } { services.vpnguard = own; } rest ];
   vpnguard = own: rest: system (lib.mkMerge [{ gateway = byHand; } own]) rest;
   gateway = options: vpnguard { gateway = options; } { };
+  filter = options: machine [ ../../modules { services.vpnguard.filter = { enable = true; } // options; } ];
+  alone = filter { interfaces = [ "eth0" ]; deny = [ "192.0.2.7" "2001:db8::/32" ]; };
 
   sites = {
     a = { endpoint = "192.0.2.1"; subnets = [ "10.1.0.0/24" ]; };
@@ -74,6 +76,7 @@ in
     unknownSite = network { site = "z"; };
     unknownHub = network { site = "a"; hub = "z"; };
     nobodyCalls = network { site = "b"; };
+    filterNowhere = filter { };
     noWayIn = (pkgs.nixos ../../modules/appliance.nix).config;
   };
 
@@ -89,16 +92,18 @@ in
         network = { site = "a"; sites = lib.mapAttrs (name: site: site // { id = "${name}.example.org"; }) sites; };
       }
       { };
-    everything = vpnguard { management = admin; metrics.enable = true; } { };
+    everything = vpnguard { management = admin; metrics.enable = true; filter.enable = true; } { };
     inherit office;
   };
 
+  alone = json alone;
+  badList = json (filter { interfaces = [ "eth0" ]; denyFiles = [ ./cases.nix ]; });
   overBudget = json (gateway { leakage.tokens.interval = "1s"; });
 
   toplevels = lib.mapAttrs (_: config: config.system.build.toplevel.drvPath) {
     without = machine [ ];
     disabled = machine [ ../../modules ];
-    inherit existing managed office;
+    inherit alone existing managed office;
     bios = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config;
   };
   biosImage = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config.system.build.vpnguard.qcow2.drvPath;

@@ -95,6 +95,12 @@ def test_a_bad_configuration_fails_at_build_time(cases, packages):
     assert json.loads(derivations.build(cases["passes"]["minimal"]["json"]).read_text())["gateway"]["enable"]
 
 
+def test_the_filter_stands_alone_and_takes_a_list_from_the_store(cases):
+    options = check(cases["alone"]["json"])["options"]
+    assert options["gateway"] is None and options["filter"]["deny"] == ["192.0.2.7", "2001:db8::/32"]
+    assert json.loads(cases["badList"]["json"])["filter"]["denyFiles"][0].startswith("/nix/store/")
+
+
 def test_peers_follow_from_the_network(cases):
     mesh, hub, spoke, certified = (gateway_of(cases, name) for name in ("mesh", "hub", "spoke", "certificates"))
     assert mesh["peers"]["c"] == {

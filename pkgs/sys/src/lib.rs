@@ -1,4 +1,4 @@
-//! The system calls that vpnguard needs, behind safe types. All `unsafe` code is in this crate.
+//! The system calls that vpnguard needs, behind safe types.
 #![deny(clippy::undocumented_unsafe_blocks)]
 
 pub mod craft;
