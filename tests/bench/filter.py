@@ -25,7 +25,9 @@ RULES = """table netdev limits {
 
 def machine(**options: object) -> Lab:
     """Site a alone, with the filter configured but not started."""
-    return Lab(lab.prepare(1, {"gateway": {"enable": False}, "filter": {"enable": True, "interfaces": ["wan0"], **options}}))
+    return Lab(
+        lab.prepare(1, {"gateway": {"enable": False}, "filter": {"enable": True, "interfaces": ["wan0"], **options}})
+    )
 
 
 def ours(net: Lab) -> None:
@@ -87,7 +89,9 @@ def drop_rates() -> dict[str, bool]:
 
 def stream(net: Lab, options: str, tunnel: bool = False) -> float:
     """TCP towards site a, in Mbit/s at the receiver."""
-    server, client, to = (net.lan["a"], net.lan["b"], "10.1.0.10") if tunnel else (net.gateway["a"], net.wan, "192.0.2.1")
+    server, client, to = (
+        (net.lan["a"], net.lan["b"], "10.1.0.10") if tunnel else (net.gateway["a"], net.wan, "192.0.2.1")
+    )
     server.succeed("iperf3 --server --daemon --one-off")
     server.wait_until_succeeds("ss -Htln sport 5201 | grep .")
     report: Tree = json.loads(client.succeed(f"iperf3 -c {to} {options} --json"))
@@ -121,7 +125,10 @@ def under_flood() -> dict[str, bool]:
             rates[kind] = stream(net, "-t 8 -b 100M", tunnel)
             lost = f", {net.peer('a', 'b')['received']['lost']} cells lost" if tunnel else ""
             share, flooded = rates[kind] / rates["no"], flood.counts(net)[0] / 7e6
-            print(f"{name + ', ' + kind + ' flood':36}{rates[kind]:6.1f} Mbit/s, {share:6.1%}; {flooded:.2f} Mpps came{lost}", flush=True)
+            print(
+                f"{name + ', ' + kind + ' flood':36}{rates[kind]:6.1f} Mbit/s, {share:6.1%}; {flooded:.2f} Mpps came{lost}",
+                flush=True,
+            )
         goals[f"{name} keeps 99% during floods"] = min(rates.values()) >= 0.99 * rates["no"]
     return goals
 

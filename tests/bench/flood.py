@@ -21,7 +21,10 @@ def build(name: str, *options: str) -> Path:
 
 def command(net: Lab, seconds: float, sources: int = 1, rate: int = 0) -> str:
     """To run on the WAN. With no rate, it sends as fast as core 0 can."""
-    port, mac = net.wan.succeed("cat /sys/class/net/to-a/ifindex").strip(), net.gateway["a"].succeed("cat /sys/class/net/wan0/address")
+    port, mac = (
+        net.wan.succeed("cat /sys/class/net/to-a/ifindex").strip(),
+        net.gateway["a"].succeed("cat /sys/class/net/wan0/address"),
+    )
     program = build("generator", f"-DPORT={port}", f"-DGAP={10**9 // rate if rate else 0}", f"-DSOURCES={sources}")
     (pin := lab.PINS / "generator").unlink(missing_ok=True)
     run("bpftool", "prog", "load", program, pin)
@@ -32,7 +35,9 @@ def command(net: Lab, seconds: float, sources: int = 1, rate: int = 0) -> str:
 def counts(net: Lab) -> tuple[int, int]:
     """The frames that site a's port has taken, and those for which its ring had no room."""
     statistics = net.wan.succeed("ethtool -S to-a")
-    taken, refused = (sum(map(int, re.findall(rf"tx_queue_\d+_xdp_{name}: (\d+)", statistics))) for name in ("xmit", "xmit_errors"))
+    taken, refused = (
+        sum(map(int, re.findall(rf"tx_queue_\d+_xdp_{name}: (\d+)", statistics))) for name in ("xmit", "xmit_errors")
+    )
     return taken, refused
 
 

@@ -71,6 +71,16 @@ def a_step_of_the_clock_loses_nothing(net: Network) -> None:
             net.gateway["a"].succeed(f"date --set '{step}'; sleep 1")
 
 
+def a_crash_and_a_hang_are_survived(net: Network) -> None:
+    for signal in "KILL", "STOP":
+        pid = main_pid(net)
+        net.gateway["a"].succeed(f"kill -{signal} {pid}")
+        assert stories.provoke(net) == []
+        net.gateway["a"].wait_until_fails(f"test -e /proc/{pid}", timeout=120)
+        net.wait_for_traffic()
+    net.gateway["a"].succeed("journalctl -u vpnguard-gateway | grep 'Watchdog timeout'")
+
+
 def a_ban_outlives_the_filters_daemon(net: Network) -> None:
     stories.a_scanner_stays_banned(net, lambda: net.gateway["a"].succeed("systemctl kill -s KILL vpnguard-filter"))
 

@@ -26,10 +26,15 @@ def extension(kind: int, inner: tuple[int, bytes], size: int = 8, offset: int = 
     return kind, struct.pack("!BBH", inner[0], length, offset).ljust(size, b"\0") + inner[1]
 
 
-def frame(source: str, inner: tuple[int, bytes], tags: tuple[int, ...] = (), options: bytes = b"", offset: int = 0) -> bytes:
+def frame(
+    source: str, inner: tuple[int, bytes], tags: tuple[int, ...] = (), options: bytes = b"", offset: int = 0
+) -> bytes:
     (protocol, body), sender = inner, ip_address(source).packed
     if ":" in source:
-        kind, header = 0x86DD, struct.pack("!IHBB", 6 << 28, len(body), protocol, 64) + sender + ip_address("2001:db8::1").packed
+        kind, header = (
+            0x86DD,
+            struct.pack("!IHBB", 6 << 28, len(body), protocol, 64) + sender + ip_address("2001:db8::1").packed,
+        )
     else:
         kind, size = 0x800, 20 + len(options)
         start = struct.pack("!BBHHHBB", 0x40 + size // 4, 0, size + len(body), 1, offset, 64, protocol)

@@ -16,7 +16,9 @@ class Sieve:
         self.port, self.address = f"to-{name}", net.sites[name].wan
 
     def status(self) -> Tree:
-        status = self.machine.wait_until_succeeds("vpnguard status --json | grep -z monitorOnly | tr -d '\\0'", timeout=30)
+        status = self.machine.wait_until_succeeds(
+            "vpnguard status --json | grep -z monitorOnly | tr -d '\\0'", timeout=30
+        )
         return dict(json.loads(status)["filter"])
 
     def bans(self) -> dict[str, Tree]:

@@ -29,7 +29,11 @@ def test_no_restart_reload_or_resize_leaves_a_gap_or_forgets_a_ban(sieve):
         assert "tables.bans = 1: the table holds 2" in machine.fail("vpnguard filter reload 2>&1")
         filter.wan.wait_until_fails("pgrep -f '[v]g-inject to-a'")
     assert given == {"banned": 40_000} and json.loads(machine.succeed(f"vg-packets {file}")) == []
-    assert {source: ban["reason"] for source, ban in filter.bans().items()} == {"198.18.0.2": "SYN scan", "198.18.1.0/24": "manual", "198.18.2.2": "manual"}
+    assert {source: ban["reason"] for source, ban in filter.bans().items()} == {
+        "198.18.0.2": "SYN scan",
+        "198.18.1.0/24": "manual",
+        "198.18.2.2": "manual",
+    }
 
     assert "stop it first" in machine.fail("vpnguard filter remove 2>&1")
     machine.stop("filter")

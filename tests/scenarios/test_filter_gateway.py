@@ -8,7 +8,11 @@ from harness.sieve import Sieve
 
 # Far under the tunnel's 2,700 cells a second.
 TIGHT = {"packetsPerSecond": 100, "rate": "1Mbit"}
-FILTER = {"enable": True, "limits": dict.fromkeys(["connections", "source", "prefix", "unknown"], TIGHT), "bans": {"floodAfter": "300ms"}}
+FILTER = {
+    "enable": True,
+    "limits": dict.fromkeys(["connections", "source", "prefix", "unknown"], TIGHT),
+    "bans": {"floodAfter": "300ms"},
+}
 
 
 def test_a_scanner_stays_banned_while_the_daemon_restarts(sites):
@@ -35,7 +39,10 @@ def test_forging_a_peer_neither_bans_nor_starves_it(sites, listed):
     after = net.status("a")
     assert numbers == list(range(3000)) and after["peers"]["b"]["received"]["lost"] == 0
     assert after["peers"]["b"]["sent"]["rekeys"] >= before["peers"]["b"]["sent"]["rekeys"] + 2
-    assert 10_000 <= given["unknownSpi"] < 10_050 and after["wan"]["droppedUnknownSpi"] - before["wan"]["droppedUnknownSpi"] < 50
+    assert (
+        10_000 <= given["unknownSpi"] < 10_050
+        and after["wan"]["droppedUnknownSpi"] - before["wan"]["droppedUnknownSpi"] < 50
+    )
     assert given["tunnel"] > 20_000 and given["sourceLimit"] > 25_000 and filter.bans() == {}
 
 

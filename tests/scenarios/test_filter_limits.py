@@ -34,18 +34,27 @@ def test_of_three_senders_only_the_one_over_the_limit_is_cut(sieve):
     got = [packet["dport"] for packet in json.loads(filter.machine.succeed(f"vg-packets {file}"))]
     assert (got.count(7001), got.count(7002)) == (500, 500) and 1000 < got.count(7003) < most < 5000
     rows = top(filter)
-    assert list(rows)[0] == "198.18.0.4" and rows["198.18.0.4"]["dropped"] == 5000 - got.count(7003)
+    assert next(iter(rows)) == "198.18.0.4" and rows["198.18.0.4"]["dropped"] == 5000 - got.count(7003)
     assert "198.18.0.4" in filter.machine.succeed("vpnguard filter")
 
 
 def test_bytes_a_64_and_a_prefix_each_have_a_limit(sieve):
     # So slow that only the burst passes.
-    limits = {"source": {"packetsPerSecond": 1, "rate": "1kbit", "burst": "100s"}, "prefix": {"packetsPerSecond": 1, "burst": "150s"}}
+    limits = {
+        "source": {"packetsPerSecond": 1, "rate": "1kbit", "burst": "100s"},
+        "prefix": {"packetsPerSecond": 1, "burst": "150s"},
+    }
     filter = sieve(limits=limits, bans=NO_BANS)
     assert filter.judge(*[frame("198.18.0.2", udp(9, bytes(1208)))] * 50) == {"unknown": 11, "sourceLimit": 39}
-    assert filter.judge(*(frame(host, udp(9)) for host in hosts("2001:db8:1::1", 200))) == {"unknown": 101, "sourceLimit": 99}
+    assert filter.judge(*(frame(host, udp(9)) for host in hosts("2001:db8:1::1", 200))) == {
+        "unknown": 101,
+        "sourceLimit": 99,
+    }
     for first, step in ("198.18.1.1", 1), ("2001:db8:2::1", 1 << 64):
-        assert filter.judge(*(frame(host, udp(9)) for host in hosts(first, 200, step))) == {"unknown": 151, "prefixLimit": 49}
+        assert filter.judge(*(frame(host, udp(9)) for host in hosts(first, 200, step))) == {
+            "unknown": 151,
+            "prefixLimit": 49,
+        }
     assert filter.judge(frame("198.18.2.1", udp(9)), frame("2001:db8:3::1", udp(9))) == {"unknown": 2}
 
 
@@ -68,7 +77,9 @@ def test_a_limit_holds_when_one_source_arrives_on_two_cpus(sieve):
     program = json.loads(filter.machine.succeed("ip -json link show wan0"))[0]["xdp"]["prog"]["id"]
     run, start = f"bpftool prog run id {program} data_in {file} repeat 3000000", time.time()
     with filter.verdicts() as given:
-        filter.machine.succeed(f"flock {file} sleep 0.2 & sleep 0.05; for cpu in 0 1; do flock -s {file} taskset -c $cpu {run} & done; wait")
+        filter.machine.succeed(
+            f"flock {file} sleep 0.2 & sleep 0.05; for cpu in 0 1; do flock -s {file} taskset -c $cpu {run} & done; wait"
+        )
     assert given.total() == 6_000_000 and 360_000 <= given["unknown"] <= 360_010 + 100 * (time.time() - start)
 
 
@@ -77,7 +88,11 @@ def test_a_random_flood_is_held_and_evicts_no_ban_and_no_client(sieve):
     filter = sieve(limits={"source": {"packetsPerSecond": 500}, "unknown": {"packetsPerSecond": 2000}}, tables=small)
     filter.serve(22)
     filter.wan.succeed(*(filter.talk(client, 22) for client in hosts("198.18.9.1", 3)))
-    assert filter.judge(*(one for host in hosts("198.18.8.1", 3) for one in scan(host))) == {"unknown": 57, "banned": 4, "scan": 2}
+    assert filter.judge(*(one for host in hosts("198.18.8.1", 3) for one in scan(host))) == {
+        "unknown": 57,
+        "banned": 4,
+        "scan": 2,
+    }
     flood, start = [frame(host, udp(9)) for host in hosts("100.64.0.1", 16000, 256)], time.time()
     with filter.verdicts() as given:
         filter.inject(flood, seconds=3, wait=False)
@@ -85,7 +100,9 @@ def test_a_random_flood_is_held_and_evicts_no_ban_and_no_client(sieve):
         filter.wan.wait_until_fails("pgrep -f '[v]g-inject to-a'")
     assert 1024 * 4 < given["unknown"] < 2000 * (time.time() - start + 0.6) and given["unknownLimit"] > 30_000
     status = filter.status()
-    assert set(filter.bans()) == set(hosts("198.18.8.1", 2)) and status["bans"]["refused"] and status["clients"]["refused"]
+    assert (
+        set(filter.bans()) == set(hosts("198.18.8.1", 2)) and status["bans"]["refused"] and status["clients"]["refused"]
+    )
     assert given["known"] == 60
     # An operator's ban still finds room.
     filter.machine.succeed("vpnguard filter ban 198.18.8.3")
@@ -129,10 +146,17 @@ def test_an_operator_bans_and_unbans_addresses_and_prefixes(sieve):
 def test_lists_of_a_hundred_thousand_are_enforced_and_a_bad_one_is_refused(sieve):
     filter, listed = sieve(bans={"time": "1h"}), hosts("100.64.0.1", 100_000, 2)
     file = filter.net.scratch / "blocklist"
-    file.write_bytes(("\ufeff; from a publisher\r\n::/8\r\n198.18.9.0/24\r\n" + "".join(f"{host} # seen\r\n" for host in listed)).encode())
+    file.write_bytes(
+        (
+            "\ufeff; from a publisher\r\n::/8\r\n198.18.9.0/24\r\n" + "".join(f"{host} # seen\r\n" for host in listed)
+        ).encode()
+    )
     filter.serve(22)
     filter.inject(scan("198.18.0.2"))
-    with pytest.raises(AssertionError, match="timed out"), filter.undisturbed(filter.talk("198.18.9.9", 22, seconds=20)):
+    with (
+        pytest.raises(AssertionError, match="timed out"),
+        filter.undisturbed(filter.talk("198.18.9.9", 22, seconds=20)),
+    ):
         filter.reload(denyFiles=[str(file)], allow=[listed[5], "198.18.0.0/24"])
     assert filter.status()["lists"]["deny"] == 100_002 and filter.bans() == {}
     filter.wan.succeed("ip route add blackhole 192.0.2.1; sleep 0.1")

@@ -4,7 +4,15 @@ import time
 
 from harness.frames import ACK, frame, tcp, udp
 
-KINDS = {"-sS": "SYN scan", "-sF": "FIN scan", "-sN": "NULL scan", "-sX": "Xmas scan", "-sA": "ACK scan", "-sU": "UDP scan", "-sO": "protocol scan"}
+KINDS = {
+    "-sS": "SYN scan",
+    "-sF": "FIN scan",
+    "-sN": "NULL scan",
+    "-sX": "Xmas scan",
+    "-sA": "ACK scan",
+    "-sU": "UDP scan",
+    "-sO": "protocol scan",
+}
 
 
 def test_each_kind_of_scan_is_banned_and_a_busy_client_is_left_alone(sieve):
@@ -29,10 +37,15 @@ def test_sweeps_are_banned(sieve):
     filter.machine.succeed("ip route add local 203.0.113.0/24 dev lo")
     filter.wan.succeed("ip route add 203.0.113.0/24 via 192.0.2.1")
     filter.scan("198.18.0.2", "-sS -p 80", "203.0.113.1-40")
-    filter.wan.succeed(f"nmap -n -sn -PE --max-retries 0 --max-rtt-timeout 100ms -e br0 -S {filter.source('198.18.1.2')} 203.0.113.1-40")
+    filter.wan.succeed(
+        f"nmap -n -sn -PE --max-retries 0 --max-rtt-timeout 100ms -e br0 -S {filter.source('198.18.1.2')} 203.0.113.1-40"
+    )
     # A client that really uses as many hosts is no sweep.
     filter.wan.succeed("for host in $(seq 20); do vg-client talk tcp 192.0.2.254 203.0.113.$host 0 80; done")
-    assert {source: ban["reason"] for source, ban in filter.bans().items()} == {"198.18.0.2": "sweep", "198.18.1.2": "sweep"}
+    assert {source: ban["reason"] for source, ban in filter.bans().items()} == {
+        "198.18.0.2": "sweep",
+        "198.18.1.2": "sweep",
+    }
 
 
 def test_a_slow_scan_is_banned_if_it_fits_the_window(sieve):
@@ -66,7 +79,9 @@ def test_a_port_for_each_file_is_no_scan(sieve):
 def test_connections_from_before_the_filter_are_no_scan(sieve):
     filter = sieve(start=False)
     filter.serve(80, on_wan=True)
-    filter.machine.succeed(f"(vg-client talk tcp 192.0.2.1 192.0.2.254 3 {'80 ' * 100}; touch {filter.net.scratch}/done) &>/dev/null &")
+    filter.machine.succeed(
+        f"(vg-client talk tcp 192.0.2.1 192.0.2.254 3 {'80 ' * 100}; touch {filter.net.scratch}/done) &>/dev/null &"
+    )
     filter.machine.start("filter")
     filter.machine.wait_until_succeeds(f"test -e {filter.net.scratch}/done", timeout=10)
     assert filter.bans() == {} and filter.counts()["connection"] > 1000

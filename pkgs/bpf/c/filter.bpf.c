@@ -43,7 +43,8 @@ static __always_inline int is_banned(const struct tuple *tuple, __u64 key, __u64
 {
 	struct ban *ban = bpf_map_lookup_elem(&bans, &key);
 
-	/* The daemon lifts the bans of trusted sources, but one address may be trusted in a banned /64. */
+	/* The daemon lifts the bans of trusted sources, but one address may be trusted in a banned
+	 * /64. */
 	if (ban && ban->until > now)
 		return !tuple->ipv6 || !find_network(&trusted, tuple);
 	ban = find_network(&blocks, tuple);
@@ -63,7 +64,8 @@ static __always_inline __be16 *used_port(struct client *client, const struct tup
 	return &client->ports[port_bit(tuple) & 3];
 }
 
-static __always_inline void remember_client(const struct tuple *tuple, __u64 key, int ours, __u64 now)
+static __always_inline void remember_client(const struct tuple *tuple, __u64 key, int ours,
+					    __u64 now)
 {
 	struct client *client = find_or_add(&clients, key);
 
@@ -74,7 +76,8 @@ static __always_inline void remember_client(const struct tuple *tuple, __u64 key
 		*used_port(client, tuple) = tuple->local_port;
 }
 
-static __always_inline enum verdict record(struct source *source, enum verdict verdict, __u32 bytes, __u64 now)
+static __always_inline enum verdict record(struct source *source, enum verdict verdict, __u32 bytes,
+					   __u64 now)
 {
 	source->packets++;
 	source->bytes += bytes;
@@ -84,10 +87,13 @@ static __always_inline enum verdict record(struct source *source, enum verdict v
 	return verdict;
 }
 
-static __always_inline enum verdict judge_connection(struct packet *p, struct flow *flow, __u64 key, __u64 now)
+static __always_inline enum verdict judge_connection(struct packet *p, struct flow *flow, __u64 key,
+						     __u64 now)
 {
 	if (flow->generation != settings.generation) {
-		flow->listing = trust(&p->tuple, key) ?: find_network(&denied, &p->tuple) ? DENIED : UNLISTED;
+		flow->listing = trust(&p->tuple, key)
+				    ?: find_network(&denied, &p->tuple) ? DENIED
+									: UNLISTED;
 		flow->generation = settings.generation;
 	}
 	if (flow->listing == DENIED || flow->listing == ALLOWED)
@@ -97,7 +103,8 @@ static __always_inline enum verdict judge_connection(struct packet *p, struct fl
 	if (!source)
 		return PASS_CONNECTION;
 	/* A connect scan finishes handshakes too, but neither speaks nor stays. */
-	if (now > flow->noted + SECOND && (p->payload || now > flow->since + SECOND) && !(p->tcp_flags & RST)) {
+	if (now > flow->noted + SECOND && (p->payload || now > flow->since + SECOND) &&
+	    !(p->tcp_flags & RST)) {
 		flow->noted = now;
 		remember_client(&p->tuple, key, flow->ours, now);
 		unmark(&source->hosts, host_bit(&p->tuple));
@@ -109,15 +116,18 @@ static __always_inline enum verdict judge_connection(struct packet *p, struct fl
 
 static __always_inline enum verdict judge_unknown(struct packet *p, __u64 key, __u64 now)
 {
-	struct bucket *prefix = find_or_add(&prefixes, key & settings.prefix_mask[p->tuple.ipv6 & 1]);
+	struct bucket *prefix =
+	    find_or_add(&prefixes, key & settings.prefix_mask[p->tuple.ipv6 & 1]);
 
 	if (prefix && !admit(prefix, &settings.prefix, p->length, now))
 		return DROP_PREFIX_LIMIT;
-	return admit(&unknown_budget, &settings.unknown, p->length, now) ? PASS_UNKNOWN : DROP_UNKNOWN_LIMIT;
+	return admit(&unknown_budget, &settings.unknown, p->length, now) ? PASS_UNKNOWN
+									 : DROP_UNKNOWN_LIMIT;
 }
 
 /* For a packet whose source may be forged. */
-static __always_inline enum verdict judge_unproven(struct packet *p, struct flow *flow, __u64 key, __u64 now)
+static __always_inline enum verdict judge_unproven(struct packet *p, struct flow *flow, __u64 key,
+						   __u64 now)
 {
 	enum listing listing = trust(&p->tuple, key);
 
@@ -129,7 +139,8 @@ static __always_inline enum verdict judge_unproven(struct packet *p, struct flow
 		client = 0;
 	/* Nothing that a forger can send gets these banned. */
 	int immune = client || listing == PROTECTED;
-	int known = immune || (flow && flow->state == ANSWERED && flow->sent > flow->since + SECOND);
+	int known =
+	    immune || (flow && flow->state == ANSWERED && flow->sent > flow->since + SECOND);
 
 	/* First, so that a flood from random addresses costs little and evicts nothing. */
 	if (!known && !has_room(&unknown_budget, &settings.unknown, now))
@@ -143,10 +154,13 @@ static __always_inline enum verdict judge_unproven(struct packet *p, struct flow
 	enum reason scan = flow ? 0 : observe(source, p, now);
 	enum verdict verdict = PASS_KNOWN;
 
-	if (scan && listing == UNLISTED && !(client && *used_port(client, &p->tuple) == p->tuple.local_port)) {
+	if (scan && listing == UNLISTED &&
+	    !(client && *used_port(client, &p->tuple) == p->tuple.local_port)) {
 		verdict = !immune && impose_ban(key, scan, now) ? DROP_BANNED : DROP_SCAN;
 	} else if (!admit(&source->unsolicited, &settings.source, p->length, now)) {
-		verdict = floods(source, now) && !immune && impose_ban(key, FLOOD, now) ? DROP_BANNED : DROP_SOURCE_LIMIT;
+		verdict = floods(source, now) && !immune && impose_ban(key, FLOOD, now)
+			      ? DROP_BANNED
+			      : DROP_SOURCE_LIMIT;
 	} else if (!known) {
 		verdict = judge_unknown(p, key, now);
 	}
@@ -170,7 +184,8 @@ __noinline int judge(struct packet *p)
 	if (!flow && gateways && is_cell(p) && in_tunnels(READY, 0))
 		return DROP_UNKNOWN_SPI;
 	/* With fast open, the first acknowledgement may cover data too. */
-	if (flow && flow->state == OFFERED && p->tcp_flags & ACK && p->ack - flow->seq - 1 < 1 << 14)
+	if (flow && flow->state == OFFERED && p->tcp_flags & ACK &&
+	    p->ack - flow->seq - 1 < 1 << 14)
 		flow->state = OPEN;
 	if (flow && flow->state == OPEN)
 		return judge_connection(p, flow, key, now);

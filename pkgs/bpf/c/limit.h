@@ -6,9 +6,11 @@
 /* A source that keeps to its limit for this long has stopped flooding. */
 #define RESPITE (SECOND / 4)
 
-static __always_inline int has_room(struct bucket *bucket, const volatile struct limit *limit, __u64 now)
+static __always_inline int has_room(struct bucket *bucket, const volatile struct limit *limit,
+				    __u64 now)
 {
-	return READ(bucket->packets) <= now + limit->burst && READ(bucket->bytes) <= now + limit->burst;
+	return READ(bucket->packets) <= now + limit->burst &&
+	       READ(bucket->bytes) <= now + limit->burst;
 }
 
 /* CPUs that race here may each pass one packet too many, but every packet is paid for. */
@@ -21,7 +23,8 @@ static __always_inline void pay(__u64 *due, __u64 cost, __u64 now)
 	__sync_fetch_and_add(due, (cost + 0x8000) >> 16);
 }
 
-static __always_inline int admit(struct bucket *bucket, const volatile struct limit *limit, __u32 bytes, __u64 now)
+static __always_inline int admit(struct bucket *bucket, const volatile struct limit *limit,
+				 __u32 bytes, __u64 now)
 {
 	if (!has_room(bucket, limit, now))
 		return 0;
@@ -67,7 +70,8 @@ __noinline int impose_ban(__u64 key, enum reason reason, __u64 now)
 
 			fresh.offences = ban->offences + 1;
 			if (time > settings.ban_time)
-				fresh.until = now + (time < settings.ban_max ? time : settings.ban_max);
+				fresh.until =
+				    now + (time < settings.ban_max ? time : settings.ban_max);
 		}
 	}
 	/* CPUs that race here write the same ban. */

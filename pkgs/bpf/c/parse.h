@@ -196,7 +196,8 @@ static __always_inline enum shape parse(void *start, void *end, struct packet *p
 		return MALFORMED;
 	__be16 type = ethernet->h_proto;
 
-	for (int tags = 0; type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD); tags++) {
+	for (int tags = 0; type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD);
+	     tags++) {
 		if (tags == MAX_TAGS || !(words = take(&cursor, 4)))
 			return MALFORMED;
 		type = words[1];

@@ -58,9 +58,11 @@ static __always_inline int reaches(struct sketch *sketch, __u32 threshold)
 /* The last window is kept, so that a scan across the turn of two is still seen whole. */
 static __always_inline void turn_window(struct source *source, __u64 now)
 {
-	__u64 ends = READ(source->window_ends), keep = now < ends + settings.scan_window ? ~0ULL : 0;
+	__u64 ends = READ(source->window_ends),
+	      keep = now < ends + settings.scan_window ? ~0ULL : 0;
 
-	if (now < ends || __sync_val_compare_and_swap(&source->window_ends, ends, now + settings.scan_window) != ends)
+	if (now < ends || __sync_val_compare_and_swap(&source->window_ends, ends,
+						      now + settings.scan_window) != ends)
 		return;
 	for (int word = 0; word < 4; word++) {
 		source->ports.bits[1][word] = source->ports.bits[0][word] & keep;
@@ -90,7 +92,10 @@ static __always_inline enum reason observe(struct source *source, const struct p
 	if (!(source->asked & asked_mask(&p->tuple)))
 		__sync_fetch_and_or(&source->asked, asked_mask(&p->tuple));
 	turn_window(source, now);
-	if (mark(&source->ports, port_bit(&p->tuple)) | mark(&source->hosts, host_bit(&p->tuple)) | source->scanning)
-		source->scanning = reaches(&source->ports, settings.scan_ports) ? style(p) : reaches(&source->hosts, settings.scan_hosts) ? SWEEP : 0;
+	if (mark(&source->ports, port_bit(&p->tuple)) | mark(&source->hosts, host_bit(&p->tuple)) |
+	    source->scanning)
+		source->scanning = reaches(&source->ports, settings.scan_ports)	  ? style(p)
+				   : reaches(&source->hosts, settings.scan_hosts) ? SWEEP
+										  : 0;
 	return source->scanning;
 }

@@ -34,7 +34,18 @@ enum verdict {
 	COUNTERS,
 };
 
-enum reason { MANUAL, FLOOD, SYN_SCAN, ACK_SCAN, FIN_SCAN, NULL_SCAN, XMAS_SCAN, UDP_SCAN, PROTOCOL_SCAN, SWEEP };
+enum reason {
+	MANUAL,
+	FLOOD,
+	SYN_SCAN,
+	ACK_SCAN,
+	FIN_SCAN,
+	NULL_SCAN,
+	XMAS_SCAN,
+	UDP_SCAN,
+	PROTOCOL_SCAN,
+	SWEEP
+};
 
 enum listing { UNLISTED, DENIED, PROTECTED, ALLOWED };
 
@@ -135,13 +146,13 @@ struct tally {
 	__u64 packets, bytes;
 };
 
-#define TABLE(name, kind, flags, key_type, value_type, entries) \
-	struct { \
-		__uint(type, BPF_MAP_TYPE_##kind); \
-		__uint(map_flags, flags); \
-		__type(key, key_type); \
-		__type(value, value_type); \
-		__uint(max_entries, entries); \
+#define TABLE(name, kind, flags, key_type, value_type, entries)                                    \
+	struct {                                                                                   \
+		__uint(type, BPF_MAP_TYPE_##kind);                                                 \
+		__uint(map_flags, flags);                                                          \
+		__type(key, key_type);                                                             \
+		__type(value, value_type);                                                         \
+		__uint(max_entries, entries);                                                      \
 	} name SEC(".maps")
 
 /* These two refuse new entries when full. The loader sets the sizes that are 1 here. */
@@ -176,7 +187,8 @@ static __always_inline __u64 source_key(const struct tuple *tuple)
 {
 	__u64 first = bpf_ntohl(tuple->remote[0]);
 
-	return tuple->ipv6 ? first << 32 | bpf_ntohl(tuple->remote[1]) : 0xffffffffULL << 32 | first;
+	return tuple->ipv6 ? first << 32 | bpf_ntohl(tuple->remote[1])
+			   : 0xffffffffULL << 32 | first;
 }
 
 static __always_inline void *find_network(void *table, const struct tuple *tuple)

@@ -17,7 +17,8 @@ use types::{ban, client, listing, network, settings, source, tally, tunnel_key};
 
 /// Of the pinned tables' layouts.
 const VERSION: u32 = 1;
-const PINNED: [&str; 8] = ["bans", "clients", "sources", "prefixes", "flows", "blocks", "tunnels", "counters"];
+const PINNED: [&str; 8] =
+    ["bans", "clients", "sources", "prefixes", "flows", "blocks", "tunnels", "counters"];
 
 macro_rules! plain {
     ($($kind:ty),*) => {$(
@@ -79,7 +80,11 @@ impl Filter {
             let path = pin_path(folder, &name);
             if PINNED.contains(&&*name) && path.exists() {
                 let old = MapHandle::from_pinned_path(&path)?;
-                if old.max_entries() == map.max_entries() { map.reuse_fd(old.as_fd())? } else { outgrown.push(old) }
+                if old.max_entries() == map.max_entries() {
+                    map.reuse_fd(old.as_fd())?
+                } else {
+                    outgrown.push(old)
+                }
             }
         }
         let loaded = open.load().context("the kernel refused the filter; it needs Linux 6.12, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN, and memory for filter.tables")?;
@@ -99,7 +104,8 @@ impl Filter {
 
     fn inherit(&self) -> Result<()> {
         for old in &self.outgrown {
-            let new = self.maps.iter().find(|new| new.name() == old.name()).context("a table has no successor")?;
+            let new =
+                self.maps.iter().find(|new| new.name() == old.name()).context("a table has no successor")?;
             for (key, value) in old.lookup_batch(4096, MapFlags::ANY, MapFlags::ANY)? {
                 // It is there already, or evicts another, or the caller has checked that there is room.
                 let _ = new.update(&key, &value, MapFlags::NO_EXIST);

@@ -13,7 +13,12 @@ use std::{ffi::CString, fs, os::unix::ffi::OsStrExt, path::Path};
 
 /// Makes a folder to pin things in.
 pub fn pin_folder(folder: &Path) -> Result<()> {
-    let remedy = || format!("cannot pin in {}; run as root, and name a folder on a bpf filesystem with --bpf-dir", folder.display());
+    let remedy = || {
+        format!(
+            "cannot pin in {}; run as root, and name a folder on a bpf filesystem with --bpf-dir",
+            folder.display()
+        )
+    };
     let existing = folder.ancestors().find(|path| path.exists()).with_context(remedy)?;
     let path = CString::new(existing.as_os_str().as_bytes())?;
     // SAFETY: zeroes are a valid statfs, and both pointers are live.

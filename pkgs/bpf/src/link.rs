@@ -26,10 +26,12 @@ fn checked(result: i32) -> io::Result<i32> {
 
 impl Xdp {
     pub fn on(interface: u32) -> Option<Self> {
-        let mut found = sys::bpf_xdp_query_opts { sz: size_of::<sys::bpf_xdp_query_opts>() as _, ..Default::default() };
+        let mut found =
+            sys::bpf_xdp_query_opts { sz: size_of::<sys::bpf_xdp_query_opts>() as _, ..Default::default() };
         // SAFETY: the options are live, and state their own size.
         checked(unsafe { sys::bpf_xdp_query(interface as _, 0, &mut found) }).ok()?;
-        let program = [found.drv_prog_id, found.skb_prog_id, found.hw_prog_id].into_iter().find(|&id| id != 0)?;
+        let program =
+            [found.drv_prog_id, found.skb_prog_id, found.hw_prog_id].into_iter().find(|&id| id != 0)?;
         Some(Self { program, native: found.skb_prog_id == 0 })
     }
 }
@@ -43,9 +45,20 @@ impl Link {
             // First, since a later program may end the chain.
             Hook::Egress => (sys::BPF_TCX_EGRESS, sys::BPF_F_BEFORE),
         };
-        let options = sys::bpf_link_create_opts { sz: size_of::<sys::bpf_link_create_opts>() as _, flags, ..Default::default() };
+        let options = sys::bpf_link_create_opts {
+            sz: size_of::<sys::bpf_link_create_opts>() as _,
+            flags,
+            ..Default::default()
+        };
         // SAFETY: the options are live and state their own size, and the descriptor is new.
-        unsafe { Ok(Self(OwnedFd::from_raw_fd(checked(sys::bpf_link_create(program.as_raw_fd(), interface as _, kind, &options))?))) }
+        unsafe {
+            Ok(Self(OwnedFd::from_raw_fd(checked(sys::bpf_link_create(
+                program.as_raw_fd(),
+                interface as _,
+                kind,
+                &options,
+            ))?)))
+        }
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -63,7 +76,8 @@ impl Link {
     /// Each packet meets either the old program or the new one.
     pub fn replace(&self, program: BorrowedFd) -> io::Result<()> {
         // SAFETY: null asks for the default options.
-        checked(unsafe { sys::bpf_link_update(self.0.as_raw_fd(), program.as_raw_fd(), std::ptr::null()) }).map(drop)
+        checked(unsafe { sys::bpf_link_update(self.0.as_raw_fd(), program.as_raw_fd(), std::ptr::null()) })
+            .map(drop)
     }
 
     /// At once. Removing the pin alone would leave that to a kernel worker.

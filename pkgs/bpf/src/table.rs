@@ -51,7 +51,13 @@ impl<K: Plain, V: Plain> Table<K, V> {
 
     /// The value on each CPU.
     pub fn get_all(&self, key: &K) -> Result<Vec<V>> {
-        Ok(self.0.lookup_percpu(bytes(key), MapFlags::ANY)?.iter().flatten().map(|found| value(found)).collect())
+        Ok(self
+            .0
+            .lookup_percpu(bytes(key), MapFlags::ANY)?
+            .iter()
+            .flatten()
+            .map(|found| value(found))
+            .collect())
     }
 
     pub fn set(&self, key: &K, value: &V) -> Result<()> {
@@ -67,6 +73,9 @@ impl<K: Plain, V: Plain> Table<K, V> {
     }
 
     pub fn entries(&self) -> Result<impl Iterator<Item = (K, V)>> {
-        Ok(self.0.lookup_batch(4096, MapFlags::ANY, MapFlags::ANY)?.map(|(key, found)| (value(&key), value(&found))))
+        Ok(self
+            .0
+            .lookup_batch(4096, MapFlags::ANY, MapFlags::ANY)?
+            .map(|(key, found)| (value(&key), value(&found))))
     }
 }

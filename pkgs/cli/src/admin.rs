@@ -48,13 +48,16 @@ pub fn ask<T: DeserializeOwned>(runtime: &Path, part: Part, request: &impl Seria
     let (path, name) = (part.socket(runtime), part.name());
     let mut stream = UnixStream::connect(&path).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow!("{} is for root only; use sudo", path.display()),
-        _ => anyhow!(NotRunning(format!("the {name} is not running ({}: {error}); start vpnguard-{name}.service", path.display()))),
+        _ => anyhow!(NotRunning(format!(
+            "the {name} is not running ({}: {error}); start vpnguard-{name}.service",
+            path.display()
+        ))),
     })?;
     let request = serde_json::to_value(request)?;
     stream.set_read_timeout(Some(Duration::from_secs(if request == "status" { 10 } else { 60 })))?;
     stream.write_all(format!("{request}\n").as_bytes())?;
-    let answer: Result<T, String> =
-        serde_json::from_reader(BufReader::new(stream)).with_context(|| format!("the {name} did not answer; see its log"))?;
+    let answer: Result<T, String> = serde_json::from_reader(BufReader::new(stream))
+        .with_context(|| format!("the {name} did not answer; see its log"))?;
     answer.map_err(|refusal| anyhow!(refusal))
 }
 

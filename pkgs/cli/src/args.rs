@@ -10,21 +10,37 @@ pub fn text<T: Text>(text: &str) -> Result<T, String> {
 #[derive(clap::Args)]
 pub struct ConfigFile {
     /// The services.vpnguard tree, as JSON
-    #[arg(long = "config", value_name = "FILE", env = "VPNGUARD_CONFIG", default_value = "/etc/vpnguard/config.json")]
+    #[arg(
+        long = "config",
+        value_name = "FILE",
+        env = "VPNGUARD_CONFIG",
+        default_value = "/etc/vpnguard/config.json"
+    )]
     pub file: PathBuf,
 }
 
 #[derive(clap::Args)]
 pub struct RuntimeDir {
     /// Where the daemons keep their sockets
-    #[arg(long = "runtime-dir", value_name = "DIR", env = "VPNGUARD_RUNTIME_DIR", default_value = "/run/vpnguard", global = true)]
+    #[arg(
+        long = "runtime-dir",
+        value_name = "DIR",
+        env = "VPNGUARD_RUNTIME_DIR",
+        default_value = "/run/vpnguard",
+        global = true
+    )]
     pub dir: PathBuf,
 }
 
 #[derive(clap::Args)]
 pub struct BpfDir {
     /// Where eBPF links and maps are pinned, on a bpf filesystem
-    #[arg(long = "bpf-dir", value_name = "DIR", env = "VPNGUARD_BPF_DIR", default_value = "/sys/fs/bpf/vpnguard")]
+    #[arg(
+        long = "bpf-dir",
+        value_name = "DIR",
+        env = "VPNGUARD_BPF_DIR",
+        default_value = "/sys/fs/bpf/vpnguard"
+    )]
     pins: PathBuf,
 }
 

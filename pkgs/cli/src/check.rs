@@ -21,11 +21,17 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
     }
     if json {
         let filter = filter.map(|filter| json!({ "warnings": filter.warnings }));
-        return Ok(format!("{:#}\n", json!({ "options": config, "gateway": plan.as_ref().map(as_json), "filter": filter })));
+        return Ok(format!(
+            "{:#}\n",
+            json!({ "options": config, "gateway": plan.as_ref().map(as_json), "filter": filter })
+        ));
     }
-    let warnings = plan.iter().flat_map(|plan| &plan.warnings).chain(filter.iter().flat_map(|filter| &filter.warnings));
+    let warnings =
+        plan.iter().flat_map(|plan| &plan.warnings).chain(filter.iter().flat_map(|filter| &filter.warnings));
     warnings.for_each(|warning| log!("warning: {warning}"));
-    let parts = Vec::from_iter(plan.as_ref().map(as_text).transpose()?.into_iter().chain(filter.as_ref().map(filter::show::plan)));
+    let parts = Vec::from_iter(
+        plan.as_ref().map(as_text).transpose()?.into_iter().chain(filter.as_ref().map(filter::show::plan)),
+    );
     if parts.is_empty() {
         return Ok("Nothing is enabled. Set services.vpnguard.gateway.enable or filter.enable.\n".into());
     }

@@ -17,7 +17,11 @@ pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Secret> {
 
 /// For a daemon, in which opening a pipe would wait for a writer.
 pub fn regular_file(path: &Path, limit: usize) -> io::Result<Secret> {
-    if path.metadata()?.is_file() { read_up_to(path, limit) } else { Err(io::Error::other("it is not a regular file")) }
+    if path.metadata()?.is_file() {
+        read_up_to(path, limit)
+    } else {
+        Err(io::Error::other("it is not a regular file"))
+    }
 }
 
 /// One problem a line.

@@ -161,7 +161,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
                 state: state_dir,
                 charon,
                 keys: keys_dir,
-filter: pins.filter(),
+                filter: pins.filter(),
             })?;
             Ok(String::new())
         }
@@ -173,7 +173,8 @@ filter: pins.filter(),
             gateway::Confinement::impose(&plan.gateway).map(|_| String::new())
         }
         Command::Gateway(GatewayCommand::Reload { runtime }) => {
-            let warnings: Vec<String> = admin::ask(&runtime.dir, admin::Part::Gateway, &admin::Request::Reload)?;
+            let warnings: Vec<String> =
+                admin::ask(&runtime.dir, admin::Part::Gateway, &admin::Request::Reload)?;
             warnings.iter().for_each(|warning| log!("warning: {warning}"));
             Ok(String::new())
         }

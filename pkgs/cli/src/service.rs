@@ -6,7 +6,10 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::{fs, os::unix::fs::DirBuilderExt, path::Path, thread};
 
-pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> thread::JoinHandle<T> {
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> thread::JoinHandle<T> {
     thread::Builder::new().name(name.into()).spawn(work).expect("a thread can be started")
 }
 
@@ -20,7 +23,9 @@ pub fn claim(folder: &Path, part: Part) -> Result<fs::File> {
     private_folder(folder)?;
     let (path, name) = (folder.join(format!("{}.lock", part.name())), part.name());
     // Root may have made the file, and reading is enough to lock it.
-    let lock = fs::File::open(&path).or_else(|_| fs::File::create(&path)).with_context(|| format!("cannot use {}", folder.display()))?;
+    let lock = fs::File::open(&path)
+        .or_else(|_| fs::File::create(&path))
+        .with_context(|| format!("cannot use {}", folder.display()))?;
     lock.try_lock().map_err(|_| anyhow!("another {name} is using {}; stop it first", folder.display()))?;
     Ok(lock)
 }

@@ -9,7 +9,8 @@ use std::{fmt::Write, path::Path};
 use vpnguard_core::plan::Bound;
 
 pub fn run(runtime: &Path, json: bool) -> Result<String> {
-    let [of_gateway, of_filter] = [Part::Gateway, Part::Filter].map(|part| admin::ask::<Value>(runtime, part, &Request::Status));
+    let [of_gateway, of_filter] =
+        [Part::Gateway, Part::Filter].map(|part| admin::ask::<Value>(runtime, part, &Request::Status));
     let running = |answer: Result<Value>| match answer {
         Err(error) if error.is::<NotRunning>() => Ok(None),
         other => other.map(Some),
@@ -17,7 +18,8 @@ pub fn run(runtime: &Path, json: bool) -> Result<String> {
     let of_filter = running(of_filter)?;
     let of_gateway = if of_filter.is_some() { running(of_gateway)? } else { Some(of_gateway?) };
     if json {
-        let mut status = of_gateway.unwrap_or(json!({ "version": env!("CARGO_PKG_VERSION"), "gateway": null }));
+        let mut status =
+            of_gateway.unwrap_or(json!({ "version": env!("CARGO_PKG_VERSION"), "gateway": null }));
         status["filter"] = json!(of_filter);
         return Ok(format!("{status:#}\n"));
     }
@@ -64,7 +66,8 @@ pub fn bit_rate(bound: Option<f64>) -> String {
 
 /// Each `dropped…` counter, with its reason in words.
 pub fn drop_reasons(counters: &impl Serialize) -> Vec<(String, u64)> {
-    let reason = |(name, count): (&String, &Value)| Some((spaced(name.strip_prefix("dropped")?), count.as_u64()?));
+    let reason =
+        |(name, count): (&String, &Value)| Some((spaced(name.strip_prefix("dropped")?), count.as_u64()?));
     json!(counters).as_object().into_iter().flatten().filter_map(reason).collect()
 }
 

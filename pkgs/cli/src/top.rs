@@ -22,7 +22,8 @@ struct Meter<'a> {
 }
 
 fn read(runtime: &Path) -> Result<(Instant, Gateway)> {
-    admin::ask::<Status>(runtime, admin::Part::Gateway, &Request::Status).map(|status| (Instant::now(), status.gateway))
+    admin::ask::<Status>(runtime, admin::Part::Gateway, &Request::Status)
+        .map(|status| (Instant::now(), status.gateway))
 }
 
 fn dropped(peer: &Peer) -> u64 {

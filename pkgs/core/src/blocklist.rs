@@ -32,8 +32,12 @@ text_serde!(Network);
 
 fn range(first: &str, last: &str) -> Option<IpSubnets> {
     match (first.parse().ok()?, last.parse().ok()?) {
-        (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => Some(Ipv4Subnets::new(first, last, 0).into()),
-        (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => Some(Ipv6Subnets::new(first, last, 0).into()),
+        (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => {
+            Some(Ipv4Subnets::new(first, last, 0).into())
+        }
+        (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => {
+            Some(Ipv6Subnets::new(first, last, 0).into())
+        }
         _ => None,
     }
 }
@@ -47,11 +51,18 @@ fn read_line(line: &str, out: &mut Vec<IpNet>) -> Option<()> {
         return Some(());
     }
     let text = line.split(['#', ';']).next()?.split("//").next()?.replace('-', " - ");
-    let words = Vec::from_iter(text.split([' ', '\t', ',']).map(|word| word.trim_matches('"')).filter(|word| !word.is_empty()).take(3));
+    let words = Vec::from_iter(
+        text.split([' ', '\t', ','])
+            .map(|word| word.trim_matches('"'))
+            .filter(|word| !word.is_empty())
+            .take(3),
+    );
     match words[..] {
         [] => {}
         // A second address with no dash ends a range too, as in DShield's list.
-        [first, "-", last] | [first, last, ..] if last.parse::<IpAddr>().is_ok() => out.extend(range(first, last)?),
+        [first, "-", last] | [first, last, ..] if last.parse::<IpAddr>().is_ok() => {
+            out.extend(range(first, last)?)
+        }
         // Another prefix would be silently left out.
         [_, second, ..] if Network::parse(second).is_some() => return None,
         [first, ..] => out.push(Network::parse(first)?.0),
@@ -76,7 +87,9 @@ pub fn read(bytes: &[u8], out: &mut Vec<IpNet>) -> Result<(), String> {
         let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         if read_line(line, out).is_none() {
             let shown = String::from_iter(line.chars().take(60));
-            return Err(format!("line {number} is {shown:?}; write one address, prefix or range, or start it with #"));
+            return Err(format!(
+                "line {number} is {shown:?}; write one address, prefix or range, or start it with #"
+            ));
         }
         if out.len() > MAX_ENTRIES {
             return Err(format!("the list passes {MAX_ENTRIES} entries at line {number}; use a shorter one"));

@@ -41,7 +41,8 @@ pub struct Options {
 }
 
 fn offset(text: &str) -> Result<i64, String> {
-    let span = crate::args::text::<vpnguard_core::units::Span>(text.strip_prefix(['-', '+']).unwrap_or(text))?.0 as i64;
+    let span = crate::args::text::<vpnguard_core::units::Span>(text.strip_prefix(['-', '+']).unwrap_or(text))?
+        .0 as i64;
     Ok(if text.starts_with('-') { -span } else { span })
 }
 

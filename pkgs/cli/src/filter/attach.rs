@@ -24,8 +24,12 @@ fn live(pin: &Path) -> Option<Link> {
 
 fn explain(error: &io::Error, link: &Value) -> String {
     match error.kind() {
-        io::ErrorKind::Unsupported => format!("its driver has no native XDP, or none with its offloads and an MTU of {}", link["mtu"]),
-        _ => format!("its driver refuses native XDP with its offloads and an MTU of {}: {error}", link["mtu"]),
+        io::ErrorKind::Unsupported => {
+            format!("its driver has no native XDP, or none with its offloads and an MTU of {}", link["mtu"])
+        }
+        _ => {
+            format!("its driver refuses native XDP with its offloads and an MTU of {}: {error}", link["mtu"])
+        }
     }
 }
 
@@ -33,7 +37,10 @@ fn explain(error: &io::Error, link: &Value) -> String {
 fn attach_xdp(filter: &Filter, link: &Value, index: u32, mode: XdpMode) -> Result<(Link, Option<String>)> {
     ensure!(link["link_type"] == "ether", "it is not Ethernet; name the port that it runs over");
     if let Some(other) = Xdp::on(index) {
-        bail!("it has another XDP program, with id {}; remove that, or take the interface off this list", other.program);
+        bail!(
+            "it has another XDP program, with id {}; remove that, or take the interface off this list",
+            other.program
+        );
     }
     let attach = |hook| Link::attach(filter.ingress.as_fd(), index, hook);
     let reason = match (mode != XdpMode::Generic).then(|| attach(Hook::Native)) {
@@ -62,8 +69,10 @@ pub fn extend(folder: &Path, filter: &Filter, options: &Options) -> Result<Attac
         let Some((index, [xdp, egress, why])) = pins(folder, link) else { continue };
         let mut attach = || -> Result<()> {
             // Without it, replies would look like scans.
-            let learner = live(&egress).is_none().then(|| Link::attach(filter.egress.as_fd(), index, Hook::Egress));
-            let learner = learner.transpose().map_err(|error| anyhow!("cannot attach to its egress: {error}"))?;
+            let learner =
+                live(&egress).is_none().then(|| Link::attach(filter.egress.as_fd(), index, Hook::Egress));
+            let learner =
+                learner.transpose().map_err(|error| anyhow!("cannot attach to its egress: {error}"))?;
             if live(&xdp).is_none() {
                 let (new, reason) = attach_xdp(filter, link, index, options.mode)?;
                 done.new.push((new, xdp.clone()));
@@ -96,7 +105,9 @@ impl Attached {
 
 fn pinned(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|entry| PINS.iter().any(|kind| entry.file_name().to_string_lossy().starts_with(kind))).map(|entry| entry.path())
+    entries
+        .filter(|entry| PINS.iter().any(|kind| entry.file_name().to_string_lossy().starts_with(kind)))
+        .map(|entry| entry.path())
 }
 
 pub fn is_anywhere(folder: &Path) -> bool {
@@ -107,7 +118,8 @@ pub fn is_anywhere(folder: &Path) -> bool {
 pub fn replace(folder: &Path, filter: &Filter) -> Result<()> {
     for (link, pin) in pinned(folder).filter_map(|pin| Some((live(&pin)?, pin))) {
         let is_xdp = pin.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PINS[0]));
-        link.replace(if is_xdp { &filter.ingress } else { &filter.egress }.as_fd()).with_context(|| format!("cannot update {}", pin.display()))?;
+        link.replace(if is_xdp { &filter.ingress } else { &filter.egress }.as_fd())
+            .with_context(|| format!("cannot update {}", pin.display()))?;
     }
     Ok(())
 }
@@ -127,12 +139,20 @@ pub fn keep_only(folder: &Path, interfaces: &[config::Interface]) -> Result<()> 
 /// As the kernel has it.
 pub fn describe(folder: &Path, link: &Value, failure: Option<&String>) -> Interface {
     let Some((index, [xdp, egress, why])) = pins(folder, link) else {
-        return Interface { mode: None, reason: Some("there is no such interface; use the name that `ip link` shows".into()) };
+        return Interface {
+            mode: None,
+            reason: Some("there is no such interface; use the name that `ip link` shows".into()),
+        };
     };
     let ours = live(&xdp).and_then(|link| link.program()).filter(|_| live(&egress).is_some());
     match Xdp::on(index).filter(|found| Some(found.program) == ours) {
         Some(Xdp { native: true, .. }) => Interface { mode: Some(XdpMode::Native), reason: None },
-        Some(_) => Interface { mode: Some(XdpMode::Generic), reason: fs::read_link(why).ok().map(|text| text.display().to_string()) },
-        None => Interface { mode: None, reason: Some(failure.cloned().unwrap_or("something detached it".into())) },
+        Some(_) => Interface {
+            mode: Some(XdpMode::Generic),
+            reason: fs::read_link(why).ok().map(|text| text.display().to_string()),
+        },
+        None => {
+            Interface { mode: None, reason: Some(failure.cloned().unwrap_or("something detached it".into())) }
+        }
     }
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{collections::BTreeMap, fs, path::Path, path::PathBuf, thread, time::Duration};
-use vpnguard_bpf::filter::types::{tunnel_key, tunnel_kind, verdict};
 use vpnguard_bpf::filter::Filter;
+use vpnguard_bpf::filter::types::{tunnel_key, tunnel_kind, verdict as Verdict};
 use vpnguard_core::config::{Interface, Problem, XdpMode};
 use vpnguard_sys::{netlink::Watch, now};
 
@@ -26,7 +26,8 @@ struct Daemon {
 }
 
 fn enabled_plan(config: &Path) -> Result<Plan> {
-    Plan::new(&load::config(config)?)?.ok_or_else(|| Problem::new("filter.enable", &false, "set it to true to run the filter").into())
+    Plan::new(&load::config(config)?)?
+        .ok_or_else(|| Problem::new("filter.enable", &false, "set it to true to run the filter").into())
 }
 
 pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
@@ -47,7 +48,8 @@ pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
 
     let mut events = Events::new(&daemon.filter.tables, now());
     let daemon = Arc::new(Mutex::new(daemon));
-    let (listener, [server, keeper, tidier]) = (admin::listen(runtime, Part::Filter)?, [(); 3].map(|()| daemon.clone()));
+    let (listener, [server, keeper, tidier]) =
+        (admin::listen(runtime, Part::Filter)?, [(); 3].map(|()| daemon.clone()));
     spawn("admin", move || admin::serve(&listener, |request| lock(&server).answer(request)));
     spawn("network", move || {
         loop {
@@ -117,7 +119,8 @@ impl Daemon {
     fn follow_links(&mut self) -> Result<()> {
         let mut attached = attach::extend(&self.folder, &self.filter, &self.plan.options)?;
         attached.pin()?;
-        let new = attached.failures.iter().filter(|(name, failure)| self.failures.get(*name) != Some(failure));
+        let new =
+            attached.failures.iter().filter(|(name, failure)| self.failures.get(*name) != Some(failure));
         new.for_each(|(_, failure)| log!("error: {failure}"));
         self.failures = attached.failures;
         attach::keep_only(&self.folder, &self.plan.options.interfaces)
@@ -154,7 +157,11 @@ impl Daemon {
         let (tables, options) = (&self.filter.tables, &self.plan.options);
         let logged = |done: String| {
             log!("by hand: {}", done.trim());
-            json!(if options.monitor_only { done + "filter.monitorOnly is set, so no ban is enforced\n" } else { done })
+            json!(if options.monitor_only {
+                done + "filter.monitorOnly is set, so no ban is enforced\n"
+            } else {
+                done
+            })
         };
         Ok(match request {
             Request::Status => json!(self.status()?),
@@ -162,20 +169,33 @@ impl Daemon {
             Request::Top(count) => json!(survey::top(tables, count)?),
             Request::Bans => {
                 let bans = bans::list(tables, now())?.into_iter();
-                json!(Vec::from_iter(bans.map(|(_, ban)| super::report::Ban { enforced: !options.monitor_only, ..ban })))
+                json!(Vec::from_iter(
+                    bans.map(|(_, ban)| super::report::Ban { enforced: !options.monitor_only, ..ban })
+                ))
             }
-            Request::Ban(source, time) => logged(bans::ban(tables, source, time.unwrap_or(options.bans.time), now())?),
+            Request::Ban(source, time) => {
+                logged(bans::ban(tables, source, time.unwrap_or(options.bans.time), now())?)
+            }
             Request::Unban(source) => logged(bans::unban(tables, source, now())?),
         })
     }
 
     fn status(&self) -> Result<Status> {
-        let (Self { plan, folder, .. }, tables, links, now) = (self, &self.filter.tables, links::all()?, now());
-        let describe = |name: &Interface| (name.to_string(), attach::describe(folder, links::named(&links, name.as_str()), self.failures.get(name)));
+        let (Self { plan, folder, .. }, tables, links, now) =
+            (self, &self.filter.tables, links::all()?, now());
+        let describe = |name: &Interface| {
+            (
+                name.to_string(),
+                attach::describe(folder, links::named(&links, name.as_str()), self.failures.get(name)),
+            )
+        };
         let interfaces = BTreeMap::from_iter(plan.options.interfaces.iter().map(describe));
         let mut warnings = Vec::from_iter(plan.warnings.iter().map(Problem::to_string));
         let wanted = plan.options.mode;
-        for (name, _) in interfaces.iter().filter(|(_, found)| wanted != XdpMode::Auto && found.mode.is_some_and(|mode| mode != wanted)) {
+        for (name, _) in interfaces
+            .iter()
+            .filter(|(_, found)| wanted != XdpMode::Auto && found.mode.is_some_and(|mode| mode != wanted))
+        {
             warnings.push(format!("{name} keeps its mode, since a change would leave a gap; reboot, or use `vpnguard filter remove`"));
         }
         if !self.knows_tunnels() {
@@ -183,7 +203,8 @@ impl Daemon {
         }
         let count = |verdict| survey::tally(tables, verdict).map(|tally| tally.packets);
         let clients = tables.clients.entries()?.filter(|(_, client)| client.until > now).count();
-        let lists = [("allow", plan.allow.len()), ("protect", plan.options.protect.len()), ("deny", plan.deny.len())];
+        let lists =
+            [("allow", plan.allow.len()), ("protect", plan.options.protect.len()), ("deny", plan.deny.len())];
         Ok(Status {
             pid: std::process::id(),
             healthy: interfaces.values().all(|interface| interface.mode.is_some()),
@@ -191,9 +212,17 @@ impl Daemon {
             interfaces,
             passed: survey::tallies(tables, &survey::PASSES)?,
             dropped: survey::tallies(tables, &survey::DROPS)?,
-            bans_made: count(verdict::BAN_MADE)?,
-            bans: Usage { entries: bans::list(tables, now)?.len(), capacity: tables.bans.capacity(), refused: count(verdict::BANS_FULL)? },
-            clients: Usage { entries: clients, capacity: tables.clients.capacity(), refused: count(verdict::CLIENTS_FULL)? },
+            bans_made: count(Verdict::BAN_MADE)?,
+            bans: Usage {
+                entries: bans::list(tables, now)?.len(),
+                capacity: tables.bans.capacity(),
+                refused: count(Verdict::BANS_FULL)?,
+            },
+            clients: Usage {
+                entries: clients,
+                capacity: tables.clients.capacity(),
+                refused: count(Verdict::CLIENTS_FULL)?,
+            },
             lists: lists.map(|(name, entries)| (name.into(), entries)).into(),
             memory_bytes: self.filter.memory(),
             warnings,

@@ -3,17 +3,17 @@
 use super::{bans, survey};
 use crate::log;
 use anyhow::Result;
-use vpnguard_bpf::filter::{Tables, types::verdict};
+use vpnguard_bpf::filter::{Tables, types::verdict as Verdict};
 use vpnguard_core::config::filter::Filter as Options;
 use vpnguard_core::{MILLISECOND, Nanos, SECOND, units::Span};
 
 /// The kernel's cheap clock may be this far behind ours.
 const LAG: Nanos = 50 * MILLISECOND;
-const NEWS: [(verdict, &str); 4] = [
-    (verdict::DROP_UNKNOWN_LIMIT, "unknown sources are over limits.unknown; known clients go on"),
-    (verdict::DROP_SCAN, "a scan is being dropped without a ban; `vpnguard filter top` shows its source"),
-    (verdict::BANS_FULL, "the table of bans is full, so new offenders are only limited; raise tables.bans"),
-    (verdict::CLIENTS_FULL, "the table of clients is full, so new ones stay unknown; raise tables.clients"),
+const NEWS: [(Verdict, &str); 4] = [
+    (Verdict::DROP_UNKNOWN_LIMIT, "unknown sources are over limits.unknown; known clients go on"),
+    (Verdict::DROP_SCAN, "a scan is being dropped without a ban; `vpnguard filter top` shows its source"),
+    (Verdict::BANS_FULL, "the table of bans is full, so new offenders are only limited; raise tables.bans"),
+    (Verdict::CLIENTS_FULL, "the table of clients is full, so new ones stay unknown; raise tables.clients"),
 ];
 
 pub struct Events {
@@ -31,14 +31,17 @@ impl Events {
     pub fn new(tables: &Tables, now: Nanos) -> Self {
         let count = |verdict| survey::tally(tables, verdict).unwrap_or_default().packets;
         let news = NEWS.map(|(verdict, _)| (count(verdict), None));
-        Self { seen: now - LAG, made: [count(verdict::BAN_MADE); 2], news, minute_ends: 0, lines: 0 }
+        Self { seen: now - LAG, made: [count(Verdict::BAN_MADE); 2], news, minute_ends: 0, lines: 0 }
     }
 
     pub fn poll(&mut self, tables: &Tables, options: &Options, now: Nanos) -> Result<()> {
         let most = options.events_per_minute;
         if now >= self.minute_ends {
             if self.lines > most && most > 0 {
-                log!("{} more events were not logged; `vpnguard filter bans` lists every ban", self.lines - most);
+                log!(
+                    "{} more events were not logged; `vpnguard filter bans` lists every ban",
+                    self.lines - most
+                );
             }
             (self.minute_ends, self.lines) = (now + 60 * SECOND, 0);
         }
@@ -55,10 +58,20 @@ impl Events {
                 tell(line);
             }
         }
-        let (made, window) = (survey::tally(tables, verdict::BAN_MADE)?.packets, self.seen..now - LAG);
+        let (made, window) = (survey::tally(tables, Verdict::BAN_MADE)?.packets, self.seen..now - LAG);
         if made != self.made[0] {
-            for (_, ban) in bans::list(tables, window.start)?.iter().rev().filter(|(since, ban)| window.contains(since) && ban.reason != "manual") {
-                tell(&format!("banned {} for {}: {}, offence {}", ban.source, Span(ban.seconds * SECOND), ban.reason, ban.offences));
+            for (_, ban) in bans::list(tables, window.start)?
+                .iter()
+                .rev()
+                .filter(|(since, ban)| window.contains(since) && ban.reason != "manual")
+            {
+                tell(&format!(
+                    "banned {} for {}: {}, offence {}",
+                    ban.source,
+                    Span(ban.seconds * SECOND),
+                    ban.reason,
+                    ban.offences
+                ));
             }
         }
         (self.seen, self.made) = (window.end, [self.made[1], made]);

@@ -33,6 +33,10 @@ pub fn network(prefix: IpNet) -> network {
 
 pub fn of_network(key: network) -> IpNet {
     let bits = key.address.iter().fold(0, |bits, &word| bits << 32 | u128::from(u32::from_be(word)));
-    let address: IpAddr = if key.ipv6 == 0 { Ipv4Addr::from_bits((bits >> 96) as u32).into() } else { Ipv6Addr::from_bits(bits).into() };
+    let address: IpAddr = if key.ipv6 == 0 {
+        Ipv4Addr::from_bits((bits >> 96) as u32).into()
+    } else {
+        Ipv6Addr::from_bits(bits).into()
+    };
     IpNet::new_assert(address, (key.length - 32) as u8)
 }

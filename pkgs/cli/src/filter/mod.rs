@@ -86,10 +86,16 @@ pub fn run(Arguments { command, runtime, json }: Arguments) -> Result<String> {
         None => (Some(10), Some(false)),
         Some(Command::Top { count }) => (Some(count), None),
         Some(Command::Bans) => (None, Some(true)),
-        Some(Command::Ban { source, time }) => return Ok(serde_json::from_value(ask(Request::Ban(source, time))?)?),
+        Some(Command::Ban { source, time }) => {
+            return Ok(serde_json::from_value(ask(Request::Ban(source, time))?)?);
+        }
         Some(Command::Unban { source }) => return Ok(serde_json::from_value(ask(Request::Unban(source))?)?),
-        Some(Command::Run { config, pins }) => return daemon::run(config.file, &runtime.dir, pins.filter()).map(|()| String::new()),
-        Some(Command::Remove { pins }) => return daemon::remove(&runtime.dir, &pins.filter()).map(|()| String::new()),
+        Some(Command::Run { config, pins }) => {
+            return daemon::run(config.file, &runtime.dir, pins.filter()).map(|()| String::new());
+        }
+        Some(Command::Remove { pins }) => {
+            return daemon::remove(&runtime.dir, &pins.filter()).map(|()| String::new());
+        }
         Some(Command::Reload) => {
             let warnings: Vec<String> = serde_json::from_value(ask(Request::Reload)?)?;
             warnings.iter().for_each(|warning| log!("warning: {warning}"));
@@ -103,5 +109,9 @@ pub fn run(Arguments { command, runtime, json }: Arguments) -> Result<String> {
     if all_bans.is_some() {
         listing.bans = serde_json::from_value(ask(Request::Bans)?)?;
     }
-    Ok(if json { format!("{:#}\n", serde_json::json!(listing)) } else { show::listing(&listing, all_bans == Some(true)) })
+    Ok(if json {
+        format!("{:#}\n", serde_json::json!(listing))
+    } else {
+        show::listing(&listing, all_bans == Some(true))
+    })
 }

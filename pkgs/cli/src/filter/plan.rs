@@ -32,19 +32,32 @@ impl Plan {
         let Some(options) = config.filter.clone() else { return Ok(None) };
         let warnings = options.check(config.gateway.as_ref()).map_err(|problems| load::refusal(&problems))?;
         let gateway = config.gateway.as_ref().filter(|gateway| options.guards(gateway));
-        let [allow, mut protect, deny] = [&options.allow, &options.protect, &options.deny].map(|list| Vec::from_iter(list.iter().map(|entry| entry.0)));
-        let peers = gateway.iter().flat_map(|gateway| gateway.peers.values().filter_map(|peer| peer.endpoint.as_ref()));
-        protect.extend(peers.map(|endpoint| endpoint.as_str()).chain(LINK_LOCAL).filter_map(Network::parse).map(|entry| entry.0));
+        let [allow, mut protect, deny] = [&options.allow, &options.protect, &options.deny]
+            .map(|list| Vec::from_iter(list.iter().map(|entry| entry.0)));
+        let peers = gateway
+            .iter()
+            .flat_map(|gateway| gateway.peers.values().filter_map(|peer| peer.endpoint.as_ref()));
+        protect.extend(
+            peers
+                .map(|endpoint| endpoint.as_str())
+                .chain(LINK_LOCAL)
+                .filter_map(Network::parse)
+                .map(|entry| entry.0),
+        );
         Ok(Some(Self { gateway: gateway.is_some(), options, warnings, allow, protect, deny }))
     }
 
     /// Adds the entries of the files that `wanted` picks. One that fails stops no other.
     pub fn read_files(&mut self, wanted: impl Fn(&FilePath) -> bool) -> Result<()> {
         let mut problems = Vec::new();
-        for (name, files, list) in [("allow", &self.options.allow_files, &mut self.allow), ("deny", &self.options.deny_files, &mut self.deny)] {
+        for (name, files, list) in [
+            ("allow", &self.options.allow_files, &mut self.allow),
+            ("deny", &self.options.deny_files, &mut self.deny),
+        ] {
             for (index, file) in files.iter().enumerate().filter(|(_, file)| wanted(file)) {
-                let read = load::regular_file(file.as_str().as_ref(), blocklist::MAX_FILE)
-                    .map_err(|error| format!("cannot read it ({error}); put the file there, readable by the filter"));
+                let read = load::regular_file(file.as_str().as_ref(), blocklist::MAX_FILE).map_err(|error| {
+                    format!("cannot read it ({error}); put the file there, readable by the filter")
+                });
                 if let Err(remedy) = read.and_then(|bytes| blocklist::read(&bytes, list)) {
                     problems.push(Problem::new(&format!("filter.{name}Files[{index}]"), file, remedy));
                 }
@@ -55,17 +68,19 @@ impl Plan {
 
     fn settings(&self) -> types::settings {
         let Options { limits, scan, bans, remember, .. } = &self.options;
-        let [connections, source, prefix, unknown] = limits.all().map(|Limit { packets_per_second, rate, burst, .. }| types::limit {
-            packet_cost: (SECOND << 16) / u64::from(packets_per_second),
-            byte_cost: ((8 * SECOND) << 16) / rate.0,
-            burst: burst.0,
-        });
+        let [connections, source, prefix, unknown] =
+            limits.all().map(|Limit { packets_per_second, rate, burst, .. }| types::limit {
+                packet_cost: (SECOND << 16) / u64::from(packets_per_second),
+                byte_cost: ((8 * SECOND) << 16) / rate.0,
+                burst: burst.0,
+            });
         types::settings {
             connections,
             source,
             prefix,
             unknown,
-            prefix_mask: [32 - limits.prefix.ipv4_length, 64 - limits.prefix.ipv6_length].map(|host| u64::MAX << host),
+            prefix_mask: [32 - limits.prefix.ipv4_length, 64 - limits.prefix.ipv6_length]
+                .map(|host| u64::MAX << host),
             scan_window: scan.window.0,
             flood_after: bans.flood_after.0,
             ban_time: bans.time.0,

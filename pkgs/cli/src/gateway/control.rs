@@ -256,7 +256,11 @@ impl Control {
     fn tell_filter(&mut self) {
         let cells = self.sas.inbound().map(|spi| (tunnel_kind::ESP_SPI, spi.into()));
         let ike = self.ike.spis().into_iter().map(|spi| (tunnel_kind::IKE_SPI, spi));
-        let peers = self.peers.values().filter_map(|peer| peer.last_address).map(|address| (tunnel_kind::PEER, keys::source(address)));
+        let peers = self
+            .peers
+            .values()
+            .filter_map(|peer| peer.last_address)
+            .map(|address| (tunnel_kind::PEER, keys::source(address)));
         self.passes.publish(cells.chain(ike).chain(peers), now());
     }
 

@@ -84,7 +84,8 @@ pub fn run(paths: Paths) -> Result<()> {
         confinement,
     });
     daemon.apply(plan)?;
-    let (listener, server, keeper) = (admin::listen(&paths.runtime, Part::Gateway)?, daemon.clone(), daemon.clone());
+    let (listener, server, keeper) =
+        (admin::listen(&paths.runtime, Part::Gateway)?, daemon.clone(), daemon.clone());
     spawn("admin", move || admin::serve(&listener, |request| server.answer(request)));
     spawn("network", move || keeper.keep_confined(&watch));
     let (mut patience, watched) = (0, daemon.clone());

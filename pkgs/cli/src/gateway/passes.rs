@@ -32,7 +32,9 @@ impl Passes {
 
     pub fn publish(&mut self, passes: impl Iterator<Item = (tunnel_kind, u64)>, now: Nanos) {
         if let Err(error) = self.look(now).and_then(|()| self.write(passes)) {
-            self.trouble = Some(format!("cannot tell the filter about the tunnels, so it may drop their cells: {error:#}"));
+            self.trouble = Some(format!(
+                "cannot tell the filter about the tunnels, so it may drop their cells: {error:#}"
+            ));
             // Then it stops dropping SPIs that it does not know.
             self.table.take().inspect(|(table, _)| drop(table.remove(&key(&(tunnel_kind::READY.0, 0)))));
         }
@@ -41,10 +43,13 @@ impl Passes {
     fn look(&mut self, now: Nanos) -> Result<()> {
         if now >= self.looked + LOOK {
             (self.looked, self.trouble) = (now, None);
-            let found = filter::pinned_tunnels(&self.folder)?.map(|table| table.id().map(|id| (table, id))).transpose()?;
+            let found = filter::pinned_tunnels(&self.folder)?
+                .map(|table| table.id().map(|id| (table, id)))
+                .transpose()?;
             if found.as_ref().map(|(_, id)| id) != self.table.as_ref().map(|(_, id)| id) {
                 let entries = found.as_ref().map(|(table, _)| table.entries()).transpose()?;
-                self.written = entries.into_iter().flatten().map(|(key, _)| (key.kind.0, key.value)).collect();
+                self.written =
+                    entries.into_iter().flatten().map(|(key, _)| (key.kind.0, key.value)).collect();
                 self.table = found;
             }
         }
@@ -53,10 +58,15 @@ impl Passes {
 
     fn write(&mut self, passes: impl Iterator<Item = (tunnel_kind, u64)>) -> Result<()> {
         let Some((table, _)) = &self.table else { return Ok(()) };
-        let wanted = BTreeSet::from_iter(passes.chain([(tunnel_kind::READY, 0)]).map(|(kind, value)| (kind.0, value)));
+        let wanted =
+            BTreeSet::from_iter(passes.chain([(tunnel_kind::READY, 0)]).map(|(kind, value)| (kind.0, value)));
         self.written.difference(&wanted).try_for_each(|old| table.remove(&key(old)).map(drop))?;
         // READY sorts first, and must be written last.
-        wanted.iter().rev().filter(|new| !self.written.contains(new)).try_for_each(|new| table.set(&key(new), &0))?;
+        wanted
+            .iter()
+            .rev()
+            .filter(|new| !self.written.contains(new))
+            .try_for_each(|new| table.set(&key(new), &0))?;
         self.written = wanted;
         Ok(())
     }

@@ -67,8 +67,11 @@ fn device(gateway: &Gateway, links: &[Value]) -> String {
     // It borrows the LAN's addresses, so that the gateway's own pings and ICMP errors fit the selectors.
     let line = |address: IpAddr| format!("{} dev {TUN}", IpNet::from(address));
     let inside = |address: &IpAddr| gateway.lan.subnets.iter().any(|subnet| subnet.0.contains(address));
-    let wanted =
-        addresses(links::named(links, gateway.lan.interface.as_str())).into_iter().filter(inside).map(line).collect();
+    let wanted = addresses(links::named(links, gateway.lan.interface.as_str()))
+        .into_iter()
+        .filter(inside)
+        .map(line)
+        .collect();
     commands + &difference("address", "replace", &addresses(tun).into_iter().map(line).collect(), &wanted)
 }
 

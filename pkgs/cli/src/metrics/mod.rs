@@ -63,4 +63,3 @@ pub fn keep_current(config: &Path, runtime: &Path, file: &Path) -> Result<String
         thread::sleep(pause);
     }
 }
-

@@ -127,11 +127,19 @@ impl Filter {
         let Remember { clients, tcp, udp } = self.remember;
         let (Bans { time, forget, .. }, window) = (&self.bans, self.scan.window);
         let spans = [("scan.window", window), ("bans.time", *time), ("bans.forget", *forget)];
-        for (path, span) in spans.into_iter().chain([("remember.clients", clients), ("remember.tcp", tcp), ("remember.udp", udp)]) {
+        for (path, span) in spans.into_iter().chain([
+            ("remember.clients", clients),
+            ("remember.tcp", tcp),
+            ("remember.udp", udp),
+        ]) {
             found.within(path, span, Span(SECOND)..=LONGEST_BAN);
         }
         for (name, size) in self.tables.all() {
-            found.within(&format!("tables.{name}"), size, if matches!(name, "bans" | "clients") { 1 } else { 1024 }..=1 << 24);
+            found.within(
+                &format!("tables.{name}"),
+                size,
+                if matches!(name, "bans" | "clients") { 1 } else { 1024 }..=1 << 24,
+            );
         }
         if self.monitor_only {
             found.warn("monitorOnly", &true, "nothing is dropped; set it to false to enforce the verdicts");

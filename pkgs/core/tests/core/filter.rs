@@ -33,7 +33,15 @@ fn lists_are_read_as_they_are_published() {
 
 #[test]
 fn a_bad_list_is_refused_with_its_line() {
-    for line in ["10.0.0.256", "10.0.0.0/33", "<html>", "10.0.0.9-10.0.0.1", "10.0.0.0/8 11.0.0.0/8", "{}", "::1 10.0.0.1"] {
+    for line in [
+        "10.0.0.256",
+        "10.0.0.0/33",
+        "<html>",
+        "10.0.0.9-10.0.0.1",
+        "10.0.0.0/8 11.0.0.0/8",
+        "{}",
+        "::1 10.0.0.1",
+    ] {
         let error = read(format!("10.0.0.1\r\n\r\n{line}\r\n").as_bytes()).unwrap_err();
         assert!(error.starts_with(&format!("line 3 is {line:?}")), "{error}");
     }
@@ -47,7 +55,11 @@ fn refusal(change: &Value) -> String {
     filter.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
     let gateway = json!({ "enable": true, "wan": { "interface": "wan0" }, "lan": { "interface": "lan0", "subnets": [] }, "leakage": {} });
     match config::read(json!({ "filter": filter, "gateway": gateway }).to_string().as_bytes()) {
-        Ok(config) => config.filter.unwrap().check(config.gateway.as_ref()).map_or_else(|all| all[0].to_string(), |_| String::new()),
+        Ok(config) => config
+            .filter
+            .unwrap()
+            .check(config.gateway.as_ref())
+            .map_or_else(|all| all[0].to_string(), |_| String::new()),
         Err(problem) => problem.to_string(),
     }
 }
@@ -60,7 +72,10 @@ fn a_bad_option_is_named_with_its_value_and_the_remedy() {
         (json!({ "interfaces": ["wan0", "lan0"] }), "interfaces[1] = \"lan0\": the LAN would share"),
         (json!({ "interfaces": ["a", "a"] }), "interfaces[1] = \"a\": it is listed twice"),
         (json!({ "deny": ["example.org"] }), "deny[0] = \"example.org\": write an address or a prefix"),
-        (json!({ "limits": { "source": { "packetsPerSecond": 0 } } }), "limits.source.packetsPerSecond = 0: choose"),
+        (
+            json!({ "limits": { "source": { "packetsPerSecond": 0 } } }),
+            "limits.source.packetsPerSecond = 0: choose",
+        ),
         (json!({ "limits": { "prefix": { "ipv6Length": 65 } } }), "limits.prefix.ipv6Length = 65: choose"),
         (json!({ "bans": { "time": "48h" } }), "bans.maxTime = \"24h\": choose a value from 48h"),
         (json!({ "tables": { "flows": 5 } }), "tables.flows = 5: choose"),

@@ -72,7 +72,8 @@ fn neither_forged_icmp_nor_an_outage_shrinks_cells() {
 
 #[test]
 fn a_peer_that_is_seconds_behind_does_not_shrink_cells() {
-    let lags: [fn(u64) -> u64; 3] = [|_| 2200 * MILLISECOND, |now| (now / 2).min(2900 * MILLISECOND), |now| now % (3 * SECOND)];
+    let lags: [fn(u64) -> u64; 3] =
+        [|_| 2200 * MILLISECOND, |now| (now / 2).min(2900 * MILLISECOND), |now| now % (3 * SECOND)];
     for behind in lags {
         let mut wan = Duplex::new(megabits(1), megabits(1));
         wan.b.behind = behind;

@@ -1,6 +1,7 @@
 //! One charon process: started with no privileges and no network sockets, and spoken to over vici.
 
-use crate::gateway::{control::Event, private_folder, routes, spawn};
+use crate::gateway::{control::Event, routes};
+use crate::service::{private_folder, spawn};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::io::{Read, Write};
