@@ -125,10 +125,8 @@ def under_flood() -> dict[str, bool]:
             rates[kind] = stream(net, "-t 8 -b 100M", tunnel)
             lost = f", {net.peer('a', 'b')['received']['lost']} cells lost" if tunnel else ""
             share, flooded = rates[kind] / rates["no"], flood.counts(net)[0] / 7e6
-            print(
-                f"{name + ', ' + kind + ' flood':36}{rates[kind]:6.1f} Mbit/s, {share:6.1%}; {flooded:.2f} Mpps came{lost}",
-                flush=True,
-            )
+            label = f"{name}, {kind} flood"
+            print(f"{label:36}{rates[kind]:6.1f} Mbit/s, {share:6.1%}; {flooded:.2f} Mpps came{lost}", flush=True)
         goals[f"{name} keeps 99% during floods"] = min(rates.values()) >= 0.99 * rates["no"]
     return goals
 

@@ -12,7 +12,7 @@ def checksum(data: bytes) -> bytes:
     return struct.pack("!H", 0xFFFF - (total - 1) % 0xFFFF - 1)
 
 
-def udp(port: int, data: bytes = b"data", source_port: int = 40000) -> tuple[int, bytes]:
+def udp(port: int, data: bytes = b"any data", source_port: int = 40000) -> tuple[int, bytes]:
     return UDP, struct.pack("!HHHH", source_port, port, 8 + len(data), 0) + data
 
 

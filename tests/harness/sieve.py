@@ -55,7 +55,8 @@ class Sieve:
         return address
 
     def scan(self, source: str, options: str, targets: str = "") -> str:
-        nmap = "nmap -n -Pn --max-retries 0 --max-rtt-timeout 100ms --min-rate 300 -e br0"
+        discovery = "" if "-sn" in options else "-Pn"
+        nmap = f"nmap -n {discovery} --max-retries 0 --max-rtt-timeout 100ms --min-rate 300 -e br0"
         return self.wan.succeed(f"{nmap} -S {self.source(source)} {options} {targets or self.address}")
 
     def reload(self, **options: object) -> None:

@@ -61,6 +61,7 @@ def test_a_driver_that_refuses_native_xdp_gets_generic_and_the_reason_is_shown(s
         filter.machine.stop("filter")
         filter.machine.start("filter")
     filter.machine.succeed("ip link add br8 type bridge")
+    assert filter.status()["healthy"]
     filter.configure(interfaces=["wan0", "br8"], mode="native")
     assert 'set filter.mode = "auto"' in filter.machine.fail("vpnguard filter reload 2>&1")
     assert "br7        generic XDP: its driver" in filter.machine.succeed("vpnguard status")

@@ -77,9 +77,9 @@ def test_a_limit_holds_when_one_source_arrives_on_two_cpus(sieve):
     program = json.loads(filter.machine.succeed("ip -json link show wan0"))[0]["xdp"]["prog"]["id"]
     run, start = f"bpftool prog run id {program} data_in {file} repeat 3000000", time.time()
     with filter.verdicts() as given:
-        filter.machine.succeed(
-            f"flock {file} sleep 0.2 & sleep 0.05; for cpu in 0 1; do flock -s {file} taskset -c $cpu {run} & done; wait"
-        )
+        # Both wait for the lock, and so start together.
+        both = f"for cpu in 0 1; do flock -s {file} taskset -c $cpu {run} & done"
+        filter.machine.succeed(f"flock {file} sleep 0.2 & sleep 0.05; {both}; wait")
     assert given.total() == 6_000_000 and 360_000 <= given["unknown"] <= 360_010 + 100 * (time.time() - start)
 
 

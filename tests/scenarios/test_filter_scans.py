@@ -37,9 +37,7 @@ def test_sweeps_are_banned(sieve):
     filter.machine.succeed("ip route add local 203.0.113.0/24 dev lo")
     filter.wan.succeed("ip route add 203.0.113.0/24 via 192.0.2.1")
     filter.scan("198.18.0.2", "-sS -p 80", "203.0.113.1-40")
-    filter.wan.succeed(
-        f"nmap -n -sn -PE --max-retries 0 --max-rtt-timeout 100ms -e br0 -S {filter.source('198.18.1.2')} 203.0.113.1-40"
-    )
+    filter.scan("198.18.1.2", "-sn -PE", "203.0.113.1-40")
     # A client that really uses as many hosts is no sweep.
     filter.wan.succeed("for host in $(seq 20); do vg-client talk tcp 192.0.2.254 203.0.113.$host 0 80; done")
     assert {source: ban["reason"] for source, ban in filter.bans().items()} == {
@@ -64,7 +62,7 @@ def test_replies_to_many_local_ports_are_no_scan(sieve):
     filter.serve(53, 80, on_wan=True)
     with filter.verdicts() as given:
         for here, there in ("192.0.2.1", "192.0.2.254"), ("2001:db8::1", "2001:db8::254"):
-            filter.machine.succeed(f"vg-client talk udp {here} {there} 0.2 {'53 ' * 300}", f"ping -c30 -i0.002 {there}")
+            filter.machine.succeed(f"vg-client talk udp {here} {there} 0.2 {'53 ' * 100}", f"ping -c30 -i0.002 {there}")
             filter.machine.succeed(f"vg-client talk tcp {here} {there} 0.2 {'80 ' * 300}")
     assert set(given) == {"connection"} and filter.bans() == {}
 

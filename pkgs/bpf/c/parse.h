@@ -18,7 +18,7 @@ enum { FIN = 1, SYN = 2, RST = 4, ACK = 16 };
 
 enum shape {
 	MALFORMED,
-	/* Not IP, or neighbour discovery. */
+	/* Not IP, or ICMPv6 that cannot leave the link. */
 	LINK_LAYER,
 	WHOLE,
 	/* An echo has its id in place of the asker's port. */
@@ -79,6 +79,9 @@ static __always_inline enum shape parse_icmp(struct cursor *cursor, struct packe
 	if (!icmp)
 		return MALFORMED;
 	if (ipv6 && icmp[0] >= 133 && icmp[0] <= 136 && p->hop_limit == 255)
+		return LINK_LAYER;
+	/* Multicast listeners, which no router forwards. */
+	if (ipv6 && icmp[0] >= 130 && p->tuple.local[0] == bpf_htonl(0xff020000))
 		return LINK_LAYER;
 	if (icmp[0] == (ipv6 ? 128 : 8)) {
 		set_ports(p, out, *(__be16 *)(icmp + 4), 0);

@@ -61,8 +61,9 @@ static __always_inline void turn_window(struct source *source, __u64 now)
 	__u64 ends = READ(source->window_ends),
 	      keep = now < ends + settings.scan_window ? ~0ULL : 0;
 
-	if (now < ends || __sync_val_compare_and_swap(&source->window_ends, ends,
-						      now + settings.scan_window) != ends)
+	if (now < ends ||
+	    __sync_val_compare_and_swap(&source->window_ends, ends,
+					(keep ? ends : now) + settings.scan_window) != ends)
 		return;
 	for (int word = 0; word < 4; word++) {
 		source->ports.bits[1][word] = source->ports.bits[0][word] & keep;
