@@ -162,15 +162,15 @@ tests:
               summary: The filter's daemon does not answer; the kernel filters on, but nobody tidies its tables.
   - interval: 1m
     input_series:
-      - { series: 'vpnguard_filter_attached{instance="good",interface="wan0"}', values: 1x40 }
-      - { series: 'vpnguard_filter_attached{instance="bad",interface="wan0"}', values: 0x40 }
+      - { series: 'vpnguard_filter_healthy{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_filter_healthy{instance="bad"}', values: 0x40 }
     alert_rule_test:
-      - alertname: VpnguardFilterDetached
+      - alertname: VpnguardFilterIncomplete
         eval_time: 35m
         exp_alerts:
-          - exp_labels: { instance: bad, severity: critical, interface: wan0 }
+          - exp_labels: { instance: bad, severity: critical }
             exp_annotations:
-              summary: This interface has no filter; vpnguard status names the cause.
+              summary: An interface has no filter, or a list is missing; vpnguard status names the cause.
   - interval: 1m
     input_series:
       - { series: 'vpnguard_filter_packets_total{instance="good",reason="unknown_limit"}', values: 5x40 }

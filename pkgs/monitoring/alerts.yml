@@ -85,12 +85,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The filter's daemon does not answer; the kernel filters on, but nobody tidies its tables.
-      - alert: VpnguardFilterDetached
-        expr: vpnguard_filter_attached == 0
+      - alert: VpnguardFilterIncomplete
+        expr: vpnguard_filter_healthy == 0
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: This interface has no filter; vpnguard status names the cause.
+          summary: An interface has no filter, or a list is missing; vpnguard status names the cause.
       - alert: VpnguardFilterFlood
         expr: rate(vpnguard_filter_packets_total{reason="unknown_limit"}[5m]) > 100
         for: 5m

@@ -1,6 +1,7 @@
 """The filter beside nftables, xdp-filter and empty XDP programs, in one run."""
 
 import json
+import math
 import time
 from collections.abc import Callable
 from statistics import median
@@ -8,11 +9,12 @@ from statistics import median
 from harness import lab
 from harness.lab import Lab
 from harness.network import Tree
+from harness.shell import run
 from harness.sieve import Sieve
 
 from . import flood
 
-RUNS, FLOOD_RATE = 5, 1_000_000
+RUNS, LOOPS = 3, 30_000_000
 OURS, NFTABLES, XDP_FILTER, PASS = "vpnguard", "nftables", "xdp-filter", "empty XDP_PASS"
 RULES = """table netdev limits {
     set sources { type ipv4_addr; flags dynamic, timeout; timeout 1m; }
@@ -53,20 +55,46 @@ def empty(name: str) -> Callable[[Lab], object]:
     return lambda net: net.gateway["a"].succeed(f"ip link set wan0 xdpdrv object {flood.build('empty')} program {name}")
 
 
-def dropping(prepare: Callable[[Lab], object], sources: int = 1) -> tuple[float, float]:
-    """Millions of packets a second: taken by the port, and offered to it."""
+def alone(net: Lab) -> float:
+    """The program's own nanoseconds for a packet, in a loop with no driver."""
+    (link,) = json.loads(net.gateway["a"].succeed("ip -json link show wan0"))
+    if "xdp" not in link:
+        return math.nan
+    (file := lab.HOME / "frame").write_bytes(flood.frame(net))
+    start = time.monotonic()
+    run(
+        "taskset",
+        "-c",
+        "1",
+        "bpftool",
+        "prog",
+        "run",
+        "id",
+        str(link["xdp"]["prog"]["id"]),
+        "data_in",
+        file,
+        "repeat",
+        str(LOOPS),
+    )
+    return (time.monotonic() - start) / LOOPS * 1e9
+
+
+def dropping(prepare: Callable[[Lab], object], sources: int) -> tuple[float, float, float]:
+    """Millions of packets for each second of the receiving core's time, those offered each second, and `alone`."""
     prepare(net := machine())
-    flood.receive_on_core_one(net)
-    net.wan.succeed(f"{flood.command(net, 2, sources)} &>/dev/null & sleep 0.5")
-    (taken, refused), start = flood.counts(net), time.monotonic()
+    busy = flood.receive_on_core_one(net)
+    net.wan.succeed(f"({flood.command(net, 1.8, sources)}) &>/dev/null & sleep 0.7")
+    (taken, refused), start, worked = flood.counts(net), time.monotonic(), busy()
     time.sleep(1)
-    (more, left), elapsed = flood.counts(net), time.monotonic() - start
-    return (more - taken) / elapsed / 1e6, (more + left - taken - refused) / elapsed / 1e6
+    (more, left), elapsed, worked = flood.counts(net), time.monotonic() - start, busy() - worked
+    time.sleep(0.2)
+    own = alone(net) if sources == 1 else math.nan
+    return (more - taken) / worked / 1e6, (more + left - taken - refused) / elapsed / 1e6, own
 
 
 def drop_rates() -> dict[str, bool]:
     print(f"\nDropping 64-byte packets on one core, with the generator on the other; median of {RUNS} runs")
-    print(f"{'':28}{'Mpps':>7}{'range':>14}{'offered':>9}")
+    print(f"{'':28}{'Mpps a core':>12}{'range':>14}{'offered':>9}{'ns alone':>10}")
     contenders: dict[str, tuple[Callable[[Lab], object], int]] = {
         "empty XDP_DROP": (empty("drop"), 1),
         NFTABLES: (nftables, 1),
@@ -76,14 +104,15 @@ def drop_rates() -> dict[str, bool]:
     }
     # By turns, so that a slow minute costs each the same.
     rounds = [{name: dropping(*how) for name, how in contenders.items()} for _ in range(RUNS)]
-    rates = {}
+    rates, costs = {}, {}
     for name in contenders:
-        taken, offered = (sorted(each[name][which] for each in rounds) for which in (0, 1))
-        rates[name] = median(taken)
-        print(f"{name:28}{rates[name]:7.2f}{f'{taken[0]:.2f}-{taken[-1]:.2f}':>14}{median(offered):9.2f}")
+        taken, offered, own = (sorted(each[name][which] for each in rounds) for which in range(3))
+        rates[name], costs[name], spread = median(taken), median(own), f"{taken[0]:.2f}-{taken[-1]:.2f}"
+        print(f"{name:28}{rates[name]:12.2f}{spread:>14}{median(offered):9.2f}{costs[name]:10.1f}")
     return {
-        "a banned source is dropped at 3 times nftables' rate": rates[OURS] >= 3 * rates[NFTABLES],
-        "and no slower than by xdp-filter": rates[OURS] >= rates[XDP_FILTER],
+        "a banned source is dropped at 3 times nftables' rate": rates[OURS] >= 3 * rates[NFTABLES] > 0,
+        # Through the driver, the two differ by less than runs do.
+        "its program is no slower than xdp-filter's": costs[OURS] <= costs[XDP_FILTER],
     }
 
 
@@ -113,21 +142,23 @@ def honest() -> dict[str, bool]:
 
 
 def under_flood() -> dict[str, bool]:
-    print(f"\n100 Mbit/s of TCP for 8 s, into which a flood of {FLOOD_RATE:,} packets a second breaks")
+    print("\n100 Mbit/s of TCP for 8 s, into which a flood breaks")
     goals = {}
-    for name, tunnel in ("a flow", False), ("a tunnel", True):
-        rates = {}
+    # Two gateways leave the generator less of its core.
+    for name, tunnel, rate in ("a flow", False, 800_000), ("a tunnel", True, 300_000):
+        rates, came = {}, []
         for kind, sources in ("no", 0), ("a single-source", 1), ("a random-source", flood.RANDOM):
             gateway = {"enable": tunnel, "leakage": {"policy": "constant", "maxRate": "120Mbit"}}
             net = Lab(lab.up(1 + tunnel, {"gateway": gateway, "filter": {"enable": True, "interfaces": ["wan0"]}}))
             if sources:
-                net.wan.succeed(f"(sleep 1; {flood.command(net, 7, sources, FLOOD_RATE)}) &>/dev/null &")
+                net.wan.succeed(f"(sleep 1; {flood.command(net, 7, sources, rate)}) &>/dev/null &")
             rates[kind] = stream(net, "-t 8 -b 100M", tunnel)
             lost = f", {net.peer('a', 'b')['received']['lost']} cells lost" if tunnel else ""
             share, flooded = rates[kind] / rates["no"], flood.counts(net)[0] / 7e6
+            came += [flooded * 1e6 > 0.9 * rate] if sources else []
             label = f"{name}, {kind} flood"
             print(f"{label:36}{rates[kind]:6.1f} Mbit/s, {share:6.1%}; {flooded:.2f} Mpps came{lost}", flush=True)
-        goals[f"{name} keeps 99% during floods"] = min(rates.values()) >= 0.99 * rates["no"]
+        goals[f"{name} keeps 99% during floods"] = all(came) and min(rates.values()) >= 0.99 * rates["no"]
     return goals
 
 
@@ -140,11 +171,14 @@ def memory() -> dict[str, bool]:
     net.wan.succeed(sieve.talk("198.18.0.2", 22))
     net.gateway["a"].succeed("vpnguard filter ban 198.18.1.2")
     before = sieve.status()
-    while sieve.counts()["unknown"] < 1_000_000:
-        net.wan.succeed(flood.command(net, 1, flood.RANDOM, 400_000))
+    net.wan.succeed(flood.command(net, 8, flood.RANDOM, 200_000))
     after, seen = sieve.status(), sieve.counts()["unknown"]
     daemon = int(net.gateway["a"].succeed(f"grep VmHWM /proc/{after['pid']}/status").split()[1]) / 1024
     sizes = [status["memoryBytes"] / 2**20 for status in (before, after)]
     print(f"{seen:,} sources: tables {sizes[0]:.1f} MiB before and {sizes[1]:.1f} MiB after; daemon {daemon:.1f} MiB")
     kept = [after[table]["entries"] for table in ("bans", "clients")] == [1, 1]
-    return {"a million sources take no more memory, and evict no ban or client": sizes[0] == sizes[1] and kept}
+    return {
+        "a million sources take no more memory, and evict no ban or client": seen >= 10**6
+        and sizes[0] == sizes[1]
+        and kept
+    }

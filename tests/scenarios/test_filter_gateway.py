@@ -70,3 +70,17 @@ def test_the_filter_comes_and_goes_under_a_running_tunnel(sites):
         assert given["tunnel"] > 10_000 and filter.counts()["sourceLimit"] == 0
         gateway.stop("filter")
         gateway.succeed("vpnguard filter remove")
+
+
+def test_a_peer_that_only_calls_cannot_be_banned_while_the_gateway_restarts(sites):
+    net = sites(start=False, parts={"filter": {"enable": True}})
+    net.configure("a", peers={"b": {"endpoint": None}})
+    net.gateway["a"].start("filter")
+    net.start()
+    net.wait_for_traffic()
+    for name in "ba":
+        net.stop(name)
+    net.start("a")
+    net.wait_for("a", "b", lambda peer: peer["state"] == "down")
+    net.wan.succeed("sleep 0.5")
+    assert Sieve(net).judge(*(frame("192.0.2.2", tcp(port)) for port in range(50))) == {"known": 50}

@@ -6,7 +6,8 @@ from ipaddress import ip_address
 
 import pytest
 
-from harness.frames import frame, tcp, udp
+from harness.frames import ACK, frame, tcp, udp
+from harness.shell import eventually
 
 NO_BANS = {"floodAfter": "0s"}
 
@@ -109,6 +110,42 @@ def test_a_random_flood_is_held_and_evicts_no_ban_and_no_client(sieve):
     assert filter.judge(frame("198.18.8.3", udp(9))) == {"banned": 1}
 
 
+def test_fifty_thousand_bans_are_all_listed_and_survive_a_resize(sieve):
+    wide = {"packetsPerSecond": 1_000_000}
+    filter, sources = sieve(scan={"ports": 2}, limits={"prefix": wide, "unknown": wide}), hosts("100.64.0.0", 50_000)
+    filter.inject((frame(source, tcp(port)) for source in sources for port in (1, 2)), rate=100_000)
+    filter.reload(tables={"bans": 50_000})
+    assert set(filter.bans()) == set(sources)
+
+
+def test_forged_datagrams_that_we_answer_share_a_budget_too(sieve):
+    filter = sieve(limits={"source": {"packetsPerSecond": 100}, "unknown": {"packetsPerSecond": 200}})
+    filter.serve(53)
+    mac = bytes.fromhex(filter.machine.succeed("cat /sys/class/net/wan0/address").replace(":", ""))
+    queries = [mac + frame(source, udp(53))[6:] for source in hosts("198.18.0.1", 50, 256)]
+    filter.inject(queries, rate=50, seconds=3)
+    start = time.time()
+    with filter.verdicts() as given:
+        filter.inject(queries, rate=4000, seconds=1)
+    assert 200 < given["unknown"] < 200 * (time.time() - start + 0.6) and given["known"] == 0
+
+
+def test_a_connection_that_we_have_reset_is_open_no_more(sieve):
+    filter = sieve()
+    filter.serve(22)
+    mac = bytes.fromhex(filter.machine.succeed("cat /sys/class/net/wan0/address").replace(":", ""))
+    filter.scan("198.18.0.2", "-sS -p 22 --source-port 40000")
+    ack = mac + frame("198.18.0.2", tcp(22, ACK))[6:]
+    assert filter.judge(ack) == {"unknown": 1}, "a guessed acknowledgement opens nothing"
+    # Our own call is open at once, until we reset it.
+    call = "python3 -c \"import socket; s = socket.socket(); s.bind(('', 23)); s.connect_ex(('198.18.0.2', 40000))\""
+    filter.machine.succeed(call)
+    reply = frame("198.18.0.2", tcp(23, ACK))
+    assert filter.judge(reply, frame("198.18.0.2", tcp(23))) == {"connection": 1, "unknown": 1}
+    filter.scan("198.18.0.2", "-sA -p 23 --source-port 40000")
+    assert "connection" not in filter.judge(reply)
+
+
 def test_bans_end_grow_and_are_forgotten(sieve):
     filter = sieve(bans={"time": "1s", "growth": 2, "maxTime": "3s", "forget": "2s"})
     for offence, seconds, rest in (1, 1, 0), (2, 2, 0), (3, 3, 2), (1, 1, 0):
@@ -166,11 +203,12 @@ def test_lists_of_a_hundred_thousand_are_enforced_and_a_bad_one_is_refused(sieve
     file.write_text("10.0.0.1\n<html>\n")
     assert 'denyFiles[0] = "' in (refusal := filter.machine.fail("vpnguard filter reload 2>&1")) and "line 2" in refusal
     filter.machine.stop("filter")
-    assert "line 2" in filter.machine.fail("vpnguard filter run 2>&1")
-    filter.configure(denyFiles=[])
-    with filter.net.tcpdump(filter.machine, "wan0", "udp") as capture:
-        filter.inject(probes[-4:])
-    assert len(json.loads(filter.machine.succeed(f"vg-packets {capture}"))) == 2, "the old list must still hold"
+    filter.machine.start("filter")
+    assert not filter.status()["healthy"] and "line 2" in filter.status()["warnings"][0]
+    assert filter.judge(*probes) == {"allowed": 22, "denied": 2, "unknown": 1}, "the old list must still hold"
+    file.write_text("100.64.0.2\n")
+    assert eventually(lambda: filter.status()["healthy"], 15)
+    assert filter.judge(*probes) == {"allowed": 22, "denied": 1, "unknown": 2}
 
 
 def test_monitor_only_counts_and_drops_nothing(sieve):

@@ -88,10 +88,11 @@ def test_connections_from_before_the_filter_are_no_scan(sieve):
 def test_forging_an_administrator_gets_them_neither_banned_nor_cut_off(sieve):
     limits = {"source": {"packetsPerSecond": 500}}
     filter = sieve(protect=["198.18.1.2"], limits=limits, bans={"floodAfter": "300ms"})
-    filter.serve(22)
+    filter.serve(22, 53, 80)
     # One is listed, and the other only has a session.
     for admin in "198.18.1.2", "198.18.2.2":
         with filter.verdicts() as given, filter.undisturbed(filter.talk(admin, 22, seconds=2.5)):
+            filter.wan.succeed(filter.talk(admin, 53, 80))
             filter.inject([frame(admin, udp(9)), frame(admin, tcp(22, ACK))], rate=5000, seconds=1)
             filter.inject((frame(admin, tcp(port)) for port in range(100, 200)), rate=300)
         assert given["sourceLimit"] > 3000 and filter.bans() == {}
@@ -99,3 +100,21 @@ def test_forging_an_administrator_gets_them_neither_banned_nor_cut_off(sieve):
     assert given["scan"] > 70, "the scan itself must still be stopped"
     filter.inject([frame("198.18.3.2", udp(9))], rate=5000, seconds=1)
     assert list(filter.bans()) == ["198.18.3.2"]
+
+
+def test_a_server_that_a_forger_had_banned_can_still_answer_us(sieve):
+    filter, ask = sieve(), "vg-client talk udp 192.0.2.1 192.0.2.254 0 53"
+    filter.serve(53, on_wan=True)
+    filter.inject(frame("192.0.2.254", tcp(port)) for port in range(30))
+    filter.machine.succeed(ask)
+    assert filter.judge(frame("192.0.2.254", udp(9))) == {"banned": 1}
+    filter.machine.succeed("vpnguard filter ban 192.0.2.254")
+    filter.machine.fail(ask)
+
+
+def test_groups_and_answers_from_groups_are_no_scan(sieve):
+    filter, plain = sieve(), frame("198.18.0.2", udp(5000))
+    filter.inject(plain[:30] + bytes([239, 0, 0, group]) + plain[34:] for group in range(40))
+    ask = "s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('192.0.2.1', port)); s.sendto(b'?', ('239.0.0.1', 1900))"
+    filter.machine.succeed(f'python3 -c "import socket\nfor port in range(7000, 7040): {ask}"')
+    assert filter.judge(*(frame("198.18.0.2", udp(port)) for port in range(7000, 7040))) == {"unknown": 40}

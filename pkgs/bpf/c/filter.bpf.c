@@ -39,29 +39,48 @@ static __always_inline enum listing trust(const struct tuple *tuple, __u64 key)
 	return listing ? *listing : in_tunnels(PEER, key) ? PROTECTED : UNLISTED;
 }
 
+static __always_inline struct flow *find_flow(const struct tuple *tuple, __u64 now)
+{
+	struct flow *flow = bpf_map_lookup_elem(&flows, tuple);
+
+	if (!flow)
+		return 0;
+	int lasting = tuple->protocol == IPPROTO_TCP && !flow->closing;
+
+	return now < flow->sent + (lasting ? settings.tcp_time : settings.udp_time) ? flow : 0;
+}
+
+/* Anyone may answer what we send to a group, so that flow has no remote end. */
+static __always_inline struct tuple from_anyone(const struct tuple *tuple)
+{
+	struct tuple open = *tuple;
+
+	__builtin_memset(open.remote, 0, sizeof(open.remote));
+	open.remote_port = 0;
+	return open;
+}
+
 static __always_inline int is_banned(const struct tuple *tuple, __u64 key, __u64 now)
 {
 	struct ban *ban = bpf_map_lookup_elem(&bans, &key);
 
-	/* The daemon lifts the bans of trusted sources, but one address may be trusted in a banned
-	 * /64. */
-	if (ban && ban->until > now)
-		return !tuple->ipv6 || !find_network(&trusted, tuple);
+	if (ban && ban->until > now) {
+		/* A forger may have earned it for a server that we need. */
+		struct flow *flow = ban->contacted ? find_flow(tuple, now) : 0;
+
+		/* The daemon lifts a trusted source's ban, but a /64 may be only partly trusted. */
+		if (!(flow && flow->ours))
+			return !tuple->ipv6 || !find_network(&trusted, tuple);
+	}
 	ban = find_network(&blocks, tuple);
 	return ban && ban->until > now && trust(tuple, key) == UNLISTED;
 }
 
-static __always_inline struct flow *find_flow(const struct tuple *tuple, __u64 now)
+static __always_inline int has_used(struct client *client, __be16 port)
 {
-	struct flow *flow = bpf_map_lookup_elem(&flows, tuple);
-	__u64 time = tuple->protocol == IPPROTO_TCP ? settings.tcp_time : settings.udp_time;
-
-	return flow && now < flow->sent + time ? flow : 0;
-}
-
-static __always_inline __be16 *used_port(struct client *client, const struct tuple *tuple)
-{
-	return &client->ports[port_bit(tuple) & 3];
+	return client && port &&
+	       (client->ports[0] == port || client->ports[1] == port || client->ports[2] == port ||
+		client->ports[3] == port);
 }
 
 static __always_inline void remember_client(const struct tuple *tuple, __u64 key, int ours,
@@ -72,8 +91,11 @@ static __always_inline void remember_client(const struct tuple *tuple, __u64 key
 	if (!client)
 		return count(CLIENTS_FULL, 0);
 	client->until = now + settings.client_time;
-	if (!ours)
-		*used_port(client, tuple) = tuple->local_port;
+	if (!ours && !has_used(client, tuple->local_port)) {
+		for (int older = 3; older > 0; older--)
+			client->ports[older] = client->ports[older - 1];
+		client->ports[0] = tuple->local_port;
+	}
 }
 
 static __always_inline enum verdict record(struct source *source, enum verdict verdict, __u32 bytes,
@@ -114,15 +136,15 @@ static __always_inline enum verdict judge_connection(struct packet *p, struct fl
 	return record(source, passes ? PASS_CONNECTION : DROP_CONNECTION_LIMIT, p->length, now);
 }
 
-static __always_inline enum verdict judge_unknown(struct packet *p, __u64 key, __u64 now)
+static __always_inline enum verdict judge_unknown(struct packet *p, struct bucket *budget,
+						  __u64 key, __u64 now)
 {
 	struct bucket *prefix =
 	    find_or_add(&prefixes, key & settings.prefix_mask[p->tuple.ipv6 & 1]);
 
 	if (prefix && !admit(prefix, &settings.prefix, p->length, now))
 		return DROP_PREFIX_LIMIT;
-	return admit(&unknown_budget, &settings.unknown, p->length, now) ? PASS_UNKNOWN
-									 : DROP_UNKNOWN_LIMIT;
+	return admit(budget, &settings.unknown, p->length, now) ? PASS_UNKNOWN : DROP_UNKNOWN_LIMIT;
 }
 
 /* For a packet whose source may be forged. */
@@ -138,33 +160,44 @@ static __always_inline enum verdict judge_unproven(struct packet *p, struct flow
 	if (client && client->until <= now)
 		client = 0;
 	/* Nothing that a forger can send gets these banned. */
-	int immune = client || listing == PROTECTED;
-	int known =
-	    immune || (flow && flow->state == ANSWERED && flow->sent > flow->since + SECOND);
+	int known = client || listing == PROTECTED;
+	int steady = flow && flow->state == ANSWERED && flow->sent > flow->since + SECOND;
+	struct bucket *budget = steady ? &budgets[1] : &budgets[0];
 
 	/* First, so that a flood from random addresses costs little and evicts nothing. */
-	if (!known && !has_room(&unknown_budget, &settings.unknown, now))
+	if (!known && !has_room(budget, &settings.unknown, now))
 		return DROP_UNKNOWN_LIMIT;
 	if (listing == UNLISTED && find_network(&denied, &p->tuple))
 		return DROP_DENIED;
 	struct source *source = find_or_add(&sources, key);
 
 	if (!source)
-		return known ? PASS_KNOWN : judge_unknown(p, key, now);
-	enum reason scan = flow ? 0 : observe(source, p, now);
+		return known ? PASS_KNOWN : judge_unknown(p, budget, key, now);
+	struct tuple open = from_anyone(&p->tuple);
+	int invited = flow || (p->tuple.protocol == IPPROTO_UDP && find_flow(&open, now));
+	enum reason scan = invited ? 0 : observe(source, p, now);
 	enum verdict verdict = PASS_KNOWN;
 
-	if (scan && listing == UNLISTED &&
-	    !(client && *used_port(client, &p->tuple) == p->tuple.local_port)) {
-		verdict = !immune && impose_ban(key, scan, now) ? DROP_BANNED : DROP_SCAN;
+	if (scan && listing == UNLISTED && !has_used(client, p->tuple.local_port)) {
+		if (!known && impose_ban(key, scan, now))
+			return DROP_BANNED;
+		/* It will get no answer, so it would count for good against a client that was
+		 * hasty. */
+		if (scan == SWEEP)
+			unmark(&source->hosts, host_bit(&p->tuple));
+		else
+			unmark(&source->ports, port_bit(&p->tuple));
+		verdict = DROP_SCAN;
 	} else if (!admit(&source->unsolicited, &settings.source, p->length, now)) {
-		verdict = floods(source, now) && !immune && impose_ban(key, FLOOD, now)
-			      ? DROP_BANNED
-			      : DROP_SOURCE_LIMIT;
+		if (floods(source, now) && !known && impose_ban(key, FLOOD, now))
+			return DROP_BANNED;
+		verdict = DROP_SOURCE_LIMIT;
 	} else if (!known) {
-		verdict = judge_unknown(p, key, now);
+		verdict = judge_unknown(p, budget, key, now);
 	}
-	return verdict == DROP_BANNED ? verdict : record(source, verdict, p->length, now);
+	if (verdict < DROP_MALFORMED && !flow && p->tuple.protocol != IPPROTO_TCP)
+		mark(&source->asked, port_bit(&p->tuple));
+	return record(source, verdict, p->length, now);
 }
 
 /* Global, so that the verifier checks it once and not for each way through the parser. */
@@ -183,11 +216,9 @@ __noinline int judge(struct packet *p)
 
 	if (!flow && gateways && is_cell(p) && in_tunnels(READY, 0))
 		return DROP_UNKNOWN_SPI;
-	/* With fast open, the first acknowledgement may cover data too. */
-	if (flow && flow->state == OFFERED && p->tcp_flags & ACK &&
-	    p->ack - flow->seq - 1 < 1 << 14)
+	if (flow && flow->state == OFFERED && p->tcp_flags & ACK && p->ack == flow->seq + 1)
 		flow->state = OPEN;
-	if (flow && flow->state == OPEN)
+	if (flow && flow->state == OPEN && (p->tcp_flags & (SYN | ACK)) != SYN)
 		return judge_connection(p, flow, key, now);
 	return judge_unproven(p, flow, key, now);
 }
@@ -220,13 +251,28 @@ __noinline int learn(struct packet *p)
 	if (!p)
 		return 0;
 	__u64 key = source_key(&p->tuple), now = bpf_ktime_get_coarse_ns();
+
+	if (p->tcp_flags & RST)
+		return bpf_map_delete_elem(&flows, &p->tuple);
 	struct flow *flow = find_flow(&p->tuple, now);
 
 	if (flow && !(p->tcp_flags & SYN)) {
 		flow->sent = now;
+		flow->closing |= p->tcp_flags & FIN;
+		/* With fast open, we may speak before the handshake has ended. */
+		if (flow->state == OFFERED && p->payload)
+			flow->state = OPEN;
 		return 0;
 	}
-	struct flow fresh = {.since = now, .sent = now, .seq = p->seq, .state = OPEN};
+	struct flow fresh = {
+	    .since = now, .sent = now, .seq = p->seq, .state = OPEN, .closing = p->tcp_flags & FIN};
+
+	if (is_group(p->tuple.remote, p->tuple.ipv6)) {
+		struct tuple open = from_anyone(&p->tuple);
+
+		fresh.state = ANSWERED;
+		return bpf_map_update_elem(&flows, &open, &fresh, BPF_ANY);
+	}
 	struct source *source = bpf_map_lookup_elem(&sources, &key);
 
 	if (p->tuple.protocol == IPPROTO_TCP) {
@@ -234,12 +280,16 @@ __noinline int learn(struct packet *p)
 			fresh.state = OFFERED;
 		else
 			fresh.ours = p->tcp_flags & SYN;
-	} else if (p->shape == WHOLE && source && source->asked & asked_mask(&p->tuple)) {
+	} else if (p->shape == WHOLE && source && is_marked(&source->asked, port_bit(&p->tuple))) {
 		fresh.state = ANSWERED;
 	} else {
 		fresh.ours = 1;
 	}
 	bpf_map_update_elem(&flows, &p->tuple, &fresh, BPF_ANY);
+	struct ban *ban = fresh.ours ? bpf_map_lookup_elem(&bans, &key) : 0;
+
+	if (ban && ban->reason != MANUAL)
+		ban->contacted = 1;
 	/* A port that answers is a service in use. */
 	if (source && !fresh.ours)
 		unmark(&source->ports, port_bit(&p->tuple));
@@ -259,8 +309,8 @@ int vpnguard_learn(struct __sk_buff *skb)
 	p.shape = parse((void *)(long)skb->data, (void *)(long)skb->data_end, &p, 1);
 	int is_icmp = p.tuple.protocol == IPPROTO_ICMP || p.tuple.protocol == IPPROTO_ICMPV6;
 
-	/* A refusal or an echo's reply invites nothing, and the gateway's own packets go by SPI. */
-	if (p.shape != (is_icmp ? ECHO_REQUEST : WHOLE) || p.tcp_flags & RST)
+	/* Other ICMP invites nothing, and the gateway's own packets go by SPI. */
+	if (p.shape != (is_icmp ? ECHO_REQUEST : WHOLE))
 		return TCX_NEXT;
 	if (!is_gateways(&p.tuple) || skb->ingress_ifindex)
 		learn(&p);

@@ -57,7 +57,7 @@ static __always_inline int floods(struct source *source, __u64 now)
 /* Returns whether the source is now banned. */
 __noinline int impose_ban(__u64 key, enum reason reason, __u64 now)
 {
-	struct ban fresh = {now, now + settings.ban_time, 1, reason};
+	struct ban fresh = {now, now + settings.ban_time, 1, reason, 0};
 	struct ban *ban = bpf_map_lookup_elem(&bans, &key);
 
 	if (ban) {

@@ -24,9 +24,14 @@ static __always_inline __u8 host_bit(const struct tuple *tuple)
 	return spread(bpf_ntohl(host[0]) + 257 * bpf_ntohl(host[1] ^ host[2]) + bpf_ntohl(host[3]));
 }
 
-static __always_inline __u64 asked_mask(const struct tuple *tuple)
+static __always_inline int is_group(const __be32 *address, int ipv6)
 {
-	return 1ULL << (port_bit(tuple) >> 2);
+	return bpf_ntohl(address[0]) >= (ipv6 ? 0xff000000 : 0xe0000000);
+}
+
+static __always_inline int is_marked(struct sketch *sketch, __u8 bit)
+{
+	return (sketch->bits[0][bit >> 6] | sketch->bits[1][bit >> 6]) >> (bit & 63) & 1;
 }
 
 /* Returns whether the bit is new in this window. */
@@ -55,6 +60,14 @@ static __always_inline int reaches(struct sketch *sketch, __u32 threshold)
 	return threshold && distinct >= threshold;
 }
 
+static __always_inline void age(struct sketch *sketch, __u64 keep)
+{
+	for (int word = 0; word < 4; word++) {
+		sketch->bits[1][word] = sketch->bits[0][word] & keep;
+		sketch->bits[0][word] = 0;
+	}
+}
+
 /* The last window is kept, so that a scan across the turn of two is still seen whole. */
 static __always_inline void turn_window(struct source *source, __u64 now)
 {
@@ -65,11 +78,9 @@ static __always_inline void turn_window(struct source *source, __u64 now)
 	    __sync_val_compare_and_swap(&source->window_ends, ends,
 					(keep ? ends : now) + settings.scan_window) != ends)
 		return;
-	for (int word = 0; word < 4; word++) {
-		source->ports.bits[1][word] = source->ports.bits[0][word] & keep;
-		source->hosts.bits[1][word] = source->hosts.bits[0][word] & keep;
-		source->ports.bits[0][word] = source->hosts.bits[0][word] = 0;
-	}
+	age(&source->ports, keep);
+	age(&source->hosts, keep);
+	age(&source->asked, keep);
 	source->scanning = 0;
 }
 
@@ -87,12 +98,10 @@ static __always_inline enum reason style(const struct packet *p)
 /* Counts an unsolicited packet. Returns the kind of scan that its source is running, or 0. */
 static __always_inline enum reason observe(struct source *source, const struct packet *p, __u64 now)
 {
-	/* These draw no answer, so they find nothing. */
-	if (p->shape == SILENT || p->tcp_flags & RST)
-		return 0;
-	if (!(source->asked & asked_mask(&p->tuple)))
-		__sync_fetch_and_or(&source->asked, asked_mask(&p->tuple));
 	turn_window(source, now);
+	/* These find nothing. */
+	if (p->shape == SILENT || p->tcp_flags & RST || is_group(p->tuple.local, p->tuple.ipv6))
+		return 0;
 	if (mark(&source->ports, port_bit(&p->tuple)) | mark(&source->hosts, host_bit(&p->tuple)) |
 	    source->scanning)
 		source->scanning = reaches(&source->ports, settings.scan_ports)	  ? style(p)

@@ -94,21 +94,23 @@ struct source {
 	__u32 scanning;
 	__u64 over_since, over_last;
 	__u64 window_ends;
-	/* Hashed ports that it has sent to. What leaves from those is an answer. */
-	__u64 asked;
 	struct sketch ports, hosts;
+	/* The ports that its datagrams have reached. What leaves from those is an answer. */
+	struct sketch asked;
 };
 
 struct ban {
 	__u64 since, until;
 	__u32 offences;
 	enum reason reason;
+	/* We have since sent to it ourselves, so replies are looked for. */
+	__u64 contacted;
 };
 
 /* A source that has shown that its address is its own. */
 struct client {
 	__u64 until;
-	/* Services that it has used. */
+	/* The last services that it has used. */
 	__be16 ports[4];
 };
 
@@ -124,7 +126,7 @@ enum flow_state {
 struct flow {
 	__u64 since, sent, noted;
 	__u32 seq, generation;
-	__u8 state, listing, ours, unused[5];
+	__u8 state, listing, ours, closing, unused[4];
 };
 
 struct network {
@@ -166,11 +168,12 @@ TABLE(flows, LRU_HASH, 0, struct tuple, struct flow, 1);
 TABLE(blocks, LPM_TRIE, BPF_F_NO_PREALLOC, struct network, struct ban, 4096);
 TABLE(tunnels, HASH, 0, struct tunnel_key, __u32, 8192);
 TABLE(counters, PERCPU_ARRAY, 0, __u32, struct tally, COUNTERS);
-/* The rest belong to one load, and are not pinned. */
+/* The rest belong to one load. */
 TABLE(trusted, LPM_TRIE, BPF_F_NO_PREALLOC, struct network, enum listing, 1);
 TABLE(denied, LPM_TRIE, BPF_F_NO_PREALLOC, struct network, enum listing, 1);
 
-struct bucket unknown_budget;
+/* For newcomers, and for datagrams that we have long been answering. Both are easily forged. */
+struct bucket budgets[2];
 
 static __always_inline void count(enum verdict verdict, __u32 bytes)
 {

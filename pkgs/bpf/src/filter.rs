@@ -7,18 +7,21 @@ mod skeleton {
 
 pub use skeleton::types;
 
-use crate::table::{Plain, Table};
+use crate::table::{Plain, Table, walk};
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use std::os::fd::{AsFd, OwnedFd};
-use std::{fs, mem::MaybeUninit, path::Path, path::PathBuf};
+use std::{collections::HashMap, fs, mem::MaybeUninit, path::Path, path::PathBuf};
 use types::{ban, client, listing, network, settings, source, tally, tunnel_key};
 
 /// Of the pinned tables' layouts.
 const VERSION: u32 = 1;
 const PINNED: [&str; 8] =
     ["bans", "clients", "sources", "prefixes", "flows", "blocks", "tunnels", "counters"];
+
+/// Each load has its own. They are pinned only for a daemon that starts without their files.
+const LISTS: [&str; 2] = ["trusted", "denied"];
 
 macro_rules! plain {
     ($($kind:ty),*) => {$(
@@ -49,6 +52,8 @@ pub struct Filter {
     maps: Vec<MapHandle>,
     /// Pinned tables of another size, which those of the same name in `maps` replace.
     outgrown: Vec<MapHandle>,
+    /// For each of those, its entries as they were last copied.
+    copied: Vec<HashMap<Vec<u8>, Vec<u8>>>,
 }
 
 fn pin_path(folder: &Path, name: &str) -> PathBuf {
@@ -64,6 +69,15 @@ pub fn pinned_tunnels(folder: &Path) -> Result<Option<Tunnels>> {
 /// The bans and the clients that an earlier load left, if any.
 pub fn pinned_records(folder: &Path) -> Option<(Table<u64, ban>, Table<u64, client>)> {
     Table::open(&pin_path(folder, "bans")).ok().zip(Table::open(&pin_path(folder, "clients")).ok())
+}
+
+/// The entries of an earlier load's lists.
+pub fn pinned_lists(folder: &Path) -> Result<Vec<(network, listing)>> {
+    let mut all = Vec::new();
+    for path in LISTS.map(|name| pin_path(folder, name)).iter().filter(|path| path.exists()) {
+        all.extend(Table::<network, listing>::open(path)?.entries()?);
+    }
+    Ok(all)
 }
 
 impl Filter {
@@ -91,25 +105,31 @@ impl Filter {
         macro_rules! tables {
             ($($name:ident),*) => { Tables { $($name: Table::new((&loaded.maps.$name).try_into()?)?),* } };
         }
-        let filter = Self {
+        Ok(Self {
             ingress: loaded.progs.vpnguard_filter.as_fd().try_clone_to_owned()?,
             egress: loaded.progs.vpnguard_learn.as_fd().try_clone_to_owned()?,
             tables: tables!(bans, blocks, clients, sources, counters, tunnels, trusted, denied),
             maps: loaded.object().maps().map(|map| MapHandle::try_from(&map)).collect::<Result<_, _>>()?,
+            copied: vec![HashMap::new(); outgrown.len()],
             outgrown,
-        };
-        filter.inherit()?;
-        Ok(filter)
+        })
     }
 
-    fn inherit(&self) -> Result<()> {
-        for old in &self.outgrown {
+    /// Copies what has changed in the outgrown tables. Call it just before this replaces the old programs.
+    pub fn inherit(&mut self) -> Result<()> {
+        for (old, copied) in self.outgrown.iter().zip(&mut self.copied) {
             let new =
                 self.maps.iter().find(|new| new.name() == old.name()).context("a table has no successor")?;
-            for (key, value) in old.lookup_batch(4096, MapFlags::ANY, MapFlags::ANY)? {
-                // It is there already, or evicts another, or the caller has checked that there is room.
-                let _ = new.update(&key, &value, MapFlags::NO_EXIST);
-            }
+            walk(old, |key, value| {
+                let before = copied.insert(key.into(), value.into());
+                // What the new programs have written is newer still.
+                if before.as_deref() != Some(value)
+                    && new.lookup(key, MapFlags::ANY).is_ok_and(|now| now == before)
+                {
+                    // It evicts another, or the caller has checked that there is room.
+                    let _ = new.update(key, value, MapFlags::ANY);
+                }
+            })?;
         }
         Ok(())
     }
@@ -121,13 +141,13 @@ impl Filter {
             let name = map.name().to_string_lossy().into_owned();
             let (path, draft) = (pin_path(folder, &name), folder.join("draft"));
             let is_new = !path.exists() || self.outgrown.iter().any(|old| old.name() == map.name());
-            if PINNED.contains(&&*name) && is_new {
+            if PINNED.contains(&&*name) && is_new || LISTS.contains(&&*name) {
                 let _ = fs::remove_file(&draft);
                 map.pin(&draft)?;
                 fs::rename(draft, path)?;
             }
         }
-        self.outgrown.clear();
+        (self.outgrown, self.copied) = Default::default();
         Ok(())
     }
 

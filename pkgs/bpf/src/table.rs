@@ -1,7 +1,8 @@
 //! A map with typed keys and values.
 
 use anyhow::{Result, ensure};
-use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
+use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, libbpf_sys};
+use std::os::fd::{AsFd, AsRawFd};
 use std::{marker::PhantomData, path::Path};
 
 /// # Safety
@@ -73,9 +74,41 @@ impl<K: Plain, V: Plain> Table<K, V> {
     }
 
     pub fn entries(&self) -> Result<impl Iterator<Item = (K, V)>> {
-        Ok(self
-            .0
-            .lookup_batch(4096, MapFlags::ANY, MapFlags::ANY)?
-            .map(|(key, found)| (value(&key), value(&found))))
+        let mut all = Vec::new();
+        walk(&self.0, |key, found| all.push((value(key), value(found))))?;
+        Ok(all.into_iter())
+    }
+}
+
+/// Visits each entry. libbpf-rs takes a short batch for the last, but a hash table may give one anywhere.
+pub(crate) fn walk(map: &MapHandle, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+    const BATCH: usize = 4096;
+    ensure!(!map.map_type().is_percpu(), "the map {:?} has a value for each CPU", map.name());
+    let (key_size, value_size) = (map.key_size() as usize, map.value_size() as usize);
+    let (mut keys, mut values) = (vec![0_u8; BATCH * key_size], vec![0_u8; BATCH * value_size]);
+    let (mut place, mut from) = (vec![0_u8; key_size.max(4)], std::ptr::null_mut());
+    loop {
+        let (fd, next, mut count) = (map.as_fd().as_raw_fd(), place.as_mut_ptr().cast(), BATCH as u32);
+        // SAFETY: the buffers hold `count` keys and values, and `place` holds a key or a bucket's number.
+        let result = unsafe {
+            libbpf_sys::bpf_map_lookup_batch(
+                fd,
+                from,
+                next,
+                keys.as_mut_ptr().cast(),
+                values.as_mut_ptr().cast(),
+                &mut count,
+                std::ptr::null(),
+            )
+        };
+        ensure!(result == 0 || result == -libc::ENOENT, std::io::Error::from_raw_os_error(-result));
+        keys.chunks(key_size)
+            .zip(values.chunks(value_size))
+            .take(count as usize)
+            .for_each(|(key, value)| visit(key, value));
+        if result != 0 {
+            return Ok(());
+        }
+        from = next;
     }
 }

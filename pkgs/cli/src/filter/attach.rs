@@ -110,10 +110,6 @@ fn pinned(folder: &Path) -> impl Iterator<Item = PathBuf> {
         .map(|entry| entry.path())
 }
 
-pub fn is_anywhere(folder: &Path) -> bool {
-    pinned(folder).any(|pin| live(&pin).is_some())
-}
-
 /// Puts these programs in place of the old ones, with no gap.
 pub fn replace(folder: &Path, filter: &Filter) -> Result<()> {
     for (link, pin) in pinned(folder).filter_map(|pin| Some((live(&pin)?, pin))) {

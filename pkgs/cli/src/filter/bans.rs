@@ -65,7 +65,7 @@ pub fn ban(tables: &Tables, source: Network, time: Span, now: Nanos) -> Result<S
     let (prefix, key) = (widened(source), keys::source(source.0.addr()));
     let offences =
         tables.bans.get(&key)?.filter(|_| keys::of_source(key) == prefix).map_or(0, |old| old.offences) + 1;
-    let ban = ban { since: now, until: now + time.0, offences, reason: Reason::MANUAL };
+    let ban = ban { since: now, until: now + time.0, offences, reason: Reason::MANUAL, contacted: 0 };
     if keys::of_source(key) != prefix || tables.bans.set(&key, &ban).is_err() {
         let full = || {
             format!(

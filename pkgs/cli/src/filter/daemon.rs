@@ -23,6 +23,8 @@ struct Daemon {
     plan: Plan,
     filter: Filter,
     failures: BTreeMap<Interface, String>,
+    /// Why a list file could not be read at the start.
+    unread: Option<String>,
 }
 
 fn enabled_plan(config: &Path) -> Result<Plan> {
@@ -36,15 +38,18 @@ pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
     let _lock = service::claim(runtime, Part::Filter)?;
     vpnguard_bpf::pin_folder(&folder)?;
     let watch = Watch::new().context("cannot watch the network; run as root")?;
-    // A missing list must neither replace a filter that has it, nor leave the machine with none.
-    let lists = plan.read_files(|_| true);
-    if lists.is_err() && attach::is_anywhere(&folder) {
-        return lists;
+    // A missing list must neither be forgotten, nor leave the machine with no filter.
+    let unread = plan
+        .read_files(|_| true)
+        .err()
+        .map(|error| format!("{error}; the lists are incomplete or old until then"));
+    if let Some(unread) = &unread {
+        log!("error: {unread}");
+        plan.keep_old_lists(&folder)?;
     }
     let filter = plan.load(&folder)?;
-    let mut daemon = Daemon { config, folder, plan, filter, failures: BTreeMap::new() };
+    let mut daemon = Daemon { config, folder, plan, filter, failures: BTreeMap::new(), unread };
     daemon.install()?;
-    lists?;
 
     let mut events = Events::new(&daemon.filter.tables, now());
     let daemon = Arc::new(Mutex::new(daemon));
@@ -138,6 +143,7 @@ impl Daemon {
             }
         };
         (self.plan, self.filter) = prepare().map_err(service::refused)?;
+        self.unread = None;
         self.install()?;
         Ok(self.status()?.warnings)
     }
@@ -149,6 +155,11 @@ impl Daemon {
             bans::tidy(&self.filter.tables, self.plan.options.bans.forget, now())?;
             // No message tells of a link that something else has detached.
             self.follow_links()?;
+            if self.unread.is_some()
+                && enabled_plan(&self.config).and_then(|mut plan| plan.read_files(|_| true)).is_ok()
+            {
+                self.reload()?;
+            }
         }
         Ok(())
     }
@@ -190,7 +201,8 @@ impl Daemon {
             )
         };
         let interfaces = BTreeMap::from_iter(plan.options.interfaces.iter().map(describe));
-        let mut warnings = Vec::from_iter(plan.warnings.iter().map(Problem::to_string));
+        let mut warnings =
+            Vec::from_iter(plan.warnings.iter().map(Problem::to_string).chain(self.unread.clone()));
         let wanted = plan.options.mode;
         for (name, _) in interfaces
             .iter()
@@ -207,7 +219,7 @@ impl Daemon {
             [("allow", plan.allow.len()), ("protect", plan.options.protect.len()), ("deny", plan.deny.len())];
         Ok(Status {
             pid: std::process::id(),
-            healthy: interfaces.values().all(|interface| interface.mode.is_some()),
+            healthy: self.unread.is_none() && interfaces.values().all(|interface| interface.mode.is_some()),
             monitor_only: plan.options.monitor_only,
             interfaces,
             passed: survey::tallies(tables, &survey::PASSES)?,

@@ -66,6 +66,22 @@ impl Plan {
         if problems.is_empty() { Ok(()) } else { Err(load::refusal(&problems)) }
     }
 
+    /// Stands in for files that cannot be read.
+    pub fn keep_old_lists(&mut self, folder: &Path) -> Result<()> {
+        for (key, listing) in filter::pinned_lists(folder)? {
+            match listing {
+                types::listing::ALLOWED => self.allow.push(keys::of_network(key)),
+                types::listing::DENIED => self.deny.push(keys::of_network(key)),
+                _ => {}
+            }
+        }
+        for list in [&mut self.allow, &mut self.deny] {
+            list.sort_unstable();
+            list.dedup();
+        }
+        Ok(())
+    }
+
     fn settings(&self) -> types::settings {
         let Options { limits, scan, bans, remember, .. } = &self.options;
         let [connections, source, prefix, unknown] =
@@ -119,7 +135,7 @@ impl Plan {
         self.check_room(folder)?;
         let lists = [("trusted", self.allow.len() + self.protect.len()), ("denied", self.deny.len())];
         let sizes = [&self.options.tables.all()[..], &lists.map(|(name, size)| (name, size as u32))].concat();
-        let filter = Filter::load(folder, self.settings(), &sizes)?;
+        let mut filter = Filter::load(folder, self.settings(), &sizes)?;
         let (trusted, denied) = (&filter.tables.trusted, &filter.tables.denied);
         for &prefix in &self.allow {
             trusted.set(&keys::network(prefix), &types::listing::ALLOWED)?;
@@ -133,6 +149,7 @@ impl Plan {
         for &prefix in &self.deny {
             denied.set(&keys::network(prefix), &types::listing::DENIED)?;
         }
+        filter.inherit()?;
         Ok(filter)
     }
 }

@@ -8,7 +8,7 @@ use vpnguard_core::{blocklist::Network, config::XdpMode};
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub pid: u32,
-    /// Every listed interface has the filter.
+    /// Every listed interface has the filter, and every list was read.
     pub healthy: bool,
     pub monitor_only: bool,
     pub interfaces: BTreeMap<String, Interface>,

@@ -17,7 +17,7 @@ use vpnguard_core::plan::{Plan, Shaping};
 use vpnguard_core::plugin::{self, NewSa, Notice, Request};
 use vpnguard_core::sas::{Sas, Signal};
 use vpnguard_core::selectors::{Owner, Owners, Slot};
-use vpnguard_core::{MILLISECOND, Nanos, exposure::Exposure};
+use vpnguard_core::{MILLISECOND, Nanos, config::MAX_PEERS, exposure::Exposure};
 use vpnguard_sys::now;
 use vpnguard_sys::process::{self, Socket};
 
@@ -256,11 +256,13 @@ impl Control {
     fn tell_filter(&mut self) {
         let cells = self.sas.inbound().map(|spi| (tunnel_kind::ESP_SPI, spi.into()));
         let ike = self.ike.spis().into_iter().map(|spi| (tunnel_kind::IKE_SPI, spi));
-        let peers = self
-            .peers
-            .values()
-            .filter_map(|peer| peer.last_address)
-            .map(|address| (tunnel_kind::PEER, keys::source(address)));
+        let mut peers =
+            Vec::from_iter(self.peers.values().filter_map(|peer| peer.last_address).map(keys::source));
+        // A peer that has not called since a restart is probably where it was.
+        if self.peers.is_empty() || peers.len() < self.peers.len() {
+            peers.extend(self.passes.peers().into_iter().take(MAX_PEERS));
+        }
+        let peers = peers.into_iter().map(|source| (tunnel_kind::PEER, source));
         self.passes.publish(cells.chain(ike).chain(peers), now());
     }
 

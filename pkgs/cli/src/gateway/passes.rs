@@ -30,8 +30,17 @@ impl Passes {
         Self { folder, table: None, written: BTreeSet::new(), looked: 0, trouble: None }
     }
 
+    /// The peers' addresses in the table, which an earlier run may have left there.
+    pub fn peers(&self) -> Vec<u64> {
+        self.written
+            .iter()
+            .filter(|(kind, _)| *kind == tunnel_kind::PEER.0)
+            .map(|(_, value)| *value)
+            .collect()
+    }
+
     pub fn publish(&mut self, passes: impl Iterator<Item = (tunnel_kind, u64)>, now: Nanos) {
-        if let Err(error) = self.look(now).and_then(|()| self.write(passes)) {
+        if let Err(error) = self.write(passes).and_then(|()| self.look(now)) {
             self.trouble = Some(format!(
                 "cannot tell the filter about the tunnels, so it may drop their cells: {error:#}"
             ));

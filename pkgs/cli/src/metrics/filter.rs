@@ -7,6 +7,11 @@ use vpnguard_core::config::XdpMode;
 
 pub fn write(status: &Status, page: &mut Page) {
     page.single(
+        "filter_healthy",
+        "Whether each interface has the filter, and each list was read.",
+        flag(status.healthy),
+    );
+    page.single(
         "filter_enforcing",
         "Whether verdicts are enforced, and not only counted.",
         flag(!status.monitor_only),
