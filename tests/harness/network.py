@@ -25,8 +25,12 @@ class Network:
         self._captures = itertools.count()
 
     def status(self, name: str) -> Tree:
-        status: Tree = json.loads(self.gateway[name].wait_until_succeeds("vpnguard status --json", timeout=20))
-        return dict(status["gateway"])
+        return self.part_status(name, "gateway")
+
+    def part_status(self, name: str, part: str) -> Tree:
+        """Waits for the part's daemon, since another part may answer first."""
+        ask = f's=$(vpnguard status --json) && ! grep -qE \'"{part}": ?null\' <<<"$s" && echo "$s"'
+        return dict(json.loads(self.gateway[name].wait_until_succeeds(ask, timeout=30))[part])
 
     def peer(self, name: str, other: str) -> Tree:
         return dict(self.status(name)["peers"][other])

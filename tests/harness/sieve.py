@@ -13,13 +13,10 @@ from .network import Network, Tree
 class Sieve:
     def __init__(self, net: Network, name: str = "a") -> None:
         self.net, self.machine, self.wan = net, net.gateway[name], net.wan
-        self.port, self.address = f"to-{name}", net.sites[name].wan
+        self.name, self.port, self.address = name, f"to-{name}", net.sites[name].wan
 
     def status(self) -> Tree:
-        status = self.machine.wait_until_succeeds(
-            "vpnguard status --json | grep -z monitorOnly | tr -d '\\0'", timeout=30
-        )
-        return dict(json.loads(status)["filter"])
+        return self.net.part_status(self.name, "filter")
 
     def bans(self) -> dict[str, Tree]:
         return {ban["source"]: ban for ban in json.loads(self.machine.succeed("vpnguard filter bans --json"))["bans"]}
