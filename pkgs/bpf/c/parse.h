@@ -149,6 +149,16 @@ static __always_inline enum shape parse_ipv4(struct cursor *cursor, struct packe
 	return ip->frag_off & bpf_htons(0x1fff) ? SILENT : WHOLE;
 }
 
+/* Of an IPv6 extension header, or 0 for anything else. It is global, since Linux 6.12's verifier
+ * would otherwise follow every sequence of kinds.
+ */
+__noinline int extension_size(__u32 kind, __u32 length)
+{
+	if (kind == IPPROTO_HOPOPTS || kind == IPPROTO_ROUTING || kind == IPPROTO_DSTOPTS)
+		return 8 + length * 8;
+	return kind == IPPROTO_AH ? 8 + length * 4 : kind == IPPROTO_FRAGMENT ? 8 : 0;
+}
+
 static __always_inline enum shape parse_ipv6(struct cursor *cursor, struct packet *p, int out)
 {
 	struct ipv6hdr *ip = take(cursor, sizeof(*ip));
@@ -164,20 +174,18 @@ static __always_inline enum shape parse_ipv6(struct cursor *cursor, struct packe
 
 	for (__u8 next = ip->nexthdr, count = 0; count <= MAX_EXTENSIONS; count++) {
 		__u8 *header = cursor->at;
-		__u32 size = 8;
 
 		p->tuple.protocol = next;
-		if (next != IPPROTO_HOPOPTS && next != IPPROTO_ROUTING && next != IPPROTO_DSTOPTS &&
-		    next != IPPROTO_AH && next != IPPROTO_FRAGMENT)
+		if (!extension_size(next, 0))
 			return WHOLE;
 		if (!take(cursor, 8))
 			break;
-		if (next == IPPROTO_AH)
-			size += header[1] * 4;
-		else if (next != IPPROTO_FRAGMENT)
-			size += header[1] * 8;
-		else if (*(__be16 *)(header + 2) & bpf_htons(0xfff8))
+		if (next == IPPROTO_FRAGMENT && *(__be16 *)(header + 2) & bpf_htons(0xfff8)) {
+			p->tuple.protocol = header[0];
 			return SILENT;
+		}
+		__u32 size = extension_size(next, header[1]) & 0xfff;
+
 		if (size > p->payload)
 			break;
 		p->payload -= size;
