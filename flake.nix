@@ -19,18 +19,22 @@
 
       overlays.default = import ./pkgs;
 
-      nixosConfigurations = lib.genAttrs [ "site-a" "site-b" "site-c" ] (host "x86_64-linux");
+      nixosConfigurations = lib.genAttrs [ "site-a" "site-b" "site-c" "monitor" ] (host "x86_64-linux");
 
       packages = eachSystem (pkgs:
         let
           inherit (pkgs.extend self.overlays.default) vpnguard vpnguard-strongswan vpnguard-monitoring;
-          inherit ((host pkgs.stdenv.hostPlatform.system "site-a").config.system.build.vpnguard) iso qcow2;
+          images = name: (host pkgs.stdenv.hostPlatform.system name).config.system.build.vpnguard;
+          gateway = images "site-a";
+          monitor = images "monitor";
         in
         {
           inherit vpnguard vpnguard-strongswan vpnguard-monitoring;
           default = vpnguard;
-          gateway-iso = iso;
-          gateway-qcow2 = qcow2;
+          gateway-iso = gateway.iso;
+          gateway-qcow2 = gateway.qcow2;
+          monitor-iso = monitor.iso;
+          monitor-qcow2 = monitor.qcow2;
         });
 
       checks = eachSystem (pkgs: import ./tests/nixos { inherit pkgs; });

@@ -15,6 +15,8 @@ rec {
     interface = text "interface name" "[A-Za-z0-9][A-Za-z0-9_.-]{0,14}";
     prefix = text "address with its prefix length" "([0-9]{1,3}(\\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)/[0-9]{1,3}";
     address = text "IP address" "[0-9A-Fa-f:.]+";
+    pattern = text "interface name or pattern" "[A-Za-z0-9*?][A-Za-z0-9_.*?-]*";
+    range = types.either types.ints.u16 (text "range of numbers" "[0-9]+-[0-9]+");
     host = text "IP address or DNS name" "[A-Za-z0-9:][A-Za-z0-9:._-]*";
     mac = text "MAC address" "[0-9A-Fa-f]{2}(:[0-9A-Fa-f]{2}){5}";
   };
@@ -72,6 +74,20 @@ rec {
       linkConfig.Name = link.interface;
     };
     enable = lib.mkIf (isManaged link) true;
+  };
+
+  # Ports that carry nothing but copies, and devices that a daemon makes. A port's own configuration wins.
+  copyLinks = part: ports: devices: {
+    networking.dhcpcd.denyInterfaces = ports ++ devices;
+    networking.networkmanager.unmanaged = map (name: "interface-name:${name}") (ports ++ devices);
+    systemd.network.networks = {
+      "10-vpnguard-${part}-devices" = { matchConfig.Name = devices; linkConfig.Unmanaged = true; };
+      "70-vpnguard-${part}-ports" = lib.mkIf (ports != [ ]) {
+        matchConfig.Name = ports;
+        networkConfig = { LinkLocalAddressing = "no"; IPv6AcceptRA = false; LLDP = false; };
+        linkConfig.RequiredForOnline = false;
+      };
+    };
   };
 
   assertion = holds: path: value: remedy: {

@@ -195,3 +195,91 @@ tests:
           - exp_labels: { instance: bad, severity: warning, table: bans }
             exp_annotations:
               summary: A table that never evicts is nearly full; raise filter.tables.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_tap_running{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_tap_running{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardTapDown
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: The tap's daemon does not answer; the kernel copies on, but new sources are not picked up.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_tap_healthy{instance="good",session="lan"}', values: 1x40 }
+      - { series: 'vpnguard_tap_healthy{instance="bad",session="lan"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardTapIncomplete
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, session: lan }
+            exp_annotations:
+              summary: A session lacks a source or its destination; vpnguard status names the cause.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_tap_lost_total{instance="good",session="lan"}', values: 5x40 }
+      - { series: 'vpnguard_tap_lost_total{instance="bad",session="lan"}', values: 0+600x40 }
+    alert_rule_test:
+      - alertname: VpnguardTapLosesCopies
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, session: lan }
+            exp_annotations:
+              summary: Copies cannot be sent; the monitoring link is down or too slow.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_tap_strayed_total{instance="good",session="lan"}', values: 5x40 }
+      - { series: 'vpnguard_tap_strayed_total{instance="bad",session="lan"}', values: 0+1x40 }
+    alert_rule_test:
+      - alertname: VpnguardTapStrays
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical, session: lan }
+            exp_annotations:
+              summary: Copies were stopped on their way onto the WAN; check what their link is joined to.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_monitor_running{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_monitor_running{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardMonitorDown
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: The monitor's daemon does not answer, so nothing bounds the log or watches the feeds.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_monitor_feed_silent{instance="good",feed="lan"}', values: 0x40 }
+      - { series: 'vpnguard_monitor_feed_silent{instance="bad",feed="lan"}', values: 1x40 }
+    alert_rule_test:
+      - alertname: VpnguardFeedSilent
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical, feed: lan }
+            exp_annotations:
+              summary: A feed brings no copies; check its tap and the path from there.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_monitor_sensor_healthy{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_monitor_sensor_healthy{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardSensorUnhealthy
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: Suricata is down or lacks rules; vpnguard status names the cause.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_monitor_sensor_drops_total{instance="good"}', values: 5x40 }
+      - { series: 'vpnguard_monitor_sensor_drops_total{instance="bad"}', values: 0+600x40 }
+    alert_rule_test:
+      - alertname: VpnguardSensorDrops
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: Suricata is too slow for its feeds; give it more cores, or have the taps copy less.

@@ -103,3 +103,49 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A table that never evicts is nearly full; raise filter.tables.
+      - alert: VpnguardTapDown
+        expr: vpnguard_tap_running == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The tap's daemon does not answer; the kernel copies on, but new sources are not picked up.
+      - alert: VpnguardTapIncomplete
+        expr: vpnguard_tap_healthy == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A session lacks a source or its destination; vpnguard status names the cause.
+      - alert: VpnguardTapLosesCopies
+        expr: rate(vpnguard_tap_lost_total[5m]) > 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Copies cannot be sent; the monitoring link is down or too slow.
+      - alert: VpnguardTapStrays
+        expr: increase(vpnguard_tap_strayed_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Copies were stopped on their way onto the WAN; check what their link is joined to.
+      - alert: VpnguardMonitorDown
+        expr: vpnguard_monitor_running == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The monitor's daemon does not answer, so nothing bounds the log or watches the feeds.
+      - alert: VpnguardFeedSilent
+        expr: vpnguard_monitor_feed_silent == 1
+        labels: { severity: critical }
+        annotations:
+          summary: A feed brings no copies; check its tap and the path from there.
+      - alert: VpnguardSensorUnhealthy
+        expr: vpnguard_monitor_sensor_healthy == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Suricata is down or lacks rules; vpnguard status names the cause.
+      - alert: VpnguardSensorDrops
+        expr: rate(vpnguard_monitor_sensor_drops_total[5m]) > 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Suricata is too slow for its feeds; give it more cores, or have the taps copy less.

@@ -1,10 +1,9 @@
 /* The flood and scan filter. XDP decides; a tc program on the way out learns what is a reply. */
-#include "limit.h"
+#include "ban.h"
 #include "scan.h"
 
 #define IKE_PORT bpf_htons(500)
 #define CELL_PORT bpf_htons(4500)
-#define TCX_NEXT (-1)
 
 static __always_inline int is_gateways(const struct tuple *tuple)
 {

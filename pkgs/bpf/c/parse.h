@@ -49,6 +49,7 @@ struct packet {
 	__u8 tcp_flags;
 	__u8 shape;
 	__u8 hop_limit;
+	__u8 is_ip;
 };
 
 struct cursor {
@@ -138,6 +139,7 @@ static __always_inline enum shape parse_ipv4(struct cursor *cursor, struct packe
 	p->tuple.remote[0] = out ? ip->daddr : ip->saddr;
 	p->tuple.local[0] = out ? ip->saddr : ip->daddr;
 	p->tuple.protocol = ip->protocol;
+	p->is_ip = 1;
 	/* Offloaded TCP of over 64 KiB claims no length. */
 	__u32 length = bpf_ntohs(ip->tot_len) ?: out ? 0xffff : 0;
 
@@ -167,7 +169,7 @@ static __always_inline enum shape parse_ipv6(struct cursor *cursor, struct packe
 		return MALFORMED;
 	__builtin_memcpy(p->tuple.remote, out ? &ip->daddr : &ip->saddr, 16);
 	__builtin_memcpy(p->tuple.local, out ? &ip->saddr : &ip->daddr, 16);
-	p->tuple.ipv6 = 1;
+	p->tuple.ipv6 = p->is_ip = 1;
 	p->hop_limit = ip->hop_limit;
 	p->payload = bpf_ntohs(ip->payload_len) ?: out ? 0xffff : 0;
 	p->length += p->payload + sizeof(*ip);

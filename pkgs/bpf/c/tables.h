@@ -1,14 +1,11 @@
 /* The filter's settings and state. Rust's types are generated from these.
  *
  * Pinned tables outlive a release. Changing a layout needs a new VERSION in filter.rs.
- * Times are nanoseconds on the monotonic clock.
  */
 #pragma once
 
+#include "bucket.h"
 #include "parse.h"
-
-#define SECOND 1000000000ULL
-#define READ(place) (*(volatile typeof(place) *)&(place))
 
 /* Those before DROP_MALFORMED pass. */
 enum verdict {
@@ -49,13 +46,6 @@ enum reason {
 
 enum listing { UNLISTED, DENIED, PROTECTED, ALLOWED };
 
-/* Costs are in 1/65536 ns. */
-struct limit {
-	__u64 packet_cost;
-	__u64 byte_cost;
-	__u64 burst;
-};
-
 struct settings {
 	struct limit connections, source, prefix, unknown;
 	/* Of a source's key, for IPv4 and IPv6. */
@@ -72,12 +62,6 @@ struct settings {
 };
 
 const volatile struct settings settings;
-
-/* When what has passed so far would have been due, at the limit's rates. */
-struct bucket {
-	__u64 packets;
-	__u64 bytes;
-};
 
 /* Hashed ports or hosts: this window's, and the last one's. */
 struct sketch {
@@ -147,15 +131,6 @@ struct tunnel_key {
 struct tally {
 	__u64 packets, bytes;
 };
-
-#define TABLE(name, kind, flags, key_type, value_type, entries)                                    \
-	struct {                                                                                   \
-		__uint(type, BPF_MAP_TYPE_##kind);                                                 \
-		__uint(map_flags, flags);                                                          \
-		__type(key, key_type);                                                             \
-		__type(value, value_type);                                                         \
-		__uint(max_entries, entries);                                                      \
-	} name SEC(".maps")
 
 /* These two refuse new entries when full. The loader sets the sizes that are 1 here. */
 TABLE(bans, HASH, 0, __u64, struct ban, 1);

@@ -7,7 +7,7 @@ mod skeleton {
 
 pub use skeleton::types;
 
-use crate::table::{Plain, Table, walk};
+use crate::table::{Table, plain, walk};
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
@@ -23,12 +23,6 @@ const PINNED: [&str; 8] =
 /// Each load has its own. They are pinned only for a daemon that starts without their files.
 const LISTS: [&str; 2] = ["trusted", "denied"];
 
-macro_rules! plain {
-    ($($kind:ty),*) => {$(
-        // SAFETY: it is made of integers, and generated types spell out their padding.
-        unsafe impl Plain for $kind {}
-    )*};
-}
 plain!(ban, client, listing, network, source, tally, tunnel_key);
 
 pub type Tunnels = Table<tunnel_key, u32>;

@@ -1,15 +1,21 @@
 //! The eBPF programs, and their maps and links behind safe types.
 #![deny(clippy::undocumented_unsafe_blocks)]
 
+pub mod feed;
 pub mod filter;
 mod link;
 mod table;
+pub mod tap;
 
-pub use link::{Hook, Link, Xdp};
+pub use link::{Hook, Link, Xdp, program_id};
 pub use table::{Plain, Table};
 
 use anyhow::{Context, Result, ensure};
 use std::{ffi::CString, fs, os::unix::ffi::OsStrExt, path::Path};
+
+const REFUSED: &str = "the kernel refused the program; it needs Linux 6.12, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN";
+/// The entries that duplicate.h uses.
+const SIGHTINGS: u32 = 65_536;
 
 /// Makes a folder to pin things in.
 pub fn pin_folder(folder: &Path) -> Result<()> {

@@ -8,6 +8,7 @@ use std::{ffi::CString, io, os::unix::ffi::OsStrExt, path::Path};
 pub enum Hook {
     Native,
     Generic,
+    Ingress,
     Egress,
 }
 
@@ -22,6 +23,10 @@ pub struct Link(OwnedFd);
 /// libbpf returns a negative errno.
 fn checked(result: i32) -> io::Result<i32> {
     if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
+}
+
+pub fn program_id(program: BorrowedFd) -> Option<u32> {
+    libbpf_rs::Program::id_from_fd(program).ok()
 }
 
 impl Xdp {
@@ -43,6 +48,7 @@ impl Link {
             Hook::Native => (sys::BPF_XDP, sys::XDP_FLAGS_DRV_MODE),
             Hook::Generic => (sys::BPF_XDP, sys::XDP_FLAGS_SKB_MODE),
             // First, since a later program may end the chain.
+            Hook::Ingress => (sys::BPF_TCX_INGRESS, sys::BPF_F_BEFORE),
             Hook::Egress => (sys::BPF_TCX_EGRESS, sys::BPF_F_BEFORE),
         };
         let options = sys::bpf_link_create_opts {

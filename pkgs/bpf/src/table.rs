@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, libbpf_sys};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::{marker::PhantomData, path::Path};
 
 /// # Safety
@@ -14,17 +14,31 @@ unsafe impl Plain for u32 {}
 // SAFETY: it is an integer.
 unsafe impl Plain for u64 {}
 
-fn bytes<T: Plain>(value: &T) -> &[u8] {
+macro_rules! plain {
+    ($($kind:ty),*) => {$(
+        // SAFETY: it is made of integers, and generated types spell out their padding.
+        unsafe impl $crate::Plain for $kind {}
+    )*};
+}
+pub(crate) use plain;
+
+pub(crate) fn bytes<T: Plain>(value: &T) -> &[u8] {
     // SAFETY: each of its bytes is initialised.
     unsafe { std::slice::from_raw_parts(std::ptr::from_ref(value).cast(), size_of::<T>()) }
 }
 
-fn value<T: Plain>(bytes: &[u8]) -> T {
+pub(crate) fn value<T: Plain>(bytes: &[u8]) -> T {
     // SAFETY: the slice is checked to hold a T, and any bytes are one.
     unsafe { bytes[..size_of::<T>()].as_ptr().cast::<T>().read_unaligned() }
 }
 
 pub struct Table<K, V>(MapHandle, PhantomData<(K, V)>);
+
+impl<K, V> AsFd for Table<K, V> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl<K: Plain, V: Plain> Table<K, V> {
     pub(crate) fn new(map: MapHandle) -> Result<Self> {
@@ -35,6 +49,14 @@ impl<K: Plain, V: Plain> Table<K, V> {
 
     pub(crate) fn open(path: &Path) -> Result<Self> {
         Self::new(MapHandle::from_pinned_path(path)?)
+    }
+
+    /// Pins it, unless it came from that pin.
+    pub fn keep(&mut self, path: &Path) -> Result<()> {
+        if !path.exists() {
+ self.0.pin(path)?;
+ }
+ Ok(())
     }
 
     /// The kernel's number for it.

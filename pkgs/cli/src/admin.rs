@@ -11,6 +11,8 @@ use std::{fmt, fs, path::Path, path::PathBuf, time::Duration};
 pub enum Part {
     Gateway,
     Filter,
+    Tap,
+    Monitor,
 }
 
 impl Part {
@@ -18,6 +20,8 @@ impl Part {
         match self {
             Self::Gateway => "gateway",
             Self::Filter => "filter",
+            Self::Tap => "tap",
+            Self::Monitor => "monitor",
         }
     }
 
@@ -59,6 +63,13 @@ pub fn ask<T: DeserializeOwned>(runtime: &Path, part: Part, request: &impl Seria
     let answer: Result<T, String> = serde_json::from_reader(BufReader::new(stream))
         .with_context(|| format!("the {name} did not answer; see its log"))?;
     answer.map_err(|refusal| anyhow!(refusal))
+}
+
+/// Returns what to print.
+pub fn reload(runtime: &Path, part: Part) -> Result<String> {
+    let warnings: Vec<String> = ask(runtime, part, &Request::Reload)?;
+    warnings.iter().for_each(|warning| crate::log!("warning: {warning}"));
+    Ok(String::new())
 }
 
 pub fn listen(runtime: &Path, part: Part) -> Result<UnixListener> {

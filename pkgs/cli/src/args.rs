@@ -1,5 +1,6 @@
 //! Arguments that several commands share.
 
+use crate::admin::Part;
 use std::path::PathBuf;
 use vpnguard_core::units::Text;
 
@@ -45,7 +46,14 @@ pub struct BpfDir {
 }
 
 impl BpfDir {
-    pub fn filter(&self) -> PathBuf {
-        self.pins.join("filter")
+    pub fn of(&self, part: Part) -> PathBuf {
+        self.pins.join(part.name())
     }
+}
+
+#[derive(clap::Args)]
+pub struct LogDir {
+    /// Where Suricata writes eve.json
+    #[arg(long = "log-dir", value_name = "DIR", env = "VPNGUARD_LOG_DIR", default_value = "/var/log/suricata")]
+    pub logs: PathBuf,
 }

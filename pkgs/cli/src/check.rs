@@ -1,7 +1,7 @@
 //! `vpnguard check`: what a configuration will leak, and what it will cost.
 
 use crate::show::{bit_rate, bytes, leakage};
-use crate::{filter, load, log};
+use crate::{filter, load, log, monitor, tap};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::{fmt::Write, path::Path};
@@ -19,21 +19,24 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
         // Lists in the store are there when the system is built.
         filter.read_files(|file| keys || file.as_str().starts_with("/nix/store/"))?;
     }
+    let (tap, monitor) = (tap::plan::Plan::new(&config)?, monitor::Plan::new(&config)?);
+    let others = [
+        ("filter", filter.map(|plan| (filter::show::plan(&plan), plan.warnings))),
+        ("tap", tap.map(|plan| (tap::show::plan(&plan), plan.warnings))),
+        ("monitor", monitor.map(|plan| (monitor::show::plan(&plan), plan.warnings))),
+    ];
     if json {
-        let filter = filter.map(|filter| json!({ "warnings": filter.warnings }));
-        return Ok(format!(
-            "{:#}\n",
-            json!({ "options": config, "gateway": plan.as_ref().map(as_json), "filter": filter })
-        ));
+        let mut report = json!({ "options": config, "gateway": plan.as_ref().map(as_json) });
+        for (name, part) in others {
+            report[name] = json!(part.map(|(_, warnings)| json!({ "warnings": warnings })));
+        }
+        return Ok(format!("{report:#}\n"));
     }
-    let warnings =
-        plan.iter().flat_map(|plan| &plan.warnings).chain(filter.iter().flat_map(|filter| &filter.warnings));
-    warnings.for_each(|warning| log!("warning: {warning}"));
-    let parts = Vec::from_iter(
-        plan.as_ref().map(as_text).transpose()?.into_iter().chain(filter.as_ref().map(filter::show::plan)),
-    );
+    let gateway = plan.map(|plan| as_text(&plan).map(|text| (text, plan.warnings))).transpose()?;
+    let (parts, warnings): (Vec<_>, Vec<_>) = gateway.into_iter().chain(others.into_iter().filter_map(|(_, part)| part)).unzip();
+    warnings.iter().flatten().for_each(|warning| log!("warning: {warning}"));
     if parts.is_empty() {
-        return Ok("Nothing is enabled. Set services.vpnguard.gateway.enable or filter.enable.\n".into());
+        return Ok("Nothing is enabled. Set services.vpnguard.gateway.enable, or that of filter, tap or monitor.\n".into());
     }
     Ok(parts.join("\n"))
 }

@@ -5,16 +5,21 @@ mod args;
 mod audit;
 mod certificate;
 mod check;
+mod device;
 mod filter;
 mod gateway;
+mod hooks;
+mod keeper;
 mod keygen;
 mod links;
 mod load;
 mod manual;
 mod metrics;
+mod monitor;
 mod service;
 mod show;
 mod status;
+mod tap;
 mod tool;
 mod top;
 
@@ -85,6 +90,14 @@ enum Command {
     Gateway(GatewayCommand),
     /// Run and control the flood and scan filter
     Filter(filter::Arguments),
+    /// Run and control the tap, or capture what it copies
+    #[command(subcommand)]
+    Tap(tap::Command),
+    /// Run and control the monitor, which feeds Suricata
+    #[command(subcommand)]
+    Monitor(monitor::Command),
+    /// List, follow or summarise Suricata's alerts
+    Alerts(monitor::alerts::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -143,6 +156,9 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
             metrics::keep_current(&config.file, &runtime.dir, &file)
         }
         Command::Filter(arguments) => filter::run(arguments),
+        Command::Tap(command) => tap::run(command),
+        Command::Monitor(command) => monitor::run(command),
+        Command::Alerts(arguments) => monitor::alerts::run(arguments),
         Command::Keygen(command) => keygen::run(command),
         Command::Manual { share } => {
             manual::write(<Cli as clap::CommandFactory>::command(), &share).map(|()| String::new())
@@ -161,7 +177,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
                 state: state_dir,
                 charon,
                 keys: keys_dir,
-                filter: pins.filter(),
+                filter: pins.of(admin::Part::Filter),
             })?;
             Ok(String::new())
         }
@@ -172,12 +188,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
             }
             gateway::Confinement::impose(&plan.gateway).map(|_| String::new())
         }
-        Command::Gateway(GatewayCommand::Reload { runtime }) => {
-            let warnings: Vec<String> =
-                admin::ask(&runtime.dir, admin::Part::Gateway, &admin::Request::Reload)?;
-            warnings.iter().for_each(|warning| log!("warning: {warning}"));
-            Ok(String::new())
-        }
+        Command::Gateway(GatewayCommand::Reload { runtime }) => admin::reload(&runtime.dir, admin::Part::Gateway),
     }
 }
 

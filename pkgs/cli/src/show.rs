@@ -1,36 +1,48 @@
 //! `vpnguard status`, and figures as people read them.
 
 use crate::admin::{self, NotRunning, Part, Request};
-use crate::status::{Gateway, Peer, Status};
+use crate::status::{Gateway, Peer};
+use crate::{filter, monitor, tap};
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::{fmt::Write, path::Path};
 use vpnguard_core::plan::Bound;
 
 pub fn run(runtime: &Path, json: bool) -> Result<String> {
-    let [of_gateway, of_filter] =
-        [Part::Gateway, Part::Filter].map(|part| admin::ask::<Value>(runtime, part, &Request::Status));
-    let running = |answer: Result<Value>| match answer {
-        Err(error) if error.is::<NotRunning>() => Ok(None),
-        other => other.map(Some),
-    };
-    let of_filter = running(of_filter)?;
-    let of_gateway = if of_filter.is_some() { running(of_gateway)? } else { Some(of_gateway?) };
-    if json {
-        let mut status =
-            of_gateway.unwrap_or(json!({ "version": env!("CARGO_PKG_VERSION"), "gateway": null }));
-        status["filter"] = json!(of_filter);
-        return Ok(format!("{status:#}\n"));
+    let (mut all, mut texts, mut first_error) = (json!({ "version": env!("CARGO_PKG_VERSION") }), Vec::new(), None);
+    for part in [Part::Gateway, Part::Filter, Part::Tap, Part::Monitor] {
+        let mut status = match admin::ask::<Value>(runtime, part, &Request::Status) {
+            Err(error) if error.is::<NotRunning>() => {
+                first_error.get_or_insert(error);
+                all[part.name()] = Value::Null;
+                continue;
+            }
+            answer => answer?,
+        };
+        if let Part::Gateway = part {
+            all["version"] = status["version"].take();
+            status = status["gateway"].take();
+        }
+        texts.push(match part {
+            _ if json => String::new(),
+            Part::Gateway => gateway(&Deserialize::deserialize(&status)?)?,
+            Part::Filter => filter::show::status(&Deserialize::deserialize(&status)?),
+            Part::Tap => tap::show::status(&Deserialize::deserialize(&status)?),
+            Part::Monitor => monitor::show::status(&Deserialize::deserialize(&status)?),
+        });
+        all[part.name()] = status;
     }
-    let mut parts = Vec::new();
-    if let Some(status) = of_gateway {
-        parts.push(gateway(&serde_json::from_value::<Status>(status)?.gateway)?);
+    match first_error.filter(|_| texts.is_empty()) {
+        Some(error) => Err(error.context("no part is running")),
+        None => Ok(if json { format!("{all:#}\n") } else { texts.join("\n") }),
     }
-    if let Some(status) = of_filter {
-        parts.push(crate::filter::show::status(&serde_json::from_value(status)?));
-    }
-    Ok(parts.join("\n"))
+}
+
+pub fn part(name: &str, healthy: bool, lines: Vec<String>, warnings: &[String]) -> String {
+    let lines = lines.into_iter().chain(warnings.iter().map(|warning| format!("warning    {warning}")));
+    let health = if healthy { "healthy" } else { "NOT healthy" };
+    format!("{name}: {health}\n{}", String::from_iter(lines.map(|line| format!("  {line}\n"))))
 }
 
 /// A JSON field's name, as words.

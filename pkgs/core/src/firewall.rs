@@ -45,6 +45,7 @@ pub fn ruleset(gateway: &Gateway) -> String {
     format!(
         include_str!("firewall.nft"),
         table = TABLE,
+        copy = crate::config::tap::MARK,
         neighbours = NEIGHBOURS,
         lan = lan,
         wan = wan,

@@ -23,6 +23,7 @@ pub mod plan;
 pub mod plugin;
 pub mod queue;
 pub mod report;
+pub mod rules;
 pub mod sas;
 pub mod schedule;
 pub mod secret;

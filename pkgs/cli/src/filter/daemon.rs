@@ -2,20 +2,15 @@
 
 use super::report::{Status, Usage};
 use super::{Request, attach, bans, events::Events, plan::Plan, survey};
-use crate::admin::{self, Part};
-use crate::service::{self, spawn};
-use crate::{links, load, log};
-use anyhow::{Context, Result, anyhow};
+use crate::keeper::{self, CHECK_EVERY, Kept};
+use crate::{admin::Part, links, load, log, service};
+use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::{collections::BTreeMap, fs, path::Path, path::PathBuf, thread, time::Duration};
+use std::{collections::BTreeMap, path::Path, path::PathBuf, thread, time::Duration};
 use vpnguard_bpf::filter::Filter;
 use vpnguard_bpf::filter::types::{tunnel_key, tunnel_kind, verdict as Verdict};
 use vpnguard_core::config::{Interface, Problem, XdpMode};
-use vpnguard_sys::{netlink::Watch, now};
-
-/// In seconds.
-const TIDY_EVERY: u64 = 10;
+use vpnguard_sys::now;
 
 struct Daemon {
     config: PathBuf,
@@ -23,6 +18,7 @@ struct Daemon {
     plan: Plan,
     filter: Filter,
     failures: BTreeMap<Interface, String>,
+    events: Events,
     /// Why a list file could not be read at the start.
     unread: Option<String>,
 }
@@ -33,11 +29,11 @@ fn enabled_plan(config: &Path) -> Result<Plan> {
 }
 
 pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
-    let signals = service::Signals::new()?;
-    let mut plan = enabled_plan(&config)?;
-    let _lock = service::claim(runtime, Part::Filter)?;
-    vpnguard_bpf::pin_folder(&folder)?;
-    let watch = Watch::new().context("cannot watch the network; run as root")?;
+    let plan = enabled_plan(&config)?;
+    keeper::run(runtime, Part::Filter, &folder, || start(config, folder.clone(), plan))
+}
+
+fn start(config: PathBuf, folder: PathBuf, mut plan: Plan) -> Result<Daemon> {
     // A missing list must neither be forgotten, nor leave the machine with no filter.
     let unread = plan
         .read_files(|_| true)
@@ -48,53 +44,10 @@ pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
         plan.keep_old_lists(&folder)?;
     }
     let filter = plan.load(&folder)?;
-    let mut daemon = Daemon { config, folder, plan, filter, failures: BTreeMap::new(), unread };
+    let events = Events::new(&filter.tables, now());
+    let mut daemon = Daemon { config, folder, plan, filter, failures: BTreeMap::new(), events, unread };
     daemon.install()?;
-
-    let mut events = Events::new(&daemon.filter.tables, now());
-    let daemon = Arc::new(Mutex::new(daemon));
-    let (listener, [server, keeper, tidier]) =
-        (admin::listen(runtime, Part::Filter)?, [(); 3].map(|()| daemon.clone()));
-    spawn("admin", move || admin::serve(&listener, |request| lock(&server).answer(request)));
-    spawn("network", move || {
-        loop {
-            watch.wait();
-            complain(lock(&keeper).follow_links());
-            // A flapping link must not keep this thread busy.
-            thread::sleep(Duration::from_millis(200));
-        }
-    });
-    spawn("tidy", move || {
-        for second in 1.. {
-            thread::sleep(Duration::from_secs(1));
-            complain(lock(&tidier).tidy(&mut events, second));
-            service::feed_watchdog();
-        }
-    });
-    signals.serve(|| drop(lock(&daemon).reload()));
-    // Not in the middle of a reload.
-    std::mem::forget(lock(&daemon));
-    Ok(())
-}
-
-pub fn remove(runtime: &Path, folder: &Path) -> Result<()> {
-    let _lock = service::claim(runtime, Part::Filter)?;
-    if folder.exists() {
-        vpnguard_bpf::pin_folder(folder)?;
-        attach::keep_only(folder, &[])?;
-        fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))?;
-    }
-    Ok(())
-}
-
-fn lock(daemon: &Mutex<Daemon>) -> MutexGuard<'_, Daemon> {
-    daemon.lock().expect("a panic ends the process")
-}
-
-fn complain(result: Result<()>) {
-    if let Err(error) = result {
-        log!("error: {error:#}");
-    }
+    Ok(daemon)
 }
 
 impl Daemon {
@@ -119,76 +72,6 @@ impl Daemon {
     /// A running gateway finds a new table within a moment. Until then its cells would be limited.
     fn await_gateway(&self) {
         (0..10).take_while(|_| !self.knows_tunnels()).for_each(|_| thread::sleep(Duration::from_millis(50)));
-    }
-
-    fn follow_links(&mut self) -> Result<()> {
-        let mut attached = attach::extend(&self.folder, &self.filter, &self.plan.options)?;
-        attached.pin()?;
-        let new =
-            attached.failures.iter().filter(|(name, failure)| self.failures.get(*name) != Some(failure));
-        new.for_each(|(_, failure)| log!("error: {failure}"));
-        self.failures = attached.failures;
-        attach::keep_only(&self.folder, &self.plan.options.interfaces)
-    }
-
-    fn reload(&mut self) -> Result<Vec<String>> {
-        let prepare = || {
-            let mut plan = enabled_plan(&self.config)?;
-            plan.read_files(|_| true)?;
-            let filter = plan.load(&self.folder)?;
-            let mut attached = attach::extend(&self.folder, &filter, &plan.options)?;
-            match attached.failures.iter().find(|(name, _)| !self.failures.contains_key(*name)) {
-                Some((_, failure)) => Err(anyhow!("{failure}")),
-                None => attached.pin().map(|()| (plan, filter)),
-            }
-        };
-        (self.plan, self.filter) = prepare().map_err(service::refused)?;
-        self.unread = None;
-        self.install()?;
-        Ok(self.status()?.warnings)
-    }
-
-    fn tidy(&mut self, events: &mut Events, second: u64) -> Result<()> {
-        bans::tidy_blocks(&self.filter.tables, now())?;
-        events.poll(&self.filter.tables, &self.plan.options, now())?;
-        if second.is_multiple_of(TIDY_EVERY) {
-            bans::tidy(&self.filter.tables, self.plan.options.bans.forget, now())?;
-            // No message tells of a link that something else has detached.
-            self.follow_links()?;
-            if self.unread.is_some()
-                && enabled_plan(&self.config).and_then(|mut plan| plan.read_files(|_| true)).is_ok()
-            {
-                self.reload()?;
-            }
-        }
-        Ok(())
-    }
-
-    fn answer(&mut self, request: Request) -> Result<Value> {
-        let (tables, options) = (&self.filter.tables, &self.plan.options);
-        let logged = |done: String| {
-            log!("by hand: {}", done.trim());
-            json!(if options.monitor_only {
-                done + "filter.monitorOnly is set, so no ban is enforced\n"
-            } else {
-                done
-            })
-        };
-        Ok(match request {
-            Request::Status => json!(self.status()?),
-            Request::Reload => json!(self.reload()?),
-            Request::Top(count) => json!(survey::top(tables, count)?),
-            Request::Bans => {
-                let bans = bans::list(tables, now())?.into_iter();
-                json!(Vec::from_iter(
-                    bans.map(|(_, ban)| super::report::Ban { enforced: !options.monitor_only, ..ban })
-                ))
-            }
-            Request::Ban(source, time) => {
-                logged(bans::ban(tables, source, time.unwrap_or(options.bans.time), now())?)
-            }
-            Request::Unban(source) => logged(bans::unban(tables, source, now())?),
-        })
     }
 
     fn status(&self) -> Result<Status> {
@@ -238,6 +121,78 @@ impl Daemon {
             lists: lists.map(|(name, entries)| (name.into(), entries)).into(),
             memory_bytes: self.filter.memory(),
             warnings,
+        })
+    }
+}
+
+impl Kept for Daemon {
+    type Request = Request;
+
+    fn follow_links(&mut self) -> Result<()> {
+        let mut attached = attach::extend(&self.folder, &self.filter, &self.plan.options)?;
+        attached.pin()?;
+        let new =
+            attached.failures.iter().filter(|(name, failure)| self.failures.get(*name) != Some(failure));
+        new.for_each(|(_, failure)| log!("error: {failure}"));
+        self.failures = attached.failures;
+        attach::keep_only(&self.folder, &self.plan.options.interfaces)
+    }
+
+    fn reload(&mut self) -> Result<Vec<String>> {
+        let prepare = || {
+            let mut plan = enabled_plan(&self.config)?;
+            plan.read_files(|_| true)?;
+            let filter = plan.load(&self.folder)?;
+            let mut attached = attach::extend(&self.folder, &filter, &plan.options)?;
+            match attached.failures.iter().find(|(name, _)| !self.failures.contains_key(*name)) {
+                Some((_, failure)) => Err(anyhow!("{failure}")),
+                None => attached.pin().map(|()| (plan, filter)),
+            }
+        };
+        (self.plan, self.filter) = prepare().map_err(service::refused)?;
+        self.unread = None;
+        self.install()?;
+        Ok(self.status()?.warnings)
+    }
+
+    fn tick(&mut self, second: u64) -> Result<()> {
+        bans::tidy_blocks(&self.filter.tables, now())?;
+        self.events.poll(&self.filter.tables, &self.plan.options, now())?;
+        if second.is_multiple_of(CHECK_EVERY) {
+            bans::tidy(&self.filter.tables, self.plan.options.bans.forget, now())?;
+            if self.unread.is_some()
+                && enabled_plan(&self.config).and_then(|mut plan| plan.read_files(|_| true)).is_ok()
+            {
+                self.reload()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, request: Request) -> Result<Value> {
+        let (tables, options) = (&self.filter.tables, &self.plan.options);
+        let logged = |done: String| {
+            log!("by hand: {}", done.trim());
+            json!(if options.monitor_only {
+                done + "filter.monitorOnly is set, so no ban is enforced\n"
+            } else {
+                done
+            })
+        };
+        Ok(match request {
+            Request::Status => json!(self.status()?),
+            Request::Reload => json!(self.reload()?),
+            Request::Top(count) => json!(survey::top(tables, count)?),
+            Request::Bans => {
+                let bans = bans::list(tables, now())?.into_iter();
+                json!(Vec::from_iter(
+                    bans.map(|(_, ban)| super::report::Ban { enforced: !options.monitor_only, ..ban })
+                ))
+            }
+            Request::Ban(source, time) => {
+                logged(bans::ban(tables, source, time.unwrap_or(options.bans.time), now())?)
+            }
+            Request::Unban(source) => logged(bans::unban(tables, source, now())?),
         })
     }
 }

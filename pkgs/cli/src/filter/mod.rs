@@ -12,7 +12,6 @@ mod survey;
 
 use crate::admin::{self, Part};
 use crate::args::{BpfDir, ConfigFile, RuntimeDir, text};
-use crate::log;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use vpnguard_core::{blocklist::Network, units::Span};
@@ -91,16 +90,13 @@ pub fn run(Arguments { command, runtime, json }: Arguments) -> Result<String> {
         }
         Some(Command::Unban { source }) => return Ok(serde_json::from_value(ask(Request::Unban(source))?)?),
         Some(Command::Run { config, pins }) => {
-            return daemon::run(config.file, &runtime.dir, pins.filter()).map(|()| String::new());
+            return daemon::run(config.file, &runtime.dir, pins.of(Part::Filter)).map(|()| String::new());
         }
         Some(Command::Remove { pins }) => {
-            return daemon::remove(&runtime.dir, &pins.filter()).map(|()| String::new());
+            let folder = pins.of(Part::Filter);
+ return crate::keeper::remove(&runtime.dir, Part::Filter, &folder, || attach::keep_only(&folder, &[]));
         }
-        Some(Command::Reload) => {
-            let warnings: Vec<String> = serde_json::from_value(ask(Request::Reload)?)?;
-            warnings.iter().for_each(|warning| log!("warning: {warning}"));
-            return Ok(String::new());
-        }
+        Some(Command::Reload) => return admin::reload(&runtime.dir, Part::Filter),
     };
     let mut listing = report::Listing::default();
     if let Some(count) = count {

@@ -2,7 +2,7 @@
 
 use super::plan::Plan;
 use super::report::{Ban, Listing, Source, Status, Tally};
-use crate::show::{bytes, spaced};
+use crate::show::{bytes, part, spaced};
 use std::collections::BTreeMap;
 use vpnguard_core::{SECOND, units::Span};
 
@@ -48,8 +48,7 @@ pub fn status(status: &Status) -> String {
             lists["allow"], lists["protect"], lists["deny"]
         ),
     ]);
-    lines.extend(status.warnings.iter().map(|warning| format!("warning    {warning}")));
-    format!("filter: {}\n  {}\n", if status.healthy { "healthy" } else { "NOT healthy" }, lines.join("\n  "))
+    part("filter", status.healthy, lines, &status.warnings)
 }
 
 pub fn plan(plan: &Plan) -> String {

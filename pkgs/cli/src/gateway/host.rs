@@ -68,7 +68,7 @@ pub fn survey(gateway: &Gateway) -> (Vec<String>, Vec<String>) {
         }
     }
     let inner = gateway.lan.subnets.iter().chain(gateway.peers.values().flat_map(|peer| &peer.subnets));
-    for address in routes::addresses(links::named(&links, gateway.wan.interface.as_str())) {
+    for address in crate::links::addresses(links::named(&links, gateway.wan.interface.as_str())) {
         if let Some(subnet) = inner.clone().find(|subnet| !subnet.is_default() && subnet.0.contains(&address))
         {
             let remedy = format!(

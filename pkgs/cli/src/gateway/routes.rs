@@ -1,11 +1,11 @@
 //! The TUN device, its routes and the rules that select them. Only what differs is changed.
 
-use crate::links::{self, query};
+use crate::links::{self, addresses, has_ipv6, query};
 use crate::tool;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde_json::Value;
-use std::{collections::BTreeSet, net::IpAddr, path::Path};
+use std::{collections::BTreeSet, net::IpAddr};
 use vpnguard_core::config::{Gateway, Subnet};
 use vpnguard_core::{LAN_MTU, firewall::TUN};
 
@@ -15,10 +15,6 @@ pub const TABLE: u32 = 30311;
 const RULES: [u64; 3] = [30310, 30311, 30312];
 
 type Lines = BTreeSet<String>;
-
-pub fn has_ipv6() -> bool {
-    Path::new("/proc/sys/net/ipv6").exists()
-}
 
 fn batch(family: &[&str], commands: &str) -> Result<()> {
     if !commands.is_empty() {
@@ -32,12 +28,6 @@ fn batch(family: &[&str], commands: &str) -> Result<()> {
 fn difference(object: &str, add: &str, present: &Lines, wanted: &Lines) -> String {
     let added = wanted.difference(present).map(|line| format!("{object} {add} {line}\n"));
     added.chain(present.difference(wanted).map(|line| format!("{object} delete {line}\n"))).collect()
-}
-
-pub fn addresses(link: &Value) -> Vec<IpAddr> {
-    let all =
-        link["addr_info"].as_array().into_iter().flatten().filter(|address| address["scope"] == "global");
-    all.filter_map(|address| address["local"].as_str()?.parse().ok()).collect()
 }
 
 pub fn converge(gateway: &Gateway) -> Result<()> {

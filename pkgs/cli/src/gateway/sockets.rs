@@ -20,7 +20,7 @@ pub fn is_icmp(index: usize) -> bool {
 impl Sockets {
     pub fn bind() -> Result<Self> {
         let bind = |ipv6: bool, port| {
-            let socket = (!ipv6 || super::routes::has_ipv6()).then(|| Udp::bind(ipv6, port)).transpose();
+            let socket = (!ipv6 || crate::links::has_ipv6()).then(|| Udp::bind(ipv6, port)).transpose();
             socket.with_context(|| {
                 format!("cannot open UDP port {port}; run as root, and stop any other IKE daemon")
             })

@@ -2,11 +2,15 @@
 
 mod filter;
 mod gateway;
+mod monitor;
+mod tap;
 
 use crate::admin::{self, Part, Request};
 use crate::{load, status::Status};
 use anyhow::{Context, Result};
-use std::{fs, path::Path, thread, time::Duration};
+use serde::de::DeserializeOwned;
+use std::{collections::BTreeMap, fs, path::Path, thread, time::Duration};
+use vpnguard_core::config::Config;
 
 /// A series' labels and its value. Names and reasons hold nothing that needs escaping.
 type Sample = (String, f64);
@@ -27,6 +31,19 @@ impl Page {
         }
     }
 
+    fn part<T: DeserializeOwned>(&mut self, runtime: &Path, part: Part, enabled: bool, write: fn(&T, &mut Self)) {
+        let (status, name) = (admin::ask(runtime, part, &Request::Status).ok(), part.name());
+        if status.is_some() || enabled {
+            self.single(&format!("{name}_running"), &format!("Whether the {name}'s daemon answers."), flag(status.is_some()));
+        }
+        status.inspect(|status| write(status, self));
+    }
+
+    /// One sample for each named thing.
+    fn each<T>(&mut self, (label, all): (&str, &BTreeMap<String, T>), name: &str, help: &str, value: fn(&T) -> f64) {
+        self.family(name, help, all.iter().map(|(name, one)| (format!("{label}=\"{name}\""), value(one))));
+    }
+
     fn single(&mut self, name: &str, help: &str, value: f64) {
         self.family(name, help, [(String::new(), value)]);
     }
@@ -44,11 +61,10 @@ pub fn read(config: &Path, runtime: &Path) -> String {
         page.single("gateway_running", "Whether the gateway daemon answers.", flag(status.is_some()));
     }
     status.inspect(|status| gateway::write(&status.gateway, &mut page));
-    let status = admin::ask(runtime, Part::Filter, &Request::Status).ok();
-    if status.is_some() || config.is_some_and(|config| config.filter.is_some()) {
-        page.single("filter_running", "Whether the filter's daemon answers.", flag(status.is_some()));
-    }
-    status.inspect(|status| filter::write(status, &mut page));
+    let Config { filter, tap, monitor, .. } = config.unwrap_or_default();
+    page.part(runtime, Part::Filter, filter.is_some(), filter::write);
+    page.part(runtime, Part::Tap, tap.is_some(), tap::write);
+    page.part(runtime, Part::Monitor, monitor.is_some(), monitor::write);
     page.0
 }
 

@@ -144,7 +144,7 @@ impl Filter {
         if self.monitor_only {
             found.warn("monitorOnly", &true, "nothing is dropped; set it to false to enforce the verdicts");
         }
-        if found.errors.is_empty() { Ok(found.warnings) } else { Err(found.errors) }
+        found.verdict()
     }
 
     fn check_interfaces(&self, gateway: Option<&Gateway>, found: &mut Findings) {

@@ -1,11 +1,15 @@
 //! The `services.vpnguard` tree, as JSON. Every default lives here.
 
+mod criteria;
 pub mod filter;
+pub mod monitor;
 mod read;
 mod rules;
+pub mod tap;
 mod values;
 pub mod wan;
 
+pub use criteria::*;
 pub use read::{MAX_FILE, Problem, read};
 pub(crate) use rules::{Findings, check};
 pub use values::*;
@@ -41,6 +45,8 @@ pub struct Config {
     /// Each part is `None` unless it is enabled.
     pub gateway: Option<Gateway>,
     pub filter: Option<filter::Filter>,
+    pub tap: Option<tap::Tap>,
+    pub monitor: Option<monitor::Monitor>,
     #[serde(default)]
     pub management: Management,
     #[serde(default)]

@@ -8,6 +8,7 @@ use serde_path_to_error::Segment;
 use std::fmt;
 
 pub const MAX_FILE: usize = 4 << 20;
+const PARTS: [&str; 4] = ["gateway", "filter", "tap", "monitor"];
 
 /// Something wrong with one option, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -68,7 +69,7 @@ pub fn read(bytes: &[u8]) -> Result<Config, Problem> {
     let Tree(mut tree) = serde_json::from_slice(bytes)
         .map_err(|error| Problem::in_file(format!("the file is not valid JSON: {error}")))?;
     // A part that is switched off need not be complete.
-    for name in ["gateway", "filter"] {
+    for name in PARTS {
         if let Some(part) = tree.get_mut(name).filter(|part| part["enable"] == false) {
             *part = Value::Null;
         }
@@ -86,8 +87,8 @@ pub fn read(bytes: &[u8]) -> Result<Config, Problem> {
             "choose a value from 1s to 1h",
         ));
     }
-    if config.filter.as_ref().is_some_and(|filter| !filter.enable) {
-        return Err(Problem::at("filter.enable", "this option is required; set it"));
+    if let Some(name) = PARTS.iter().find(|&name| tree[name].is_object() && tree[name]["enable"] != true) {
+        return Err(Problem::at(&format!("{name}.enable"), "this option is required; set it"));
     }
     if let Some(gateway) = &mut config.gateway {
         if let Some(filter) = config.filter.as_mut().filter(|filter| filter.interfaces.is_empty()) {

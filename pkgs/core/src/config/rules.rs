@@ -33,6 +33,11 @@ impl Findings {
         self.warnings.push(Problem::new(&format!("{}.{path}", self.part), value, remedy));
     }
 
+    /// The warnings, or the errors.
+    pub fn verdict(self) -> Result<Vec<Problem>, Vec<Problem>> {
+        if self.errors.is_empty() { Ok(self.warnings) } else { Err(self.errors) }
+    }
+
     pub fn within<T: PartialOrd + Display + Serialize>(
         &mut self,
         path: &str,

@@ -41,12 +41,40 @@ strings! {
         |text| made_of(text, 15, "-_.");
     PeerName: "a peer name of up to 63 letters, digits, '-' and '_'",
         |text| made_of(text, 63, "-_");
+    Name: "a name of up to 63 letters, digits, '-' and '_'",
+        |text| made_of(text, 63, "-_");
+    Pattern: "an interface name, in which '*' may stand for any characters and '?' for one",
+        |text: &str| text.len() <= 31 && made_of(&text.replace('?', "a").replace('*', "a"), 31, "-_.");
     Identity: "a host name, an address, an e-mail address or a distinguished name, with no wildcard",
         is_identity;
     FilePath: "an absolute path, such as \"/run/secrets/site-b\"",
         |text: &str| text.starts_with('/') && text.len() < 4096 && !text.contains(char::is_control);
     Endpoint: "the peer's routable IPv4 or IPv6 address or its DNS name, with no port",
         is_endpoint;
+}
+
+impl Pattern {
+    pub fn is_name(&self) -> bool {
+        !self.0.contains(['*', '?'])
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        // For each length: whether the pattern so far matches that much of the name.
+        let mut fits = Vec::from_iter((0..=name.len()).map(|length| length == 0));
+        for wanted in self.0.bytes() {
+            let mut before = false;
+            for (length, fit) in fits.iter_mut().enumerate() {
+                if wanted == b'*' {
+                    before |= *fit;
+                    *fit = before;
+                } else {
+                    let same = before && (wanted == b'?' || wanted == name.as_bytes()[length - 1]);
+                    before = std::mem::replace(fit, same);
+                }
+            }
+        }
+        fits[name.len()]
+    }
 }
 
 /// strongSwan reads '*', '%', the zero address, a subnet and a range as matching many identities.
@@ -100,6 +128,8 @@ choices! {
         Constant = "constant", Schedule = "schedule", Adaptive = "adaptive", Unshaped = "unshaped";
     KeyExchange: "\"hybrid\" or \"classic\"", Hybrid = "hybrid", Classic = "classic";
     XdpMode: "\"auto\", \"native\" or \"generic\"", Auto = "auto", Native = "native", Generic = "generic";
+    Direction: "\"ingress\", \"egress\" or \"both\"", Ingress = "ingress", Egress = "egress", Both = "both";
+    Action: "\"include\" or \"exclude\"", Include = "include", Exclude = "exclude";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,37 +1,10 @@
-/* Rate limits and bans. No lock is taken, and a packet over its limit writes to no bucket. */
+/* From a source over its limit to a ban. */
 #pragma once
 
 #include "tables.h"
 
 /* A source that keeps to its limit for this long has stopped flooding. */
 #define RESPITE (SECOND / 4)
-
-static __always_inline int has_room(struct bucket *bucket, const volatile struct limit *limit,
-				    __u64 now)
-{
-	return READ(bucket->packets) <= now + limit->burst &&
-	       READ(bucket->bytes) <= now + limit->burst;
-}
-
-/* CPUs that race here may each pass one packet too many, but every packet is paid for. */
-static __always_inline void pay(__u64 *due, __u64 cost, __u64 now)
-{
-	__u64 old = READ(*due);
-
-	if (old < now)
-		__sync_val_compare_and_swap(due, old, now);
-	__sync_fetch_and_add(due, (cost + 0x8000) >> 16);
-}
-
-static __always_inline int admit(struct bucket *bucket, const volatile struct limit *limit,
-				 __u32 bytes, __u64 now)
-{
-	if (!has_room(bucket, limit, now))
-		return 0;
-	pay(&bucket->packets, limit->packet_cost, now);
-	pay(&bucket->bytes, limit->byte_cost * bytes, now);
-	return 1;
-}
 
 static const struct source zeroes;
 

@@ -1,0 +1,26 @@
+{ config, lib, pkgs, ... }:
+
+let
+  inherit (import ../lib.nix { inherit lib; }) assertion copyLinks;
+  inherit (config.services.vpnguard) gateway;
+  cfg = config.services.vpnguard.tap;
+
+  # With a tag, the link may have other work.
+  ports = lib.concatMap ({ to, ... }: lib.optional (to.interface != null && to.vlan == null) to.interface) (lib.attrValues cfg.sessions);
+in
+{
+  imports = [ ./options.nix ];
+
+  config = lib.mkIf cfg.enable (lib.mkMerge [
+    (copyLinks "tap" (lib.unique ports) [ "vgtap*" ])
+    {
+      assertions = lib.mapAttrsToList
+        (name: { to, ... }: assertion (!gateway.enable || to.interface != gateway.wan.interface) "tap.sessions.${name}.to.interface" to.interface
+          "copies are LAN plaintext, and must never go onto the WAN; name a monitoring link")
+        cfg.sessions;
+
+      services.vpnguard.json.tap = cfg;
+      systemd.services = import ../keeper.nix { inherit config lib pkgs; } "tap" "tap";
+    }
+  ]);
+}

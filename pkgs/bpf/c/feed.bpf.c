@@ -1,0 +1,93 @@
+/* The monitor's intake. It takes copies from their links, and joins them on the sensor's device. */
+#include "duplicate.h"
+
+/* The interface is 0 for VXLAN, whose `id` is the VNI. Otherwise that is the VLAN, or 0 for any. */
+struct feed_key {
+	__u32 interface, id;
+};
+
+struct sender {
+	__u32 length, feed, ipv6;
+	__be32 address[4];
+};
+
+struct feed {
+	/* Its place in `tallies`, which it keeps through reloads. */
+	__u32 slot;
+	__u32 checks_sender;
+};
+
+struct tally {
+	__u64 packets, bytes, duplicate, truncated, refused;
+	__u64 last;
+};
+
+struct settings {
+	__u64 seed, duplicate_window;
+	__u32 sensor, longest;
+};
+
+const volatile struct settings settings;
+
+TABLE(feeds, HASH, 0, struct feed_key, struct feed, 256);
+TABLE(senders, LPM_TRIE, BPF_F_NO_PREALLOC, struct sender, __u32, 16384);
+/* Slot 0 is for VXLAN that belongs to no feed. */
+TABLE(tallies, PERCPU_ARRAY, 0, __u32, struct tally, 513);
+
+static __always_inline int take_in(struct __sk_buff *skb, __u32 slot, int refused)
+{
+	struct tally *tally = bpf_map_lookup_elem(&tallies, &slot);
+	struct frame f = {};
+
+	if (!tally)
+		return TCX_DROP;
+	if (refused) {
+		tally->refused++;
+		return TCX_DROP;
+	}
+	read_frame(skb, &f);
+	tally->packets++;
+	tally->bytes += skb->len;
+	tally->last = bpf_ktime_get_coarse_ns();
+	if (settings.duplicate_window && is_duplicate(skb, &f, slot, settings.seed, settings.duplicate_window)) {
+		tally->duplicate++;
+		return TCX_DROP;
+	}
+	if (skb->gso_size ? skb->gso_size > settings.longest : f.p.length > skb->len || skb->len > settings.longest)
+		tally->truncated++;
+	return bpf_redirect(settings.sensor, 0);
+}
+
+SEC("tcx/ingress")
+int vpnguard_feed(struct __sk_buff *skb)
+{
+	struct feed_key key = {skb->ifindex, skb->vlan_present ? skb->vlan_tci & VLAN_ID : 0};
+	struct feed *feed = bpf_map_lookup_elem(&feeds, &key);
+
+	if (feed && key.id)
+		return take_in(skb, feed->slot, bpf_skb_vlan_pop(skb));
+	key.id = 0;
+	feed = feed ?: bpf_map_lookup_elem(&feeds, &key);
+	return feed ? take_in(skb, feed->slot, 0) : TCX_NEXT;
+}
+
+SEC("tcx/ingress")
+int vpnguard_vxlan(struct __sk_buff *skb)
+{
+	struct sender sender = {.length = 64 + 32};
+	struct bpf_tunnel_key tunnel = {};
+
+	if (!bpf_skb_get_tunnel_key(skb, &tunnel, sizeof(tunnel), 0)) {
+		sender.address[0] = bpf_htonl(tunnel.remote_ipv4);
+	} else if (!bpf_skb_get_tunnel_key(skb, &tunnel, sizeof(tunnel), BPF_F_TUNINFO_IPV6)) {
+		sender = (struct sender){.length = 64 + 128, .ipv6 = 1};
+		__builtin_memcpy(sender.address, tunnel.remote_ipv6, sizeof(sender.address));
+	}
+	struct feed_key key = {0, tunnel.tunnel_id};
+	struct feed *feed = bpf_map_lookup_elem(&feeds, &key);
+
+	if (!feed)
+		return take_in(skb, 0, 1);
+	sender.feed = feed->slot;
+	return take_in(skb, feed->slot, feed->checks_sender && !bpf_map_lookup_elem(&senders, &sender));
+}

@@ -1,0 +1,107 @@
+//! Interfaces in detail, and the virtual ones that the tap and the monitor make.
+
+use crate::{links, tool};
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+/// A device of ours has this as its alias, and then the words that made it.
+const OURS: &str = "vpnguard:";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    #[serde(rename = "ifindex")]
+    pub index: u32,
+    #[serde(rename = "ifname")]
+    pub name: String,
+    pub mtu: u32,
+    flags: Vec<String>,
+    link_type: String,
+    ifalias: String,
+    /// What it runs over, or a veth's other end.
+    link: Option<String>,
+    master: Option<String>,
+    linkinfo: Value,
+    stats64: Value,
+}
+
+impl Device {
+    pub fn is_ethernet(&self) -> bool {
+        self.link_type == "ether"
+    }
+
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.flags.iter().any(|set| set == flag)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.linkinfo["info_kind"].as_str().unwrap_or_default()
+    }
+
+    /// What the driver has failed to send.
+    pub fn send_failures(&self) -> u64 {
+        ["errors", "dropped"].iter().filter_map(|name| self.stats64["tx"][name].as_u64()).sum()
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.ifalias.starts_with(OURS)
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        tool::run("ip", &["link", "delete", "dev", &self.name], "").map(drop)
+    }
+}
+
+pub struct Devices(pub Vec<Device>);
+
+impl Devices {
+    pub fn read() -> Result<Self> {
+        let all = links::query(&["-details", "-statistics", "link", "show"])?;
+        Ok(Self(serde_json::from_value(all.into())?))
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Device> {
+        self.0.iter().find(|device| device.name == name)
+    }
+
+    /// Whether bridges, bonds, VLANs or veths join the two.
+    pub fn are_joined(&self, one: &str, other: &str) -> bool {
+        let mut joined = BTreeSet::from([one]);
+        loop {
+            let known = joined.len();
+            for device in &self.0 {
+                let ends = [Some(&device.name), device.link.as_ref(), device.master.as_ref()];
+                let ends = ends.into_iter().flatten().map(String::as_str);
+                if ends.clone().any(|end| joined.contains(end)) {
+                    joined.extend(ends);
+                }
+            }
+            if joined.len() == known {
+                return joined.contains(other);
+            }
+        }
+    }
+
+    /// Makes a device from these words for `ip link add`, unless it is there. It is left down.
+    pub fn ensure(&mut self, name: &str, words: &str) -> Result<&Device> {
+        let (alias, old) = (format!("{OURS} {words}"), self.named(name));
+        if old.is_none_or(|old| old.ifalias != alias) {
+            if let Some(old) = old {
+                ensure!(old.is_ours(), "something else has made an interface called {name}; remove it");
+                old.delete()?;
+            }
+            // With no address, it says nothing of its own.
+            let mute = links::has_ipv6().then(|| format!("link set dev {name} addrgenmode none\n"));
+            let add = format!("link add name {name} {words}\nlink set dev {name} alias \"{alias}\"\n");
+            tool::run("ip", &["-batch", "-"], &(add + &mute.unwrap_or_default()))?;
+            *self = Self::read()?;
+        }
+        self.named(name).ok_or_else(|| anyhow::anyhow!("something has removed {name}"))
+    }
+}
+
+pub fn set(name: &str, words: &[&str]) -> Result<()> {
+    tool::run("ip", &[&["link", "set", "dev", name], words].concat(), "").map(drop)
+}

@@ -1,0 +1,51 @@
+//! What the monitor's daemon says. The CLI only renders it.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub pid: u32,
+    /// There is no problem, and no feed is silent or has one.
+    pub healthy: bool,
+    pub feeds: BTreeMap<String, Feed>,
+    /// VXLAN packets that belong to no feed.
+    pub unknown_vni: u64,
+    /// `None` while Suricata does not answer.
+    pub sensor: Option<Sensor>,
+    /// By severity, since the daemon started.
+    pub alerts: BTreeMap<String, u64>,
+    pub log_bytes: u64,
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Feed {
+    pub arrives: String,
+    pub silent: bool,
+    /// Since its last packet, or since the daemon took it on.
+    pub quiet_seconds: f64,
+    pub packets: u64,
+    pub bytes: u64,
+    /// Of those packets: the ones that another feed had brought.
+    pub duplicate: u64,
+    /// Of those packets: the ones that a tap had cut, or that are over `maxFrame`.
+    pub truncated: u64,
+    /// From a sender that is not listed.
+    pub refused: u64,
+    pub problem: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sensor {
+    pub version: String,
+    pub packets: u64,
+    /// By the kernel, since Suricata was too slow.
+    pub dropped: u64,
+    pub rules: u64,
+    pub rules_failed: u64,
+}

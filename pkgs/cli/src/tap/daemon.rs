@@ -1,0 +1,102 @@
+//! The tap's daemon. Packets are copied whether or not it runs, but only it finds new sources.
+
+use super::plan::Plan;
+use super::{report::Status, route, session::Running};
+use crate::admin::Request;
+use crate::device::Devices;
+use crate::keeper::Kept;
+use crate::{hooks, load, log, service};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::{collections::BTreeMap, fs, path::Path, path::PathBuf};
+use vpnguard_core::config::tap::{Tap, VXLAN_DEVICE};
+use vpnguard_core::config::{Name, Problem};
+
+type Sessions = BTreeMap<Name, Running>;
+
+pub struct Daemon {
+    config: PathBuf,
+    folder: PathBuf,
+    plan: Plan,
+    sessions: Sessions,
+}
+
+fn load(plan: &Plan, folder: &Path, earlier: &Sessions) -> Result<Sessions> {
+    let load = |name: &Name| Ok((name.clone(), Running::load(plan, name, folder.join(name.as_str()), earlier.get(name))?));
+    plan.options.sessions.keys().map(load).collect()
+}
+
+/// Removes other sessions, and VXLAN devices that none of these uses.
+pub fn keep_only(folder: &Path, options: &Tap) -> Result<()> {
+    for entry in fs::read_dir(folder)?.flatten() {
+        if !options.sessions.keys().any(|name| entry.file_name() == name.as_str()) {
+            hooks::keep_only(&entry.path(), [])?;
+            fs::remove_dir_all(entry.path())?;
+        }
+    }
+    let used = Vec::from_iter(options.sessions.values().filter_map(|session| Some(session.to.vxlan.as_ref()?.device())));
+    let devices = Devices::read()?.0.into_iter().filter(|device| device.is_ours() && device.name.starts_with(VXLAN_DEVICE));
+    devices.filter(|device| !used.contains(&device.name)).try_for_each(|device| device.delete())
+}
+
+impl Daemon {
+    pub fn start(config: PathBuf, folder: PathBuf, plan: Plan) -> Result<Self> {
+        let mut daemon = Self { sessions: load(&plan, &folder, &Sessions::new())?, config, folder, plan };
+        daemon.install()?;
+        Ok(daemon)
+    }
+
+    /// Returns the warnings.
+    fn install(&mut self) -> Result<Vec<String>> {
+        self.follow_links()?;
+        keep_only(&self.folder, &self.plan.options)?;
+        let status = self.status()?;
+        status.sessions.iter().for_each(|(name, session)| log!("session {name}: {}", super::show::way(session)));
+        status.warnings.iter().for_each(|warning| log!("warning: {warning}"));
+        let problems = status.sessions.iter().flat_map(|(name, session)| session.problems.iter().map(move |problem| format!("session {name}: {problem}")));
+        Ok(problems.chain(status.warnings.clone()).collect())
+    }
+
+    fn status(&self) -> Result<Status> {
+        let devices = Devices::read()?;
+        let describe = |(name, session): (&Name, &Running)| Ok((name.to_string(), session.describe(&self.plan, &devices)?));
+        let sessions: BTreeMap<_, _> = self.sessions.iter().map(describe).collect::<Result<_>>()?;
+        Ok(Status {
+            pid: std::process::id(),
+            healthy: sessions.values().all(|session| session.problems.is_empty()),
+            sessions,
+            warnings: self.plan.warnings.iter().map(Problem::to_string).collect(),
+        })
+    }
+}
+
+impl Kept for Daemon {
+    type Request = Request;
+
+    fn answer(&mut self, request: Request) -> Result<Value> {
+        Ok(match request {
+            Request::Status => json!(self.status()?),
+            Request::Reload => json!(self.reload()?),
+        })
+    }
+
+    fn reload(&mut self) -> Result<Vec<String>> {
+        let prepare = || {
+            let (plan, devices) = (Plan::enabled(&self.config)?, Devices::read()?);
+            let danger = |(name, session)| route::danger(&plan, name, session, &devices);
+            match &Vec::from_iter(plan.options.sessions.iter().filter_map(danger))[..] {
+                [] => load(&plan, &self.folder, &self.sessions).map(|sessions| (plan, sessions)),
+                dangers => Err(load::refusal(dangers)),
+            }
+        };
+        (self.plan, self.sessions) = prepare().map_err(service::refused)?;
+        self.install()
+    }
+
+    fn follow_links(&mut self) -> Result<()> {
+        let mut devices = Devices::read()?;
+        // One that fails stops no other.
+        let results = Vec::from_iter(self.sessions.values_mut().map(|session| session.converge(&self.plan, &mut devices)));
+        results.into_iter().collect()
+    }
+}

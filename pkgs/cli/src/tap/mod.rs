@@ -1,0 +1,59 @@
+//! `vpnguard tap`: copies of packets for a monitor. The kernel copies; the daemon loads and attaches.
+
+mod capture;
+mod daemon;
+mod pcapng;
+pub mod plan;
+pub mod report;
+mod route;
+mod session;
+pub mod show;
+
+use crate::admin::{self, Part};
+use crate::args::{BpfDir, ConfigFile, RuntimeDir};
+use crate::keeper;
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write what a session selects as pcapng, to a file or to Wireshark
+    Capture(capture::Arguments),
+    /// Load the tap, and run its daemon in the foreground. The tap stays when this exits
+    Run {
+        #[command(flatten)]
+        config: ConfigFile,
+        #[command(flatten)]
+        runtime: RuntimeDir,
+        #[command(flatten)]
+        pins: BpfDir,
+    },
+    /// Make the daemon read its configuration again
+    Reload {
+        #[command(flatten)]
+        runtime: RuntimeDir,
+    },
+    /// Take the tap out of the kernel. Stop the daemon first
+    Remove {
+        #[command(flatten)]
+        runtime: RuntimeDir,
+        #[command(flatten)]
+        pins: BpfDir,
+    },
+}
+
+/// Returns what to print.
+pub fn run(command: Command) -> Result<String> {
+    match command {
+        Command::Capture(arguments) => capture::run(arguments).map(|()| String::new()),
+        Command::Run { config, runtime, pins } => {
+            let (plan, folder) = (plan::Plan::enabled(&config.file)?, pins.of(Part::Tap));
+            let start = || daemon::Daemon::start(config.file, folder.clone(), plan);
+            keeper::run(&runtime.dir, Part::Tap, &folder, start).map(|()| String::new())
+        }
+        Command::Reload { runtime } => admin::reload(&runtime.dir, Part::Tap),
+        Command::Remove { runtime, pins } => {
+            let folder = pins.of(Part::Tap);
+            keeper::remove(&runtime.dir, Part::Tap, &folder, || daemon::keep_only(&folder, &Default::default()))
+        }
+    }
+}

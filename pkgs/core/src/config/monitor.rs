@@ -1,0 +1,106 @@
+//! The monitor's options, and what makes them valid.
+
+use super::tap::{DUPLICATE_WINDOW, VLANS, VNIS, VXLAN_PORT, check_window};
+use super::{Config, FilePath, Findings, Interface, Name, Problem, options};
+use crate::blocklist::Network;
+use crate::units::{Size, Span, Text};
+use crate::{SECOND, firewall::TUN};
+use std::collections::BTreeMap;
+
+pub const MAX_FEEDS: usize = 256;
+const MAX_SENDERS: usize = 64;
+/// All feeds are joined on this device, and Suricata listens there.
+pub const SENSOR: &str = "vgsensor0";
+pub const VXLAN_DEVICE: &str = "vgfeed0";
+const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+
+options! {
+    Monitor {
+        enable: bool = false,
+        feeds: BTreeMap<Name, Feed> = BTreeMap::new(),
+        vxlan_port: u16 = VXLAN_PORT,
+        duplicate_window: Span = DUPLICATE_WINDOW,
+        max_frame: Size = Size(9216),
+        home_networks: Vec<Network> = PRIVATE.into_iter().filter_map(Network::parse).collect(),
+        own_rules: bool = true,
+        rule_files: Vec<FilePath> = Vec::new(),
+        logs: Logs = Logs::default(),
+    }
+    Feed {
+        interface: Option<Interface> = None,
+        vlan: Option<u16> = None,
+        vni: Option<u32> = None,
+        from: Vec<Network> = Vec::new(),
+        silent_after: Span = Span(300 * SECOND),
+    }
+    Logs { max_size: Size = Size(1 << 30), files: u32 = 8 }
+}
+
+impl Feed {
+    fn check(&self, path: &str, config: &Config, found: &mut Findings) {
+        let at = |option: &str| format!("{path}.{option}");
+        match (&self.interface, self.vni) {
+            (Some(interface), None) => {
+                let gateway = config.gateway.iter().flat_map(|gateway| [&gateway.lan.interface, &gateway.wan.interface]);
+                if ["lo", TUN, SENSOR, VXLAN_DEVICE].contains(&interface.as_str()) {
+                    found.refuse(&at("interface"), interface, "this interface is reserved; name a network port");
+                } else if self.vlan.is_none() && gateway.chain(&config.management.interface).any(|used| used == interface) {
+                    found.refuse(&at("interface"), interface, "a feed takes every frame, and this link has other work; name another, or set vlan");
+                }
+                self.vlan.inspect(|&vlan| found.within(&at("vlan"), vlan, VLANS));
+                if !self.from.is_empty() {
+                    found.refuse(&at("from"), &self.from, "only VXLAN has a sender; remove it");
+                }
+            }
+            (None, Some(vni)) => {
+                found.within(&at("vni"), vni, VNIS);
+                if self.vlan.is_some() {
+                    found.refuse(&at("vlan"), &self.vlan, "the VNI already marks these copies; remove it");
+                }
+                if self.from.len() > MAX_SENDERS {
+                    found.refuse(&at("from"), &self.from, format!("keep to {MAX_SENDERS} prefixes"));
+                } else if self.from.is_empty() {
+                    found.warn(&at("from"), &self.from, "whoever reaches the VXLAN port can feed the sensor; list the taps' addresses");
+                }
+            }
+            _ => found.require(path, "set either interface or vni"),
+        }
+        found.within(&at("silentAfter"), self.silent_after, Span(SECOND)..=Span(168 * 3600 * SECOND));
+    }
+}
+
+impl Monitor {
+    pub fn takes_vxlan(&self) -> bool {
+        self.feeds.values().any(|feed| feed.vni.is_some())
+    }
+
+    /// Returns the warnings, or the errors.
+    pub fn check(&self, config: &Config) -> Result<Vec<Problem>, Vec<Problem>> {
+        let mut found = Findings::of("monitor");
+        if !(1..=MAX_FEEDS).contains(&self.feeds.len()) {
+            found.require("feeds", format!("declare from 1 to {MAX_FEEDS}, such as feeds.lan.interface = \"mon0\""));
+            return found.verdict();
+        }
+        let mut seen = BTreeMap::new();
+        for (name, feed) in &self.feeds {
+            let path = format!("feeds.{name}");
+            feed.check(&path, config, &mut found);
+            if let Some(other) = seen.insert((&feed.interface, feed.vlan, feed.vni), name) {
+                found.require(&path, format!("feed {other} takes the same copies; give each its own VLAN or VNI"));
+            }
+        }
+        let mut sessions = config.tap.iter().flat_map(|tap| tap.sessions.values());
+        if self.takes_vxlan() && sessions.any(|session| session.to.vxlan.as_ref().is_some_and(|to| to.port == self.vxlan_port)) {
+            found.refuse("vxlanPort", &self.vxlan_port, "this machine's tap sends to that port, which takes it too; choose another");
+        }
+        found.within("vxlanPort", self.vxlan_port, 1..=u16::MAX);
+        check_window("duplicateWindow", self.duplicate_window, &mut found);
+        found.within("maxFrame", self.max_frame, Size(1522)..=Size(16_000));
+        if self.home_networks.is_empty() || self.home_networks.iter().any(|network| network.0.prefix_len() == 0) {
+            found.refuse("homeNetworks", &self.home_networks, "rules need an inside and an outside; list the networks that you defend");
+        }
+        found.within("logs.maxSize", self.logs.max_size, Size(1 << 20)..=Size(1 << 40));
+        found.within("logs.files", self.logs.files, 2..=100);
+        found.verdict()
+    }
+}
