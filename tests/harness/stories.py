@@ -78,7 +78,7 @@ def a_scanner_stays_banned(net: Network, restart: Callable[[], object]) -> None:
     """And the tunnels lose nothing meanwhile. `restart` kills site a's filter daemon and has it started again."""
     sieve, scanner = Sieve(net), "192.0.2.99"
     assert sieve.status()["healthy"] and sieve.status()["warnings"] == []
-    with sieve.verdicts() as given, net.numbered("b", "a", 500, 100) as numbers:
+    with sieve.verdicts() as given, net.unbroken("b", "a"):
         sieve.scan(scanner, "-sS -p 1-60")
         ban = sieve.bans()[scanner]
         pid = sieve.status()["pid"]
@@ -86,6 +86,6 @@ def a_scanner_stays_banned(net: Network, restart: Callable[[], object]) -> None:
         assert eventually(lambda: sieve.status()["pid"] != pid, 30)
         sieve.scan(scanner, "-sU -p 1-30")
     assert (ban["reason"], sieve.bans()[scanner]["offences"]) == ("SYN scan", 1)
-    assert numbers == list(range(500)) and given["tunnel"] > 500 and given["banned"] >= 60
+    assert given["tunnel"] > 100 and given["banned"] >= 60
     sieve.machine.succeed(f"vpnguard filter unban {scanner}")
     assert sieve.bans() == {}
