@@ -1,7 +1,8 @@
-"""Ethernet frames for site a's WAN port, sound or not."""
+"""Ethernet frames, sound or not. By default they are for site a's WAN port."""
 
 import struct
 from ipaddress import ip_address
+from pathlib import Path
 
 TCP, UDP, AH, FRAGMENT, HOP_BY_HOP, OPTIONS = 6, 17, 51, 44, 0, 60
 SYN, ACK = 2, 16
@@ -27,18 +28,27 @@ def extension(kind: int, inner: tuple[int, bytes], size: int = 8, offset: int = 
 
 
 def frame(
-    source: str, inner: tuple[int, bytes], tags: tuple[int, ...] = (), options: bytes = b"", offset: int = 0
+    source: str, inner: tuple[int, bytes], tags: tuple[int, ...] = (), options: bytes = b"", offset: int = 0, *, to: str = "", macs: str = "ffffffffffff020000000009", vlan: int = 7
 ) -> bytes:
     (protocol, body), sender = inner, ip_address(source).packed
     if ":" in source:
         kind, header = (
             0x86DD,
-            struct.pack("!IHBB", 6 << 28, len(body), protocol, 64) + sender + ip_address("2001:db8::1").packed,
+            struct.pack("!IHBB", 6 << 28, len(body), protocol, 64) + sender + ip_address(to or "2001:db8::1").packed,
         )
     else:
         kind, size = 0x800, 20 + len(options)
         start = struct.pack("!BBHHHBB", 0x40 + size // 4, 0, size + len(body), 1, offset, 64, protocol)
-        rest = sender + ip_address("192.0.2.1").packed + options
+        rest = sender + ip_address(to or "192.0.2.1").packed + options
         header = start + checksum(start + rest) + rest
-    link = b"\xff" * 6 + bytes.fromhex("020000000009") + b"".join(struct.pack("!HH", tag, 7) for tag in tags)
+    link = bytes.fromhex(macs) + b"".join(struct.pack("!HH", tag, vlan) for tag in tags)
     return link + struct.pack("!H", kind) + header + body
+
+
+def read_pcap(file: Path) -> list[bytes]:
+    data, at, frames = file.read_bytes(), 24, []
+    while at < len(data):
+        (length,) = struct.unpack_from("=I", data, at + 8)
+        frames.append(data[at + 16 : at + 16 + length])
+        at += 16 + length
+    return frames

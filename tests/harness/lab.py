@@ -5,12 +5,13 @@ import itertools
 import json
 import os
 import secrets
+import shlex
 import shutil
 import signal
 import subprocess
 from pathlib import Path
 
-from . import topology
+from . import suricata, topology
 from .machine import Machine
 from .network import Network, Tree
 from .shell import BUILD, ENVIRONMENT, ROOT, LabError, eventually, run
@@ -20,7 +21,7 @@ HOME = Path("/run/vpnguard-lab")
 # `ip netns exec` hides whatever is mounted below /sys.
 PINS = HOME / "bpf"
 MAX_SITES = 100
-PARTS = ("filter", "gateway")
+PARTS = ("filter", "gateway", "monitor", "tap")
 
 
 def merge(base: Tree, *changes: Tree) -> Tree:
@@ -34,12 +35,13 @@ def merge(base: Tree, *changes: Tree) -> Tree:
 class Gateway(Machine):
     """Stands in for systemd too: it starts a daemon again when it dies."""
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site.namespace("gw"))
-        self.home = HOME / site.name
+    def __init__(self, site: Site, role: str = "gw") -> None:
+        super().__init__(site.namespace(role))
+        self.name = site.name if role == "gw" else f"{role}-{site.name}"
+        self.home = HOME / self.name
         self.config = self.home / "config.json"
         self.log = self.home / "log"
-        self.pins = PINS / site.name
+        self.pins = PINS / self.name
 
     def environment(self) -> dict[str, str]:
         return ENVIRONMENT | {
@@ -47,6 +49,8 @@ class Gateway(Machine):
             "VPNGUARD_RUNTIME_DIR": str(self.home / "run"),
             "VPNGUARD_STATE_DIR": str(self.home / "state"),
             "VPNGUARD_BPF_DIR": str(self.pins),
+            "VPNGUARD_LOG_DIR": str(self.home / "logs"),
+            "VPNGUARD_SURICATA_SOCKET": str(self.home / "suricata.sock"),
         }
 
     def configure(self, change: Tree) -> None:
@@ -59,7 +63,11 @@ class Gateway(Machine):
         return [part for part in PARTS if (config.get(part) or {}).get("enable")]
 
     def start(self, part: str = "gateway") -> None:
-        loop = f"echo $$ >{self.home}/{part}.supervisor; while :; do vpnguard {part} run; sleep 0.5; done"
+        command = f"vpnguard {part} run"
+        if part == "suricata":
+            self.wait_until_succeeds("ip link show up dev vgsensor0 | grep .")
+            command = shlex.join([str(suricata.PROGRAM), "-c", str(suricata.configure(self.home)), "-i", "vgsensor0"])
+        loop = f"echo $$ >{self.home}/{part}.supervisor; while :; do {command}; sleep 0.5; done"
         with self.log.open("a") as log:
             argv = ["setsid", "--fork", "ip", "netns", "exec", self.namespace, "sh", "-c", loop]
             subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment(), check=True)
@@ -80,6 +88,7 @@ class Lab(Network):
     def __init__(self, sites: list[Site]) -> None:
         lan = {site.name: Machine(site.namespace("lan")) for site in sites}
         super().__init__({site.name: Gateway(site) for site in sites}, lan, Machine(topology.WAN), HOME)
+        self.monitor = {site.name: Gateway(site, "mon") for site in sites}
 
     def start(self, *names: str) -> None:
         for name in names or self.gateway:
@@ -118,18 +127,22 @@ def prepare(count: int, settings: Tree) -> list[Site]:
     if not (BUILD / "bin/vpnguard").exists():
         subprocess.run([ROOT / "pkgs/debian/build"], check=True)
     sites = [Site(number) for number in range(1, count + 1)]
-    configs = {site: merge(base_config(site, sites), settings) for site in sites}
+    # The monitor is a machine of its own, at the far end of mon0.
+    configs = {Gateway(site): merge(base_config(site, sites), settings, {"monitor": None}) for site in sites}
+    configs |= {Gateway(site, "mon"): {"monitor": settings.get("monitor")} for site in sites}
     # Before anything is removed: refused settings leave a running lab alone.
-    for config in configs.values():
-        run("vpnguard", "check", "--config", "/dev/stdin", stdin=json.dumps(config))
+    for config in set(map(json.dumps, configs.values())):
+        run("vpnguard", "check", "--config", "/dev/stdin", stdin=config)
+    if settings.get("monitor"):
+        subprocess.run([suricata.PROGRAM, "-V"], stdout=subprocess.DEVNULL, check=True)
     down()
     try:
         HOME.mkdir(mode=0o700)
         PINS.mkdir()
         run("mount", "-t", "bpf", "vpnguard-lab", PINS)
-        for site, config in configs.items():
-            (HOME / site.name).mkdir()
-            Gateway(site).configure(config)
+        for machine, config in configs.items():
+            machine.home.mkdir()
+            machine.configure(config)
         for one, other in itertools.combinations(sites, 2):
             key = secrets.token_urlsafe(32) + "\n"
             (HOME / one.name / f"{other.name}.psk").write_text(key)
@@ -143,17 +156,20 @@ def prepare(count: int, settings: Tree) -> list[Site]:
 
 def start(sites: list[Site]) -> None:
     """Starts the enabled parts, and returns once every tunnel carries traffic."""
-    checks: list[tuple[Site, Machine, str]] = []
-    for site, part in itertools.product(sites, PARTS):
-        if part in (gateway := Gateway(site)).enabled():
-            gateway.start(part)
-            checks.append((site, gateway, f"vpnguard status | grep -E '^{part}: (NOT )?healthy'"))
+    checks: list[tuple[Gateway, Machine, str]] = []
+    for machine in (Gateway(site, role) for site in sites for role in ("mon", "gw")):
+        for part in machine.enabled():
+            machine.start(part)
+            checks.append((machine, machine, f"vpnguard status | grep -E '^{part}: (NOT )?healthy'"))
+            if part == "monitor":
+                machine.start("suricata")
+                checks.append((machine, machine, "vpnguard status | grep '^  Suricata'"))
     for site, other in itertools.permutations((site for site in sites if "gateway" in Gateway(site).enabled()), 2):
-        checks.append((site, Machine(site.namespace("lan")), f"ping -c1 -w1 -i0.1 {other.host}"))
-    for site, machine, command in checks:
-        if not eventually(lambda: machine.execute(command)[0] == 0, 30):  # noqa: B023
-            status, log = Gateway(site).execute("vpnguard status")[1], Gateway(site).log.read_text().splitlines()[-8:]
-            raise LabError(f"site {site.name}: `{command}` keeps failing\n{status}" + "\n".join(log))
+        checks.append((Gateway(site), Machine(site.namespace("lan")), f"ping -c1 -w1 -i0.1 {other.host}"))
+    for owner, runner, command in checks:
+        if not eventually(lambda: runner.execute(command)[0] == 0, 30):  # noqa: B023
+            status, log = owner.execute("vpnguard status")[1], owner.log.read_text().splitlines()[-8:]
+            raise LabError(f"site {owner.name}: `{command}` keeps failing\n{status}" + "\n".join(log))
 
 
 def up(count: int, settings: Tree) -> list[Site]:
@@ -181,7 +197,7 @@ def down() -> None:
 
 def find(name: str) -> Gateway:
     running = topology.namespaces()
-    for site in map(Site, range(1, MAX_SITES + 1)):
-        if site.name == name and site.namespace("gw") in running:
-            return Gateway(site)
-    raise LabError(f"there is no site {name!r}; `tests/lab up --sites N` makes a, b, ...")
+    for machine in (Gateway(Site(number), role) for number in range(1, MAX_SITES + 1) for role in ("gw", "mon")):
+        if machine.name == name and machine.namespace in running:
+            return machine
+    raise LabError(f"there is no site {name!r}; `tests/lab up --sites N` makes a, b, ..., and mon-a, mon-b, ...")

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,12 @@ Tree = dict[str, Any]
 Packet = dict[str, Any]
 
 
+def status_of(machine: Machine, part: str) -> Tree:
+    """Waits for the part's daemon, since another part may answer first."""
+    ask = f's=$(vpnguard status --json) && ! grep -qE \'"{part}": ?null\' <<<"$s" && echo "$s"'
+    return dict(json.loads(machine.wait_until_succeeds(ask, timeout=60))[part])
+
+
 class Network:
     def __init__(self, gateway: Mapping[str, Machine], lan: Mapping[str, Machine], wan: Machine, scratch: Path) -> None:
         self.gateway, self.lan, self.wan = gateway, lan, wan
@@ -25,12 +31,7 @@ class Network:
         self._captures = itertools.count()
 
     def status(self, name: str) -> Tree:
-        return self.part_status(name, "gateway")
-
-    def part_status(self, name: str, part: str) -> Tree:
-        """Waits for the part's daemon, since another part may answer first."""
-        ask = f's=$(vpnguard status --json) && ! grep -qE \'"{part}": ?null\' <<<"$s" && echo "$s"'
-        return dict(json.loads(self.gateway[name].wait_until_succeeds(ask, timeout=30))[part])
+        return status_of(self.gateway[name], "gateway")
 
     def peer(self, name: str, other: str) -> Tree:
         return dict(self.status(name)["peers"][other])
@@ -46,6 +47,13 @@ class Network:
 
     def write(self, machine: Machine, path: str, text: str) -> None:
         machine.succeed(f"printf %s {shlex.quote(text)} >{path}")
+
+    def inject(self, machine: Machine, port: str, frames: Iterable[bytes], rate: int, seconds: float = 0, wait: bool = True) -> None:
+        """Sends the frames once, or over and over for `seconds`."""
+        file = machine.succeed(f"mktemp -p {self.scratch}").strip()
+        with open(file, "w") as lines:
+            lines.writelines(f"{frame.hex()}\n" for frame in frames)
+        machine.succeed(f"vg-inject {port} {file} {rate} {seconds}" + ("" if wait else " &>/dev/null &"))
 
     def copy_file(self, source: str, destination: str, size: int, ipv6: bool = False) -> str:
         """Copies random bytes between two LANs over TCP, and returns their digest if it matches."""
@@ -81,10 +89,10 @@ class Network:
         assert numbers[:sent] == list(range(sent)) and sent > 0
 
     @contextlib.contextmanager
-    def tcpdump(self, machine: Machine, interface: str, options: str = "-s 128") -> Iterator[Path]:
-        """Afterwards the file holds a whole capture."""
+    def tcpdump(self, machine: Machine, interface: str, options: str = "-s 128", buffer: int = 8) -> Iterator[Path]:
+        """Afterwards the file holds a whole capture. `buffer` is in MiB."""
         file = self.scratch / f"capture-{next(self._captures)}"
-        tcpdump = f"tcpdump -i {interface} {options} -B 8192 -Z root -w {file}"
+        tcpdump = f"tcpdump -i {interface} -B {buffer * 1024} -Z root -w {file} {options}"
         pid = machine.succeed(f"{tcpdump} --immediate-mode >{file}.log 2>&1 & echo $!").strip()
         machine.wait_until_succeeds(f"grep listening {file}.log")
         yield file

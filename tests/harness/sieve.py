@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 from typing import cast
 
 from .lab import Gateway
-from .network import Network, Tree
+from .network import Network, Tree, status_of
 
 
 class Sieve:
     def __init__(self, net: Network, name: str = "a") -> None:
         self.net, self.machine, self.wan = net, net.gateway[name], net.wan
-        self.name, self.port, self.address = name, f"to-{name}", net.sites[name].wan
+        self.port, self.address = f"to-{name}", net.sites[name].wan
 
     def status(self) -> Tree:
-        return self.net.part_status(self.name, "filter")
+        return status_of(self.machine, "filter")
 
     def bans(self) -> dict[str, Tree]:
         return {ban["source"]: ban for ban in json.loads(self.machine.succeed("vpnguard filter bans --json"))["bans"]}
@@ -35,11 +35,7 @@ class Sieve:
         given.update(self.counts() - before)
 
     def inject(self, frames: Iterable[bytes], rate: int = 20_000, seconds: float = 0, wait: bool = True) -> None:
-        """Sends the frames once, or over and over for `seconds`."""
-        file = self.wan.succeed(f"mktemp -p {self.net.scratch}").strip()
-        with open(file, "w") as lines:
-            lines.writelines(f"{frame.hex()}\n" for frame in frames)
-        self.wan.succeed(f"vg-inject {self.port} {file} {rate} {seconds}" + ("" if wait else " &>/dev/null &"))
+        self.net.inject(self.wan, self.port, frames, rate, seconds, wait)
 
     def judge(self, *frames: bytes) -> Counter[str]:
         with self.verdicts() as given:

@@ -2,6 +2,7 @@ import pytest
 
 from harness import lab
 from harness.lab import Lab
+from harness.mirror import LOCAL, Mirror
 from harness.sieve import Sieve
 
 # Light enough that two cores keep time, and fast enough that ticks carry bursts.
@@ -22,9 +23,9 @@ def sites():
 
     yield make
     # pytest shows this only for a test that failed.
-    for name, gateway in made[-1].gateway.items() if made else ():
+    for gateway in (*made[-1].gateway.values(), *made[-1].monitor.values()) if made else ():
         if gateway.log.exists():
-            print(f"--- {name}", *gateway.log.read_text().splitlines()[-40:], sep="\n")
+            print(f"--- {gateway.name}", *gateway.log.read_text().splitlines()[-40:], sep="\n")
     lab.down()
 
 
@@ -35,5 +36,24 @@ def sieve(sites):
     def make(start=True, **options):
         parts = {"gateway": {"enable": False}, "filter": {"enable": True, "interfaces": ["wan0"], **options}}
         return Sieve(sites(1, start, parts))
+
+    return make
+
+
+@pytest.fixture
+def mirror(sites):
+    """Makes one machine with a tap on lan0 and no gateway. The keywords are options of the session `lan`."""
+
+    def make(monitor=None, quiet=True, **options):
+        tap = {"enable": True, "sessions": {"lan": {"sources": ["lan0"], "to": LOCAL, **options}}}
+        parts = {"gateway": {"enable": False}, "tap": tap, "monitor": monitor and {"enable": True, **monitor}}
+        made = Mirror(sites(1, False, parts))
+        made.route()
+        if quiet:
+            made.hush()
+        if vxlan := options.get("to", {}).get("vxlan"):
+            made.address_link(":" in vxlan["remote"])
+        lab.start(list(made.net.sites.values()))
+        return made
 
     return make

@@ -53,6 +53,7 @@ fn end(address: Option<IpAddr>, port: Option<u16>) -> String {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Total {
     #[serde(flatten)]
     rule: Rule,

@@ -21,6 +21,7 @@ pub struct Event {
 }
 
 #[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all(serialize = "camelCase"))]
 pub struct Rule {
     pub signature_id: u64,
     pub signature: String,
