@@ -28,7 +28,15 @@ def extension(kind: int, inner: tuple[int, bytes], size: int = 8, offset: int = 
 
 
 def frame(
-    source: str, inner: tuple[int, bytes], tags: tuple[int, ...] = (), options: bytes = b"", offset: int = 0, *, to: str = "", macs: str = "ffffffffffff020000000009", vlan: int = 7
+    source: str,
+    inner: tuple[int, bytes],
+    tags: tuple[int, ...] = (),
+    options: bytes = b"",
+    offset: int = 0,
+    *,
+    to: str = "",
+    macs: str = "ffffffffffff020000000009",
+    vlan: int = 7,
 ) -> bytes:
     (protocol, body), sender = inner, ip_address(source).packed
     if ":" in source:

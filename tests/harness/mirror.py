@@ -14,7 +14,9 @@ VXLAN = {"vxlan": {"remote": "172.16.0.9", "vni": 101}}
 MACS = "020000000008020000000009"
 
 
-def frame(inner: tuple[int, bytes], source: str = "10.1.0.10", to: str = "10.9.0.1", tags: tuple[int, ...] = (), vlan: int = 7) -> bytes:
+def frame(
+    inner: tuple[int, bytes], source: str = "10.1.0.10", to: str = "10.9.0.1", tags: tuple[int, ...] = (), vlan: int = 7
+) -> bytes:
     return frames.frame(source, inner, tags, to=to, macs=MACS, vlan=vlan)
 
 
@@ -45,7 +47,9 @@ class Mirror:
 
     def counts(self, session: str) -> Counter[str]:
         status = self.status(session)
-        return Counter(status["skipped"] | {name: status[name] for name in ("copied", "truncated", "oversize", "lost", "strayed")})
+        return Counter(
+            status["skipped"] | {name: status[name] for name in ("copied", "truncated", "oversize", "lost", "strayed")}
+        )
 
     @contextlib.contextmanager
     def counted(self, session: str = "lan") -> Iterator[Counter[str]]:

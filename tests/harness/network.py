@@ -48,7 +48,9 @@ class Network:
     def write(self, machine: Machine, path: str, text: str) -> None:
         machine.succeed(f"printf %s {shlex.quote(text)} >{path}")
 
-    def inject(self, machine: Machine, port: str, frames: Iterable[bytes], rate: int, seconds: float = 0, wait: bool = True) -> None:
+    def inject(
+        self, machine: Machine, port: str, frames: Iterable[bytes], rate: int, seconds: float = 0, wait: bool = True
+    ) -> None:
         """Sends the frames once, or over and over for `seconds`."""
         file = machine.succeed(f"mktemp -p {self.scratch}").strip()
         with open(file, "w") as lines:

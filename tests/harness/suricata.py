@@ -18,7 +18,9 @@ def configure(home: Path) -> Path:
     options = json.loads(run("vpnguard", "check", "--json", "--config", home / "config.json"))["options"]["monitor"]
     own = [str(ROOT / "pkgs/monitor/vpnguard.rules")] if options["ownRules"] else []
     settings = json.loads((ROOT / "pkgs/monitor/suricata.json").read_text()) | {
-        "vars": {"address-groups": {"HOME_NET": f"[{','.join(options['homeNetworks'])}]", "EXTERNAL_NET": "!$HOME_NET"}},
+        "vars": {
+            "address-groups": {"HOME_NET": f"[{','.join(options['homeNetworks'])}]", "EXTERNAL_NET": "!$HOME_NET"}
+        },
         "default-packet-size": int(options["maxFrame"].removesuffix("B")),
         "rule-files": own + options["ruleFiles"],
         "default-log-dir": str(home / "logs"),

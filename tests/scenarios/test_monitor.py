@@ -27,14 +27,24 @@ alert http any any -> any any (msg:"answer"; http.stat_code; content:"418"; flow
 def alerts(machine, options=""):
     lines = machine.succeed(f"vpnguard alerts --json -n 100000 {options}").splitlines()
     fields = ("src_ip", "src_port", "dest_ip", "dest_port")
-    return Counter((event["alert"]["signature_id"], *map(event.get, fields), str(event.get("vlan"))) for event in map(json.loads, lines))
+    return Counter(
+        (event["alert"]["signature_id"], *map(event.get, fields), str(event.get("vlan")))
+        for event in map(json.loads, lines)
+    )
 
 
 def tagged_one_way():
     """An HTTP exchange in which only the client's frames have a VLAN tag."""
     ask, answer = b"GET /tagged HTTP/1.1\r\nHost: a\r\n\r\n", b"HTTP/1.1 418 No\r\nContent-Length: 0\r\n\r\n"
     sent = [0, 0]
-    for side, flags, data in (0, SYN, b""), (1, SYN | ACK, b""), (0, ACK, ask), (1, ACK, answer), (0, ACK, b""), (0, 4, b""):
+    for side, flags, data in (
+        (0, SYN, b""),
+        (1, SYN | ACK, b""),
+        (0, ACK, ask),
+        (1, ACK, answer),
+        (0, ACK, b""),
+        (0, 4, b""),
+    ):
         ports, hosts = [(40000, 80), (80, 40000)][side], [("10.1.0.20", "10.9.0.1"), ("10.9.0.1", "10.1.0.20")][side]
         header = struct.pack("!HHIIBBHHH", *ports, sent[side], sent[1 - side], 0x50, flags, 60000, 0, 0)
         sent[side] += len(data) + bool(flags & SYN)
@@ -58,14 +68,30 @@ def test_testbed_3_raises_exactly_the_alerts_of_the_receivers_own_capture(mirror
         tap.inject(tagged_one_way())
 
     (direct := tmp_path / "direct").mkdir()
-    run(suricata.PROGRAM, "-c", tap.monitor.home / "suricata.yaml", "-r", capture, "-l", direct, "-k", "none", "--set", "unix-command.enabled=no")
+    run(
+        suricata.PROGRAM,
+        "-c",
+        tap.monitor.home / "suricata.yaml",
+        "-r",
+        capture,
+        "-l",
+        direct,
+        "-k",
+        "none",
+        "--set",
+        "unix-command.enabled=no",
+    )
     expected = alerts(tap.monitor, f"--log-dir {direct}")
     eventually(lambda: alerts(tap.monitor) == expected, 15)
     assert alerts(tap.monitor) == expected
     by_family = {(rule, ":" in source) for rule, source, *_ in expected}
-    assert by_family >= {(rule, ipv6) for rule in (1, *range(9347001, 9347007)) for ipv6 in (False, True)} | {(3, False)}
+    assert by_family >= {(rule, ipv6) for rule in (1, *range(9347001, 9347007)) for ipv6 in (False, True)} | {
+        (3, False)
+    }
     status = status_of(tap.monitor, "monitor")
-    assert counted["lost"] == counted["truncated"] == status["sensor"]["dropped"] == status["sensor"]["rulesFailed"] == 0
+    assert (
+        counted["lost"] == counted["truncated"] == status["sensor"]["dropped"] == status["sensor"]["rulesFailed"] == 0
+    )
     assert tap.status()["bytes"] / tap.status()["copied"] > 1514, "offloads are on"
 
 
@@ -106,8 +132,14 @@ def test_feeds_are_joined_checked_and_watched(mirror):
 
 
 def test_logs_are_rotated_and_bounded_while_alerts_are_followed(mirror, tmp_path):
-    (rules := tmp_path / "noisy.rules").write_text('alert udp any any -> any 9 (msg:"noise"; content:"data"; priority:4; sid:1;)\n')
-    options = {"feeds": {"lan": {"interface": "eth0"}}, "ruleFiles": [str(rules)], "logs": {"maxSize": "1MiB", "files": 4}}
+    (rules := tmp_path / "noisy.rules").write_text(
+        'alert udp any any -> any 9 (msg:"noise"; content:"data"; priority:4; sid:1;)\n'
+    )
+    options = {
+        "feeds": {"lan": {"interface": "eth0"}},
+        "ruleFiles": [str(rules)],
+        "logs": {"maxSize": "1MiB", "files": 4},
+    }
     tap = mirror(options)
     monitor, followed = tap.monitor, tmp_path / "followed"
     monitor.succeed(f"timeout 60 vpnguard alerts --follow >{followed} 2>&1 &")
@@ -130,7 +162,9 @@ def test_alerts_reads_saved_logs_and_keeps_their_text_from_the_terminal(tmp_path
         return json.dumps({"timestamp": "2020-01-02T03:04:05.678+0100", "src_ip": "::1", "src_port": 5, "alert": rule})
 
     (tmp_path / "eve.json.1").write_text(f"\ufeff{record(1)}\r\n\r\n{record(2)}")
-    (tmp_path / "eve.json").write_text(f'{{"event_type":"dns"}}\n\0\0half\n{record(3, chr(27) + "[2J")}\n{record(4)[:50]}')
+    (tmp_path / "eve.json").write_text(
+        f'{{"event_type":"dns"}}\n\0\0half\n{record(3, chr(27) + "[2J")}\n{record(4)[:50]}'
+    )
     listed = run("sh", "-c", f"vpnguard alerts --log-dir {tmp_path} 2>&1").splitlines()
     assert "1 line(s) were skipped" in listed[0] and listed[1] == "2020-01-02 03:04:05  [1] rule (1)   [::1]:5 -> -"
     assert len(listed) == 4 and "\ufffd[2J (3)" in listed[3]

@@ -24,7 +24,9 @@ def receive_vxlan(tap):
     tap.monitor.succeed("ip link add vx up type vxlan id 101 dstport 4789")
 
 
-@pytest.mark.parametrize("receiver", ["10.1.0.1", "192.0.2.254"], ids=["testbed 1, on the receiver", "testbed 2, on the way"])
+@pytest.mark.parametrize(
+    "receiver", ["10.1.0.1", "192.0.2.254"], ids=["testbed 1, on the receiver", "testbed 2, on the way"]
+)
 def test_the_receiver_and_the_monitor_both_get_every_packet(mirror, receiver):
     tap = mirror(direction="ingress", rules=[{"protocols": ["udp"]}])
     machine, result = tap.machine if receiver == "10.1.0.1" else tap.net.wan, tap.net.scratch / "tally"
@@ -40,7 +42,10 @@ def test_both_ends_tapped_give_each_packet_once_and_keep_repeats(mirror):
     tap = mirror(sources=["lan0", "wan0"], rules=[{"ports": [9]}], duplicateWindow="5s")
     tap.lan.succeed("ping -c1 192.0.2.254")
     mac = tap.machine.succeed("cat /sys/class/net/lan0/address").strip().replace(":", "")
-    sent = [frames.frame("10.1.0.10", udp(9, bytes([n % 3])), to="192.0.2.254", macs=mac + "020000000009") for n in range(30)]
+    sent = [
+        frames.frame("10.1.0.10", udp(9, bytes([n % 3])), to="192.0.2.254", macs=mac + "020000000009")
+        for n in range(30)
+    ]
     with tap.counted() as counted:
         assert tap.copied(sent) == sent
     assert (counted["copied"], counted["duplicate"]) == (30, 30)
@@ -76,7 +81,9 @@ def test_vxlan_that_crosses_a_tapped_link_does_not_loop(mirror):
 def test_tagged_copies_that_come_back_do_not_loop(mirror):
     tap = mirror(sources=["lan0", "back"], to={"interface": "mon0", "vlan": 100}, duplicateWindow="0s")
     tap.machine.succeed(f"ip link add back up type veth peer name out netns {tap.monitor.namespace}")
-    tap.monitor.succeed("ip link add br0 up type bridge mcast_snooping 0; ip link set eth0 master br0; ip link set out master br0 up")
+    tap.monitor.succeed(
+        "ip link add br0 up type bridge mcast_snooping 0; ip link set eth0 master br0; ip link set out master br0 up"
+    )
     tap.machine.succeed("vpnguard tap reload")
     with tap.counted() as counted:
         assert len(tap.copied(numbered(5))) == 5
@@ -103,7 +110,11 @@ def test_vxlan_over_ipv6_delivers_what_fits_and_counts_the_rest(mirror):
 @BOTH
 def test_a_monitor_that_is_slow_down_or_gone_costs_only_copies(mirror, to):
     tap = mirror(to=to)
-    faults = ["tc qdisc add dev mon0 root tbf rate 100kbit burst 2000 limit 2000", "ip link set mon0 down", "ip link delete mon0"]
+    faults = [
+        "tc qdisc add dev mon0 root tbf rate 100kbit burst 2000 limit 2000",
+        "ip link set mon0 down",
+        "ip link delete mon0",
+    ]
     for fault in faults:
         tap.machine.succeed(fault)
         with tap.counted() as counted:
@@ -122,7 +133,9 @@ def test_vxlan_leaves_the_tapped_paths_mtu_alone_and_opens_no_way_in(mirror):
     tap = mirror(to=VXLAN)
     tap.machine.succeed("ping -c3 -i0.01 -s1472 -Mdo 10.1.0.10")
     assert "mtu" not in tap.machine.succeed("ip route get 10.1.0.10")
-    tap.monitor.succeed("ip link add vx up type vxlan id 101 dstport 4789 remote 172.16.0.1; ip address add 10.1.0.77/24 dev vx")
+    tap.monitor.succeed(
+        "ip link add vx up type vxlan id 101 dstport 4789 remote 172.16.0.1; ip address add 10.1.0.77/24 dev vx"
+    )
     tap.monitor.fail("ping -c1 -w1 10.1.0.1")
     assert "10.1.0.77" not in tap.machine.succeed("ip neighbour")
 
@@ -155,6 +168,11 @@ def test_capture_writes_what_a_session_selects(mirror):
         tap.machine.succeed("pkill --ns $$ --nslist net -TERM -f '^vpnguard tap capture'")
 
     whole = capture(f"vpnguard tap capture -i lan0 | cat >{file}", download_and_stop)
-    assert sum(map(len, whole)) > 1_000_000 and max(map(len, whole)) > 20_000 and "0 truncated, 0 lost" in log.read_text()
+    assert (
+        sum(map(len, whole)) > 1_000_000 and max(map(len, whole)) > 20_000 and "0 truncated, 0 lost" in log.read_text()
+    )
     assert "one of the sessions: lan" in tap.machine.fail("vpnguard tap capture wan 2>&1")
-    assert "no such Ethernet link" in tap.machine.fail(f"vpnguard tap capture -i nope -w {file} 2>&1") and file.stat().st_size > 0
+    assert (
+        "no such Ethernet link" in tap.machine.fail(f"vpnguard tap capture -i nope -w {file} 2>&1")
+        and file.stat().st_size > 0
+    )

@@ -35,7 +35,9 @@ def test_copies_cross_the_shaped_tunnel_to_a_monitor_at_another_site(sites):
 
 def test_no_option_and_no_change_of_links_puts_copies_on_the_wan(sites):
     tap = tapped(sites, {"interface": "mon0"})
-    tap.machine.succeed("ip link add side link wan0 up type macvlan", "ip link add far up type vxlan id 9 remote 192.0.2.254 dstport 9")
+    tap.machine.succeed(
+        "ip link add side link wan0 up type macvlan", "ip link add far up type vxlan id 9 remote 192.0.2.254 dstport 9"
+    )
     for to, why in [
         ({"interface": "wan0"}, "never go onto the WAN"),
         ({"interface": "side"}, "shares a link with the WAN"),
@@ -51,7 +53,9 @@ def test_no_option_and_no_change_of_links_puts_copies_on_the_wan(sites):
     tap.machine.stop("tap")
     tap.monitor.succeed(f"ip link set eth0 netns {tap.machine.namespace}")
     tap.machine.succeed("ip link set eth0 up; tc qdisc add dev eth0 clsact")
-    tap.machine.succeed("tc filter add dev eth0 ingress protocol ip u32 match u32 0 0 action mirred egress redirect dev wan0")
+    tap.machine.succeed(
+        "tc filter add dev eth0 ingress protocol ip u32 match u32 0 0 action mirred egress redirect dev wan0"
+    )
     with tap.net.capture("a") as packets:
         tap.inject(numbered(10))
     assert stories.strays(tap.net, packets) == []

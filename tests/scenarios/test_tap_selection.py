@@ -20,18 +20,41 @@ CHOICES = {
 
 
 def random_rule(chance, conditions):
-    fields = {f"{end}{name.title() if end else name}": values for name, values in CHOICES.items() for end in ("", "source", "destination")}
+    fields = {
+        f"{end}{name.title() if end else name}": values
+        for name, values in CHOICES.items()
+        for end in ("", "source", "destination")
+    }
     fields |= {"vlans": [0, 7, "7-9", 4094], "protocols": [TCP, UDP]}
-    rule = {name: chance.sample(fields[name], chance.choice([1, 2])) for name in chance.sample(sorted(fields), conditions)}
+    rule = {
+        name: chance.sample(fields[name], chance.choice([1, 2])) for name in chance.sample(sorted(fields), conditions)
+    }
     return rule | {"action": chance.choice(["include", "exclude"])}
 
 
 def random_packet(chance, number):
-    family, protocol, vlan = chance.choice([IPV4, IPV6]), chance.choice([TCP, UDP, 47]), chance.choice([0, 7, 9, 10, 4094])
+    family, protocol, vlan = (
+        chance.choice([IPV4, IPV6]),
+        chance.choice([TCP, UDP, 47]),
+        chance.choice([0, 7, 9, 10, 4094]),
+    )
     macs, addresses, ports = (chance.choices(values, k=2) for values in (MAC, family, PORTS))
     body = b"".join(port.to_bytes(2, "big") for port in ports) + number.to_bytes(8, "big") + b"\x50" + bytes(7)
-    made = frames.frame(addresses[0], (protocol, body), (0x8100,) * bool(vlan), to=addresses[1], macs=(macs[1] + macs[0]).replace(":", ""), vlan=vlan)
-    return made, {"macs": macs, "networks": addresses, "ports": [] if protocol == 47 else ports, "vlans": [vlan], "protocols": [protocol]}
+    made = frames.frame(
+        addresses[0],
+        (protocol, body),
+        (0x8100,) * bool(vlan),
+        to=addresses[1],
+        macs=(macs[1] + macs[0]).replace(":", ""),
+        vlan=vlan,
+    )
+    return made, {
+        "macs": macs,
+        "networks": addresses,
+        "ports": [] if protocol == 47 else ports,
+        "vlans": [vlan],
+        "protocols": [protocol],
+    }
 
 
 def holds(condition, wanted, packet):
@@ -41,7 +64,9 @@ def holds(condition, wanted, packet):
     def fits(value, one):
         if field == "networks":
             return ip_address(value) in ip_network(one)
-        return value == one or (field != "macs" and int(str(one).split("-")[0]) <= value <= int(str(one).split("-")[-1]))
+        return value == one or (
+            field != "macs" and int(str(one).split("-")[0]) <= value <= int(str(one).split("-")[-1])
+        )
 
     return any(fits(value, one) for value in packet[field][end] for one in wanted)
 
@@ -68,7 +93,9 @@ def test_each_of_the_most_rules_counts(mirror):
     rules = [{"action": "include" if port % 3 else "exclude", "destinationPorts": [port]} for port in range(4096)]
     tap = mirror(rules=rules)
     ports = range(0, 4200, 7)
-    assert tap.copied(frame(udp(port)) for port in ports) == [frame(udp(port)) for port in ports if port % 3 or port > 4095]
+    assert tap.copied(frame(udp(port)) for port in ports) == [
+        frame(udp(port)) for port in ports if port % 3 or port > 4095
+    ]
 
 
 def test_headers_and_fragments_hide_nothing_from_a_rule(mirror):
@@ -90,7 +117,10 @@ def test_copies_are_cut_tagged_and_counted_and_originals_are_not(mirror):
     tap = mirror(truncate="100B", to={"interface": "mon0", "vlan": 100})
     sent = [frame(udp(9, bytes(size)), tags=tags) for size in (10, 1000) for tags in ((), (0x8100,))]
     # A bridge shows what is left of them after the tap.
-    tap.machine.succeed("ip link add br0 up type bridge mcast_snooping 0; ip link set lan0 master br0", "sysctl -qew net.bridge.bridge-nf-call-iptables=0")
+    tap.machine.succeed(
+        "ip link add br0 up type bridge mcast_snooping 0; ip link set lan0 master br0",
+        "sysctl -qew net.bridge.bridge-nf-call-iptables=0",
+    )
     with tap.counted() as counted, tap.net.tcpdump(tap.machine, "br0", "-s 1600") as file:
         copies = tap.copied(originals := [b"\xff" * 6 + one[6:] for one in sent])
     assert [copy[:12] + copy[16:] for copy in copies] == [one[: 104 if one[12] == 0x81 else 100] for one in originals]
@@ -100,7 +130,10 @@ def test_copies_are_cut_tagged_and_counted_and_originals_are_not(mirror):
 
 def test_sampling_takes_whole_flows_both_ways(mirror):
     tap = mirror(oneFlowIn=4)
-    flows = [(frame(udp(53, source_port=port)), frame(udp(port, source_port=53), "10.9.0.1", "10.1.0.10")) for port in range(1000, 1400)]
+    flows = [
+        (frame(udp(53, source_port=port)), frame(udp(port, source_port=53), "10.9.0.1", "10.1.0.10"))
+        for port in range(1000, 1400)
+    ]
     with tap.counted() as counted:
         copies = tap.copied(packet for flow in flows for packet in flow)
     taken = [flow for flow in flows if flow[0] in copies]
@@ -138,7 +171,7 @@ def test_no_reload_or_restart_leaves_a_gap_or_half_a_set_of_rules(mirror):
         tap.machine.succeed(f"kill -KILL {pid}")
         tap.status()
         tap.configure(rules=[{"ports": ["2-1"]}])
-        assert "rules[0].ports[0] = \"2-1\": write a port" in tap.machine.fail("vpnguard tap reload 2>&1")
+        assert 'rules[0].ports[0] = "2-1": write a port' in tap.machine.fail("vpnguard tap reload 2>&1")
         tap.lan.wait_until_fails("pgrep --ns $$ --nslist net -f '[v]g-inject'")
     assert counted == {"copied": 6000, "excluded": 6000} and copies == [frame(udp(1))] * 6000
 

@@ -44,7 +44,8 @@ static __always_inline __u64 fingerprint(struct __sk_buff *skb, const struct fra
 	return hash;
 }
 
-static __always_inline int is_duplicate(struct __sk_buff *skb, const struct frame *f, __u32 point, __u64 seed, __u64 window)
+static __always_inline int is_duplicate(struct __sk_buff *skb, const struct frame *f, __u32 point,
+					__u64 seed, __u64 window)
 {
 	__u64 hash = fingerprint(skb, f, seed);
 	__u32 slot = hash % SLOTS, now = bpf_ktime_get_coarse_ns() >> 20;

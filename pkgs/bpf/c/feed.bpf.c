@@ -49,11 +49,13 @@ static __always_inline int take_in(struct __sk_buff *skb, __u32 slot, int refuse
 	tally->packets++;
 	tally->bytes += skb->len;
 	tally->last = bpf_ktime_get_coarse_ns();
-	if (settings.duplicate_window && is_duplicate(skb, &f, slot, settings.seed, settings.duplicate_window)) {
+	if (settings.duplicate_window &&
+	    is_duplicate(skb, &f, slot, settings.seed, settings.duplicate_window)) {
 		tally->duplicate++;
 		return TCX_DROP;
 	}
-	if (skb->gso_size ? skb->gso_size > settings.longest : f.p.length > skb->len || skb->len > settings.longest)
+	if (skb->gso_size ? skb->gso_size > settings.longest
+			  : f.p.length > skb->len || skb->len > settings.longest)
 		tally->truncated++;
 	return bpf_redirect(settings.sensor, 0);
 }
@@ -89,5 +91,6 @@ int vpnguard_vxlan(struct __sk_buff *skb)
 	if (!feed)
 		return take_in(skb, 0, 1);
 	sender.feed = feed->slot;
-	return take_in(skb, feed->slot, feed->checks_sender && !bpf_map_lookup_elem(&senders, &sender));
+	return take_in(skb, feed->slot,
+		       feed->checks_sender && !bpf_map_lookup_elem(&senders, &sender));
 }

@@ -1,4 +1,5 @@
-/* What the tap and the monitor read from a packet. `local` is its source, and `remote` its destination. */
+/* What the tap and the monitor read from a packet. `local` is its source, and `remote` its
+ * destination. */
 #pragma once
 
 #include "common.h"
@@ -33,7 +34,8 @@ static __always_inline void read_linear(struct __sk_buff *skb, struct frame *f)
 	f->destination_mac = read_mac(ethernet->h_dest);
 	if (skb->vlan_present)
 		f->vlan = skb->vlan_tci & VLAN_ID;
-	else if (ethernet->h_proto == bpf_htons(ETH_P_8021Q) || ethernet->h_proto == bpf_htons(ETH_P_8021AD))
+	else if (ethernet->h_proto == bpf_htons(ETH_P_8021Q) ||
+		 ethernet->h_proto == bpf_htons(ETH_P_8021AD))
 		f->vlan = bpf_ntohs(*(__be16 *)(start + ETH_HLEN)) & VLAN_ID;
 	f->p.shape = parse(start, end, &f->p, 1);
 	if (f->p.tuple.protocol == IPPROTO_TCP || f->p.tuple.protocol == IPPROTO_UDP) {
@@ -42,7 +44,8 @@ static __always_inline void read_linear(struct __sk_buff *skb, struct frame *f)
 	}
 }
 
-/* Global, so that the verifier checks what follows once, and not for each way through the parser. */
+/* Global, so that the verifier checks what follows once, and not for each way through the parser.
+ */
 __noinline int read_headers(struct __sk_buff *skb, struct frame *f)
 {
 	if (f)
@@ -66,5 +69,7 @@ static __always_inline __u64 mix(__u64 hash, __u64 word)
 
 static __always_inline __u64 hash_end(const __be32 *address, __u64 port)
 {
-	return mix(mix(mix(0, (__u64)address[0] << 32 | address[1]), (__u64)address[2] << 32 | address[3]), port);
+	return mix(
+	    mix(mix(0, (__u64)address[0] << 32 | address[1]), (__u64)address[2] << 32 | address[3]),
+	    port);
 }

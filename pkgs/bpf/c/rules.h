@@ -1,7 +1,7 @@
 /* Finds the first rule that a packet matches, in a time that hardly grows with their number.
  *
- * Each field's value is looked up among sorted bounds, which gives a vector with a bit for each rule
- * that accepts it. The vectors are then intersected. core/src/rules.rs describes the table.
+ * Each field's value is looked up among sorted bounds, which gives a vector with a bit for each
+ * rule that accepts it. The vectors are then intersected. core/src/rules.rs describes the table.
  */
 #pragma once
 
@@ -37,10 +37,11 @@ struct {
 	__uint(max_entries, 1);
 } rules SEC(".maps");
 
-#define WORD(at) table[(at) & layout.mask]
+#define WORD(at) table[(at)&layout.mask]
 #define USES(field) layout.fields[field].start
 
-/* Returns where the value's row is. It takes no branch, for the sake of the verifier and the CPU. */
+/* Returns where the value's row is. It takes no branch, for the sake of the verifier and the CPU.
+ */
 static __always_inline __u64 find(const __u64 *table, enum field field, const __u64 *key, int limbs)
 {
 	__u64 at = layout.fields[field].start, steps = layout.fields[field].steps;
@@ -61,7 +62,8 @@ static __always_inline __u64 find_value(const __u64 *table, enum field field, __
 	return USES(field) ? find(table, field, &key, 1) : 0;
 }
 
-static __always_inline __u64 find_address(const __u64 *table, const struct packet *p, const __be32 *address)
+static __always_inline __u64 find_address(const __u64 *table, const struct packet *p,
+					  const __be32 *address)
 {
 	__u64 high = (__u64)bpf_ntohl(address[0]) << 32 | bpf_ntohl(address[1]);
 	__u64 low = (__u64)bpf_ntohl(address[2]) << 32 | bpf_ntohl(address[3]);
@@ -86,7 +88,8 @@ static __always_inline __u64 both_ends(const __u64 *table, const __u64 *ends, __
 {
 	__u32 size = layout.words + 1;
 
-	return (WORD(ends[0] + word) | WORD(ends[1] + word)) & WORD(ends[0] + size + word) & WORD(ends[1] + 2 * size + word);
+	return (WORD(ends[0] + word) | WORD(ends[1] + word)) & WORD(ends[0] + size + word) &
+	       WORD(ends[1] + 2 * size + word);
 }
 
 static __always_inline __u64 intersect(const __u64 *table, const struct rows *rows, __u32 word)
@@ -115,9 +118,11 @@ __noinline int is_included(const struct frame *f)
 		return 0;
 	const struct packet *p = &f->p;
 	struct rows rows = {
-	    {find_value(table, MAC, VALUE + f->source_mac), find_value(table, MAC, VALUE + f->destination_mac)},
+	    {find_value(table, MAC, VALUE + f->source_mac),
+	     find_value(table, MAC, VALUE + f->destination_mac)},
 	    {find_address(table, p, p->tuple.local), find_address(table, p, p->tuple.remote)},
-	    {find_value(table, PORT, port_key(f, p->tuple.local_port)), find_value(table, PORT, port_key(f, p->tuple.remote_port))},
+	    {find_value(table, PORT, port_key(f, p->tuple.local_port)),
+	     find_value(table, PORT, port_key(f, p->tuple.remote_port))},
 	    find_value(table, VLAN, VALUE + f->vlan),
 	    find_value(table, PROTOCOL, p->is_ip ? VALUE + p->tuple.protocol : ABSENT),
 	};

@@ -38,7 +38,8 @@ const volatile struct settings settings;
 struct state {
 	__u64 copied, bytes, truncated, oversize, lost, strayed;
 	__u64 excluded, unsampled, duplicate, capped, own;
-	/* For the clone that is on its way. They travel with it, since a reload may be half done. */
+	/* For the clone that is on its way. They travel with it, since a reload may be half done.
+	 */
 	__u32 target, vlan, keep, is_vxlan;
 };
 
@@ -93,13 +94,16 @@ static __always_inline int is_sampled(const struct frame *f)
 {
 	const struct tuple *tuple = &f->p.tuple;
 	__u64 ports = f->has_ports ? ~0ULL : 0;
-	__u64 ends = hash_end(tuple->local, tuple->local_port & ports) + hash_end(tuple->remote, tuple->remote_port & ports);
+	__u64 ends = hash_end(tuple->local, tuple->local_port & ports) +
+		     hash_end(tuple->remote, tuple->remote_port & ports);
 
-	return !f->p.is_ip || f->hides_ports || mix(ends, tuple->protocol) % settings.one_flow_in == 0;
+	return !f->p.is_ip || f->hides_ports ||
+	       mix(ends, tuple->protocol) % settings.one_flow_in == 0;
 }
 
 /* A record's size must be a constant. */
-static __always_inline long capture_within(struct __sk_buff *skb, __u64 kept, int is_egress, __u32 room)
+static __always_inline long capture_within(struct __sk_buff *skb, __u64 kept, int is_egress,
+					   __u32 room)
 {
 	struct record *record = bpf_ringbuf_reserve(&captured, sizeof(*record) + room, 0);
 
@@ -168,15 +172,19 @@ static __always_inline int tap(struct __sk_buff *skb, int is_egress)
 
 	if (!state)
 		return TCX_NEXT;
-	if (layout.words || settings.one_flow_in > 1 || settings.duplicate_window || settings.receiver_count || settings.tag_count)
+	if (layout.words || settings.one_flow_in > 1 || settings.duplicate_window ||
+	    settings.receiver_count || settings.tag_count)
 		read_frame(skb, &f);
-	if (skb->mark == settings.mark || ((settings.receiver_count || settings.tag_count) && is_copy(&f)))
+	if (skb->mark == settings.mark ||
+	    ((settings.receiver_count || settings.tag_count) && is_copy(&f)))
 		state->own++;
 	else if (layout.words && !is_included(&f))
 		state->excluded++;
 	else if (settings.one_flow_in > 1 && !is_sampled(&f))
 		state->unsampled++;
-	else if (settings.duplicate_window && is_duplicate(skb, &f, skb->ifindex << 1 | is_egress, settings.seed, settings.duplicate_window))
+	else if (settings.duplicate_window &&
+		 is_duplicate(skb, &f, skb->ifindex << 1 | is_egress, settings.seed,
+			      settings.duplicate_window))
 		state->duplicate++;
 	else
 		copy(skb, state, is_egress);
@@ -206,7 +214,8 @@ int vpnguard_finish(struct __sk_buff *skb)
 		return settings.is_vxlan ? TCX_DROP : TCX_NEXT;
 	state->target = 0;
 	skb->mark = settings.mark;
-	if (state->keep < skb->len && bpf_skb_change_tail(skb, state->keep, 0) && skb->len > HEADERS && bpf_skb_change_tail(skb, HEADERS, 0))
+	if (state->keep < skb->len && bpf_skb_change_tail(skb, state->keep, 0) &&
+	    skb->len > HEADERS && bpf_skb_change_tail(skb, HEADERS, 0))
 		return TCX_DROP;
 	if (state->vlan && bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), state->vlan))
 		return TCX_DROP;

@@ -10,8 +10,8 @@ pub use skeleton::types;
 use crate::table::{Table, plain};
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use std::os::fd::{AsFd, OwnedFd};
 use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
 use types::{feed, feed_key, sender, settings, tally};
 
 plain!(feed, feed_key, sender, tally);

@@ -13,7 +13,8 @@ pub use table::{Plain, Table};
 use anyhow::{Context, Result, ensure};
 use std::{ffi::CString, fs, os::unix::ffi::OsStrExt, path::Path};
 
-const REFUSED: &str = "the kernel refused the program; it needs Linux 6.12, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN";
+const REFUSED: &str =
+    "the kernel refused the program; it needs Linux 6.12, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN";
 /// The entries that duplicate.h uses.
 const SIGHTINGS: u32 = 65_536;
 

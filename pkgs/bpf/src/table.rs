@@ -54,9 +54,9 @@ impl<K: Plain, V: Plain> Table<K, V> {
     /// Pins it, unless it came from that pin.
     pub fn keep(&mut self, path: &Path) -> Result<()> {
         if !path.exists() {
- self.0.pin(path)?;
- }
- Ok(())
+            self.0.pin(path)?;
+        }
+        Ok(())
     }
 
     /// The kernel's number for it.

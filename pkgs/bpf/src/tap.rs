@@ -69,7 +69,11 @@ impl Session {
         let mut builder = RingBufferBuilder::new();
         builder.add(&self.captured, move |bytes| {
             let record: record = value(bytes);
-            if take(&record, &bytes[size_of::<record>()..][..record.kept as usize]) { 0 } else { -libc::ECANCELED }
+            if take(&record, &bytes[size_of::<record>()..][..record.kept as usize]) {
+                0
+            } else {
+                -libc::ECANCELED
+            }
         })?;
         Ok(Captures(builder.build()?))
     }

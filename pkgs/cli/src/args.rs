@@ -54,6 +54,11 @@ impl BpfDir {
 #[derive(clap::Args)]
 pub struct LogDir {
     /// Where Suricata writes eve.json
-    #[arg(long = "log-dir", value_name = "DIR", env = "VPNGUARD_LOG_DIR", default_value = "/var/log/suricata")]
+    #[arg(
+        long = "log-dir",
+        value_name = "DIR",
+        env = "VPNGUARD_LOG_DIR",
+        default_value = "/var/log/suricata"
+    )]
     pub logs: PathBuf,
 }

@@ -33,10 +33,14 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
         return Ok(format!("{report:#}\n"));
     }
     let gateway = plan.map(|plan| as_text(&plan).map(|text| (text, plan.warnings))).transpose()?;
-    let (parts, warnings): (Vec<_>, Vec<_>) = gateway.into_iter().chain(others.into_iter().filter_map(|(_, part)| part)).unzip();
+    let (parts, warnings): (Vec<_>, Vec<_>) =
+        gateway.into_iter().chain(others.into_iter().filter_map(|(_, part)| part)).unzip();
     warnings.iter().flatten().for_each(|warning| log!("warning: {warning}"));
     if parts.is_empty() {
-        return Ok("Nothing is enabled. Set services.vpnguard.gateway.enable, or that of filter, tap or monitor.\n".into());
+        return Ok(
+            "Nothing is enabled. Set services.vpnguard.gateway.enable, or that of filter, tap or monitor.\n"
+                .into(),
+        );
     }
     Ok(parts.join("\n"))
 }

@@ -1,8 +1,8 @@
 //! The daemon of a part that works in the kernel, and needs only to be kept attached.
 
 use crate::admin::{self, Part};
-use crate::service::{self, spawn};
 use crate::log;
+use crate::service::{self, spawn};
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -36,13 +36,19 @@ fn complain(result: Result<()>) {
     }
 }
 
-pub fn run<T: Kept>(runtime: &Path, part: Part, folder: &Path, start: impl FnOnce() -> Result<T>) -> Result<()> {
+pub fn run<T: Kept>(
+    runtime: &Path,
+    part: Part,
+    folder: &Path,
+    start: impl FnOnce() -> Result<T>,
+) -> Result<()> {
     let signals = service::Signals::new()?;
     let _lock = service::claim(runtime, part)?;
     vpnguard_bpf::pin_folder(folder)?;
     let watch = Watch::new().context("cannot watch the network; run as root")?;
     let daemon = Arc::new(Mutex::new(start()?));
-    let (listener, [server, follower, ticker]) = (admin::listen(runtime, part)?, [(); 3].map(|()| daemon.clone()));
+    let (listener, [server, follower, ticker]) =
+        (admin::listen(runtime, part)?, [(); 3].map(|()| daemon.clone()));
     spawn("admin", move || admin::serve(&listener, |request| lock(&server).answer(request)));
     spawn("network", move || {
         loop {
@@ -69,7 +75,12 @@ pub fn run<T: Kept>(runtime: &Path, part: Part, folder: &Path, start: impl FnOnc
 }
 
 /// Has `detach` take a stopped part out of the kernel, and removes its pins.
-pub fn remove(runtime: &Path, part: Part, folder: &Path, detach: impl FnOnce() -> Result<()>) -> Result<String> {
+pub fn remove(
+    runtime: &Path,
+    part: Part,
+    folder: &Path,
+    detach: impl FnOnce() -> Result<()>,
+) -> Result<String> {
     let _lock = service::claim(runtime, part)?;
     if folder.exists() {
         vpnguard_bpf::pin_folder(folder)?;

@@ -188,7 +188,9 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
             }
             gateway::Confinement::impose(&plan.gateway).map(|_| String::new())
         }
-        Command::Gateway(GatewayCommand::Reload { runtime }) => admin::reload(&runtime.dir, admin::Part::Gateway),
+        Command::Gateway(GatewayCommand::Reload { runtime }) => {
+            admin::reload(&runtime.dir, admin::Part::Gateway)
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use std::{fmt::Write, path::Path};
 use vpnguard_core::plan::Bound;
 
 pub fn run(runtime: &Path, json: bool) -> Result<String> {
-    let (mut all, mut texts, mut first_error) = (json!({ "version": env!("CARGO_PKG_VERSION") }), Vec::new(), None);
+    let (mut all, mut texts, mut first_error) =
+        (json!({ "version": env!("CARGO_PKG_VERSION") }), Vec::new(), None);
     for part in [Part::Gateway, Part::Filter, Part::Tap, Part::Monitor] {
         let mut status = match admin::ask::<Value>(runtime, part, &Request::Status) {
             Err(error) if error.is::<NotRunning>() => {

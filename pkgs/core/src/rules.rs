@@ -79,7 +79,12 @@ impl Table {
     }
 
     /// Appends one field's rows and bounds, in one sweep over its values.
-    fn field<const N: usize>(&mut self, rules: &[Rule], limbs: usize, conditions: impl Fn(&Rule) -> [Condition; N]) -> (u32, u32) {
+    fn field<const N: usize>(
+        &mut self,
+        rules: &[Rule],
+        limbs: usize,
+        conditions: impl Fn(&Rule) -> [Condition; N],
+    ) -> (u32, u32) {
         let (size, mut is_used) = (1 + self.width, false);
         // At this value, so many more ranges of that vector's rule hold.
         let mut changes: Vec<(u128, usize, usize, i32)> = Vec::new();
@@ -117,7 +122,9 @@ impl Table {
 
         let (start, count) = (self.words.len(), bounds.len().next_power_of_two());
         for &(least, place) in bounds.iter().chain(std::iter::repeat(&bounds[bounds.len() - 1])).take(count) {
-            let limb = |limb: usize| (least >> (LIMB * limb)) as u64 & if limb + 1 < limbs { (1 << LIMB) - 1 } else { u64::MAX };
+            let limb = |limb: usize| {
+                (least >> (LIMB * limb)) as u64 & if limb + 1 < limbs { (1 << LIMB) - 1 } else { u64::MAX }
+            };
             self.words.extend((0..limbs).map(limb).chain([place]));
         }
         (start as u32, count.ilog2())

@@ -57,7 +57,16 @@ text_serde!(Rate, Span, Size);
 
 type Units = [(&'static str, u64)];
 const RATES: &Units = &[("Gbit", 1_000_000_000), ("Mbit", 1_000_000), ("kbit", 1_000), ("bit", 1)];
-const SIZES: &Units = &[("GiB", 1 << 30), ("MiB", 1 << 20), ("B", 1), ("bytes", 1), ("KiB", 1 << 10), ("kB", 1_000), ("MB", 1_000_000), ("GB", 1_000_000_000)];
+const SIZES: &Units = &[
+    ("GiB", 1 << 30),
+    ("MiB", 1 << 20),
+    ("B", 1),
+    ("bytes", 1),
+    ("KiB", 1 << 10),
+    ("kB", 1_000),
+    ("MB", 1_000_000),
+    ("GB", 1_000_000_000),
+];
 const SPANS: &Units = &[
     ("h", 3600 * SECOND),
     ("min", 60 * SECOND),
@@ -120,7 +129,8 @@ impl fmt::Display for Span {
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let whole = SIZES[..2].iter().position(|(_, scale)| self.0 > 0 && (self.0 as u64).is_multiple_of(*scale));
+        let whole =
+            SIZES[..2].iter().position(|(_, scale)| self.0 > 0 && (self.0 as u64).is_multiple_of(*scale));
         let (name, scale) = SIZES[whole.unwrap_or(2)];
         f.pad(&format!("{}{name}", self.0 as u64 / scale))
     }

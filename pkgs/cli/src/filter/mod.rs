@@ -94,7 +94,9 @@ pub fn run(Arguments { command, runtime, json }: Arguments) -> Result<String> {
         }
         Some(Command::Remove { pins }) => {
             let folder = pins.of(Part::Filter);
- return crate::keeper::remove(&runtime.dir, Part::Filter, &folder, || attach::keep_only(&folder, &[]));
+            return crate::keeper::remove(&runtime.dir, Part::Filter, &folder, || {
+                attach::keep_only(&folder, &[])
+            });
         }
         Some(Command::Reload) => return admin::reload(&runtime.dir, Part::Filter),
     };

@@ -1,6 +1,5 @@
 //! What the gateway needs of the machine beyond rules and routes, and noticing when it is not so.
 
-use super::routes;
 use crate::links;
 use anyhow::{Context, Result};
 use std::fs;

@@ -31,16 +31,32 @@ impl Page {
         }
     }
 
-    fn part<T: DeserializeOwned>(&mut self, runtime: &Path, part: Part, enabled: bool, write: fn(&T, &mut Self)) {
+    fn part<T: DeserializeOwned>(
+        &mut self,
+        runtime: &Path,
+        part: Part,
+        enabled: bool,
+        write: fn(&T, &mut Self),
+    ) {
         let (status, name) = (admin::ask(runtime, part, &Request::Status).ok(), part.name());
         if status.is_some() || enabled {
-            self.single(&format!("{name}_running"), &format!("Whether the {name}'s daemon answers."), flag(status.is_some()));
+            self.single(
+                &format!("{name}_running"),
+                &format!("Whether the {name}'s daemon answers."),
+                flag(status.is_some()),
+            );
         }
         status.inspect(|status| write(status, self));
     }
 
     /// One sample for each named thing.
-    fn each<T>(&mut self, (label, all): (&str, &BTreeMap<String, T>), name: &str, help: &str, value: fn(&T) -> f64) {
+    fn each<T>(
+        &mut self,
+        (label, all): (&str, &BTreeMap<String, T>),
+        name: &str,
+        help: &str,
+        value: fn(&T) -> f64,
+    ) {
         self.family(name, help, all.iter().map(|(name, one)| (format!("{label}=\"{name}\""), value(one))));
     }
 

@@ -68,7 +68,8 @@ impl Arguments {
         let start = self.since.map(|span| Timestamp::now() - SignedDuration::from_nanos(span.0 as i64));
         move |event| {
             self.severity.is_none_or(|least| event.alert.severity <= least)
-                && start.is_none_or(|start| event.timestamp.parse().is_ok_and(|time: Timestamp| time >= start))
+                && start
+                    .is_none_or(|start| event.timestamp.parse().is_ok_and(|time: Timestamp| time >= start))
         }
     }
 
@@ -78,14 +79,22 @@ impl Arguments {
         }
         let (Rule { signature_id, signature, severity }, protocol) = (&event.alert, printable(&event.proto));
         let (from, to) = (end(event.src_ip, event.src_port), end(event.dest_ip, event.dest_port));
-        format!("{}  [{severity}] {} ({signature_id})  {protocol} {from} -> {to}\n", time(&event.timestamp), printable(signature))
+        format!(
+            "{}  [{severity}] {} ({signature_id})  {protocol} {from} -> {to}\n",
+            time(&event.timestamp),
+            printable(signature)
+        )
     }
 
     /// Opened at once, so that a rotation meanwhile changes nothing. The newest is first.
     fn readers(&self) -> Result<Vec<Reader>> {
         let folder = &self.logs.logs;
         let files = logs::list(folder).context("run this on the monitor, with sudo, or give --log-dir")?;
-        ensure!(self.follow || !files.is_empty(), "{} has no eve.json; start suricata.service, or give --log-dir", folder.display());
+        ensure!(
+            self.follow || !files.is_empty(),
+            "{} has no eve.json; start suricata.service, or give --log-dir",
+            folder.display()
+        );
         files.iter().filter_map(|(age, _)| Reader::open(&logs::path(folder, *age)).transpose()).collect()
     }
 
@@ -111,7 +120,8 @@ impl Arguments {
         for reader in readers.iter_mut().rev() {
             reader.read(&mut |event, _| {
                 if is_wanted(&event) {
-                    let (last, sources) = rules.entry(event.alert.signature_id).or_insert((None, HashMap::new()));
+                    let (last, sources) =
+                        rules.entry(event.alert.signature_id).or_insert((None, HashMap::new()));
                     *sources.entry(event.src_ip).or_insert(0) += 1;
                     *last = Some(event);
                 }
@@ -119,7 +129,13 @@ impl Arguments {
         }
         let total = |(last, sources): (Option<Event>, HashMap<Option<IpAddr>, u64>)| {
             let (last, top) = (last?, sources.iter().max_by_key(|(source, count)| (**count, **source))?);
-            Some(Total { rule: last.alert, count: sources.values().sum(), last: last.timestamp, sources: sources.len(), top_source: *top.0 })
+            Some(Total {
+                rule: last.alert,
+                count: sources.values().sum(),
+                last: last.timestamp,
+                sources: sources.len(),
+                top_source: *top.0,
+            })
         };
         let mut totals = Vec::from_iter(rules.into_values().filter_map(total));
         totals.sort_by_key(|total| (total.rule.severity, Reverse(total.count)));
@@ -132,8 +148,15 @@ impl Arguments {
             return Ok(format!("{:#}\n", serde_json::json!(totals)));
         }
         let row = |Total { rule, count, last, sources, top_source }: &Total| {
-            let from = end(*top_source, None) + &if *sources > 1 { format!(" and {} more", sources - 1) } else { String::new() };
-            format!("{count:7} {:8}  {}  {} ({}), from {from}\n", rule.severity, time(last), printable(&rule.signature), rule.signature_id)
+            let from = end(*top_source, None)
+                + &if *sources > 1 { format!(" and {} more", sources - 1) } else { String::new() };
+            format!(
+                "{count:7} {:8}  {}  {} ({}), from {from}\n",
+                rule.severity,
+                time(last),
+                printable(&rule.signature),
+                rule.signature_id
+            )
         };
         let header = (!totals.is_empty()).then(|| format!(" alerts severity  {:19}  rule\n", "last"));
         Ok(header.into_iter().chain(totals.iter().map(row)).collect())
@@ -143,7 +166,8 @@ impl Arguments {
 /// Returns what to print.
 pub fn run(arguments: Arguments) -> Result<String> {
     let mut readers = arguments.readers()?;
-    let mut out = if arguments.summary { arguments.summarise(&mut readers) } else { arguments.newest(&mut readers) }?;
+    let mut out =
+        if arguments.summary { arguments.summarise(&mut readers) } else { arguments.newest(&mut readers) }?;
     match readers.iter().map(|reader| reader.damaged).sum::<u64>() {
         0 => {}
         damaged => log!("warning: {damaged} line(s) were skipped, since they are not records in UTF-8 JSON"),
@@ -151,13 +175,15 @@ pub fn run(arguments: Arguments) -> Result<String> {
     if !arguments.follow {
         return Ok(if out.is_empty() && !arguments.json { "no alerts\n".into() } else { out });
     }
-    let (mut follower, is_wanted) = (Follower::after(&arguments.logs.logs, readers.into_iter().next()), arguments.filter());
+    let (mut follower, is_wanted) =
+        (Follower::after(&arguments.logs.logs, readers.into_iter().next()), arguments.filter());
     loop {
         match stdout().write_all(std::mem::take(&mut out).as_bytes()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(out),
             written => written?,
         }
         thread::sleep(Duration::from_millis(200));
-        follower.read(|event, record| out.extend(is_wanted(&event).then(|| arguments.line(&event, record))))?;
+        follower
+            .read(|event, record| out.extend(is_wanted(&event).then(|| arguments.line(&event, record))))?;
     }
 }

@@ -32,7 +32,8 @@ pub struct Daemon {
 impl Daemon {
     pub fn start(paths: Paths, plan: Plan) -> Result<Self> {
         let follower = Follower::from_now(&paths.logs);
-        let mut daemon = Self { paths, plan, intake: Intake::default(), follower, alerts: [0; _], log_fault: None };
+        let mut daemon =
+            Self { paths, plan, intake: Intake::default(), follower, alerts: [0; _], log_fault: None };
         daemon.follow_links()?;
         daemon.plan.warnings.iter().for_each(|warning| log!("warning: {warning}"));
         Ok(daemon)
@@ -44,7 +45,8 @@ impl Daemon {
         if !logs::path(&self.paths.logs, 0).exists() {
             let _ = Suricata::connect(&self.paths.suricata).and_then(|mut suricata| suricata.reopen_logs());
         }
-        self.follower.read(|event, _| self.alerts[usize::from(event.alert.severity).clamp(1, SEVERITIES) - 1] += 1)
+        self.follower
+            .read(|event, _| self.alerts[usize::from(event.alert.severity).clamp(1, SEVERITIES) - 1] += 1)
     }
 
     fn status(&self) -> Result<Status> {
@@ -53,7 +55,9 @@ impl Daemon {
         let mut problems = Vec::from_iter(self.log_fault.clone());
         problems.extend(match &sensor {
             Err(error) => Some(format!("Suricata does not answer ({error:#}); see suricata.service")),
-            Ok(sensor) if sensor.rules_failed > 0 => Some(format!("{} rule(s) did not load; see Suricata's log", sensor.rules_failed)),
+            Ok(sensor) if sensor.rules_failed > 0 => {
+                Some(format!("{} rule(s) did not load; see Suricata's log", sensor.rules_failed))
+            }
             Ok(sensor) if sensor.rules == 0 => Some("Suricata has no rule; add monitor.ruleFiles".into()),
             Ok(_) => None,
         });
@@ -85,7 +89,12 @@ impl Kept for Daemon {
         let plan = Plan::enabled(&self.paths.config).map_err(service::refused)?;
         self.intake.converge(&plan.options, &self.paths.pins).map_err(service::refused)?;
         self.plan = plan;
-        let faults = self.intake.describe()?.0.into_iter().filter_map(|(name, feed)| Some(format!("feed {name}: {}", feed.problem?)));
+        let faults = self
+            .intake
+            .describe()?
+            .0
+            .into_iter()
+            .filter_map(|(name, feed)| Some(format!("feed {name}: {}", feed.problem?)));
         Ok(faults.chain(self.plan.warnings.iter().map(Problem::to_string)).collect())
     }
 

@@ -79,7 +79,10 @@ impl Reader {
         match serde_json::from_str(line) {
             Ok(event) => take(event, line),
             // Suricata can log other events there too.
-            Err(_) => return line.is_empty() || line.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok(),
+            Err(_) => {
+                return line.is_empty()
+                    || line.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok();
+            }
         }
         true
     }

@@ -7,11 +7,11 @@ use crate::{filter::keys, links, log};
 use anyhow::{Context, Result, ensure};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{collections::BTreeMap, path::Path};
-use vpnguard_bpf::feed::{self, types};
 use vpnguard_bpf::Hook;
-use vpnguard_core::config::monitor::{Feed, Monitor, SENSOR, VXLAN_DEVICE};
-use vpnguard_core::config::Name;
+use vpnguard_bpf::feed::{self, types};
 use vpnguard_core::Nanos;
+use vpnguard_core::config::Name;
+use vpnguard_core::config::monitor::{Feed, Monitor, SENSOR, VXLAN_DEVICE};
 use vpnguard_sys::now;
 
 /// A feed's place in the kernel's counters, and what they held when it took that place.
@@ -33,7 +33,11 @@ pub struct Intake {
 
 pub fn remove(folder: &Path) -> Result<()> {
     let devices = Devices::read()?;
-    [VXLAN_DEVICE, SENSOR].iter().filter_map(|name| devices.named(name)).filter(|device| device.is_ours()).try_for_each(Device::delete)?;
+    [VXLAN_DEVICE, SENSOR]
+        .iter()
+        .filter_map(|name| devices.named(name))
+        .filter(|device| device.is_ours())
+        .try_for_each(Device::delete)?;
     hooks::keep_only(folder, [])
 }
 
@@ -55,7 +59,8 @@ fn link(feed: &Feed, port: u16, devices: &mut Devices, addressed: &[serde_json::
         return Ok(devices.ensure(VXLAN_DEVICE, &format!("type vxlan external dstport {port}"))?.index);
     };
     let device = devices.named(name.as_str()).filter(|device| device.is_ethernet());
-    let device = device.with_context(|| format!("there is no Ethernet link {name}; use the name that `ip link` shows"))?;
+    let device = device
+        .with_context(|| format!("there is no Ethernet link {name}; use the name that `ip link` shows"))?;
     ensure!(
         feed.vlan.is_some() || links::addresses(links::named(addressed, name.as_str())).is_empty(),
         "{name} has an address, and this feed would take all its traffic; remove the address, or set vlan"
@@ -76,7 +81,12 @@ fn switch_on(device: &Device) -> Result<()> {
 
 impl Intake {
     fn load(&mut self, options: &Monitor, sensor: u32, links: &BTreeMap<Name, u32>) -> Result<()> {
-        let settings = types::settings { seed: StdRng::from_os_rng().random(), duplicate_window: options.duplicate_window.0, sensor, longest: options.max_frame.0 as u32 };
+        let settings = types::settings {
+            seed: StdRng::from_os_rng().random(),
+            duplicate_window: options.duplicate_window.0,
+            sensor,
+            longest: options.max_frame.0 as u32,
+        };
         let program = feed::Intake::load(settings, self.program.as_ref())?;
         let taken = Vec::from_iter(self.slots.values().map(|slot| slot.number));
         let (mut free, mut slots) = ((1..).filter(|number| !taken.contains(number)), BTreeMap::new());
@@ -94,9 +104,17 @@ impl Intake {
                 Some(vni) => types::feed_key { interface: 0, id: vni },
                 None => types::feed_key { interface: link, id: feed.vlan.unwrap_or(0).into() },
             };
-            program.feeds.set(&key, &types::feed { slot: slot.number, checks_sender: (!feed.from.is_empty()).into() })?;
+            program.feeds.set(
+                &key,
+                &types::feed { slot: slot.number, checks_sender: (!feed.from.is_empty()).into() },
+            )?;
             for network in feed.from.iter().map(|prefix| keys::network(prefix.0)) {
-                let sender = types::sender { length: 32 + network.length, feed: slot.number, ipv6: network.ipv6, address: network.address };
+                let sender = types::sender {
+                    length: 32 + network.length,
+                    feed: slot.number,
+                    ipv6: network.ipv6,
+                    address: network.address,
+                };
                 program.senders.set(&sender, &0)?;
             }
         }
@@ -124,7 +142,9 @@ impl Intake {
             self.loaded = (options.clone(), sensor, links.clone());
         }
         let program = self.program.as_ref().context("the intake is not loaded")?;
-        let used = Vec::from_iter(devices.0.iter().filter(|device| links.values().any(|&index| index == device.index)));
+        let used = Vec::from_iter(
+            devices.0.iter().filter(|device| links.values().any(|&index| index == device.index)),
+        );
         let wanted = Vec::from_iter(used.iter().map(|device| Wanted {
             role: "feed",
             interface: device.index,
@@ -134,16 +154,24 @@ impl Intake {
         let mut failures = hooks::attach(folder, &wanted);
         // Only now, so that the machine's own stack never meets a copy.
         for device in &used {
-            if !failures.contains_key(&device.index) && let Err(error) = switch_on(device) {
+            if !failures.contains_key(&device.index)
+                && let Err(error) = switch_on(device)
+            {
                 failures.insert(device.index, format!("{error:#}"));
             }
         }
-        faults.extend(links.iter().filter_map(|(name, index)| Some((name.clone(), failures.get(index)?.clone()))));
+        faults.extend(
+            links.iter().filter_map(|(name, index)| Some((name.clone(), failures.get(index)?.clone()))),
+        );
         for (name, fault) in faults.iter().filter(|(name, fault)| self.faults.get(*name) != Some(fault)) {
             log!("error: feed {name}: {fault}");
         }
         self.faults = faults;
-        devices.named(VXLAN_DEVICE).filter(|device| device.is_ours() && !options.takes_vxlan()).map(Device::delete).transpose()?;
+        devices
+            .named(VXLAN_DEVICE)
+            .filter(|device| device.is_ours() && !options.takes_vxlan())
+            .map(Device::delete)
+            .transpose()?;
         hooks::keep_only(folder, &wanted)
     }
 

@@ -31,7 +31,8 @@ pub fn rotate(folder: &Path, limits: &Logs) -> Result<()> {
     let share = most / u64::from(limits.files);
     if files.first().is_some_and(|&(age, size)| age == 0 && size >= share) {
         for &(age, _) in files.iter().rev() {
-            fs::rename(path(folder, age), path(folder, age + 1)).with_context(|| format!("cannot rotate in {}", folder.display()))?;
+            fs::rename(path(folder, age), path(folder, age + 1))
+                .with_context(|| format!("cannot rotate in {}", folder.display()))?;
         }
     }
     // The log itself needs room to fill.

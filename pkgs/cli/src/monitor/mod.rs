@@ -29,7 +29,12 @@ pub enum Command {
         #[command(flatten)]
         logs: LogDir,
         /// Suricata's command socket
-        #[arg(long, value_name = "FILE", env = "VPNGUARD_SURICATA_SOCKET", default_value = "/run/suricata/suricata-command.socket")]
+        #[arg(
+            long,
+            value_name = "FILE",
+            env = "VPNGUARD_SURICATA_SOCKET",
+            default_value = "/run/suricata/suricata-command.socket"
+        )]
         suricata_socket: PathBuf,
     },
     /// Make the daemon read its configuration again
@@ -71,8 +76,14 @@ pub fn run(command: Command) -> Result<String> {
     match command {
         Command::Run { config, runtime, pins, logs, suricata_socket } => {
             let (plan, folder) = (Plan::enabled(&config.file)?, pins.of(Part::Monitor));
-            let paths = daemon::Paths { config: config.file, pins: folder.clone(), logs: logs.logs, suricata: suricata_socket };
-            keeper::run(&runtime.dir, Part::Monitor, &folder, || daemon::Daemon::start(paths, plan)).map(|()| String::new())
+            let paths = daemon::Paths {
+                config: config.file,
+                pins: folder.clone(),
+                logs: logs.logs,
+                suricata: suricata_socket,
+            };
+            keeper::run(&runtime.dir, Part::Monitor, &folder, || daemon::Daemon::start(paths, plan))
+                .map(|()| String::new())
         }
         Command::Reload { runtime } => admin::reload(&runtime.dir, Part::Monitor),
         Command::Remove { runtime, pins } => {

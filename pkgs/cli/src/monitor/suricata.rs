@@ -37,7 +37,12 @@ impl Suricata {
         let rules = self.exchange(json!({ "command": "ruleset-stats" }))?;
         let count = |value: &Value| value.as_u64().context("its answer lacks a count");
         Ok(Sensor {
-            version: version.as_str().and_then(|text| text.split(' ').next()).unwrap_or_default().escape_debug().to_string(),
+            version: version
+                .as_str()
+                .and_then(|text| text.split(' ').next())
+                .unwrap_or_default()
+                .escape_debug()
+                .to_string(),
             packets: count(&link["pkts"])?,
             dropped: count(&link["drop"])?,
             rules: count(&rules[0]["rules_loaded"])?,

@@ -43,7 +43,8 @@ impl Arguments {
         if !self.source.is_empty() {
             return Ok((Plan::default(), Session { sources: self.source.clone(), ..Session::default() }));
         }
-        let plan = Plan::enabled(&self.config.file).context("name an interface with --source, or mend this")?;
+        let plan =
+            Plan::enabled(&self.config.file).context("name an interface with --source, or mend this")?;
         let sessions = &plan.options.sessions;
         let chosen = match &self.session {
             Some(name) => sessions.get(name),
@@ -51,13 +52,19 @@ impl Arguments {
         };
         match chosen.cloned() {
             Some(session) => Ok((plan, session)),
-            None => bail!("name an interface with --source, or one of the sessions: {}", Vec::from_iter(sessions.keys().map(Name::as_str)).join(", ")),
+            None => bail!(
+                "name an interface with --source, or one of the sessions: {}",
+                Vec::from_iter(sessions.keys().map(Name::as_str)).join(", ")
+            ),
         }
     }
 
     fn open(&self) -> Result<Box<dyn Write>> {
         let Some(path) = self.write.as_ref().filter(|path| path.as_os_str() != "-") else {
-            ensure!(!io::stdout().is_terminal(), "pcapng is not text; give --write FILE, or pipe it to `wireshark -k -i -`");
+            ensure!(
+                !io::stdout().is_terminal(),
+                "pcapng is not text; give --write FILE, or pipe it to `wireshark -k -i -`"
+            );
             // Rust's own standard output would flush at each newline byte.
             return Ok(Box::new(fs::File::from(io::stdout().as_fd().try_clone_to_owned()?)));
         };
@@ -69,7 +76,13 @@ impl Arguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     match capture(&arguments) {
         // The reader has seen enough.
-        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => Ok(()),
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            Ok(())
+        }
         other => other,
     }
 }
@@ -84,7 +97,10 @@ fn capture(arguments: &Arguments) -> Result<()> {
     }
     let devices = Devices::read()?;
     for name in session.sources.iter().filter(|source| source.is_name() && !arguments.source.is_empty()) {
-        ensure!(devices.named(name.as_str()).is_some_and(|device| device.is_ethernet()), "--source {name}: there is no such Ethernet link; use the name that `ip link` shows");
+        ensure!(
+            devices.named(name.as_str()).is_some_and(|device| device.is_ethernet()),
+            "--source {name}: there is no such Ethernet link; use the name that `ip link` shows"
+        );
     }
     let program = plan.load(&session, Target { interface: 0, longest: SNAP_LENGTH - 4 }, None)?;
     let writer = RefCell::new(Writer::new(BufWriter::with_capacity(1 << 16, arguments.open()?))?);
@@ -97,7 +113,9 @@ fn capture(arguments: &Arguments) -> Result<()> {
             writer.borrow_mut().introduce(source.index, &source.name)?;
             for (role, hook, program) in plan::points(&session, &program) {
                 // It may have gone meanwhile.
-                let link = links.remove(&(source.index, role)).or_else(|| Link::attach(program.as_fd(), source.index, hook).ok());
+                let link = links
+                    .remove(&(source.index, role))
+                    .or_else(|| Link::attach(program.as_fd(), source.index, hook).ok());
                 current.extend(link.map(|link| ((source.index, role), link)));
             }
         }

@@ -22,7 +22,9 @@ pub struct Daemon {
 }
 
 fn load(plan: &Plan, folder: &Path, earlier: &Sessions) -> Result<Sessions> {
-    let load = |name: &Name| Ok((name.clone(), Running::load(plan, name, folder.join(name.as_str()), earlier.get(name))?));
+    let load = |name: &Name| {
+        Ok((name.clone(), Running::load(plan, name, folder.join(name.as_str()), earlier.get(name))?))
+    };
     plan.options.sessions.keys().map(load).collect()
 }
 
@@ -34,8 +36,13 @@ pub fn keep_only(folder: &Path, options: &Tap) -> Result<()> {
             fs::remove_dir_all(entry.path())?;
         }
     }
-    let used = Vec::from_iter(options.sessions.values().filter_map(|session| Some(session.to.vxlan.as_ref()?.device())));
-    let devices = Devices::read()?.0.into_iter().filter(|device| device.is_ours() && device.name.starts_with(VXLAN_DEVICE));
+    let used = Vec::from_iter(
+        options.sessions.values().filter_map(|session| Some(session.to.vxlan.as_ref()?.device())),
+    );
+    let devices = Devices::read()?
+        .0
+        .into_iter()
+        .filter(|device| device.is_ours() && device.name.starts_with(VXLAN_DEVICE));
     devices.filter(|device| !used.contains(&device.name)).try_for_each(|device| device.delete())
 }
 
@@ -51,15 +58,22 @@ impl Daemon {
         self.follow_links()?;
         keep_only(&self.folder, &self.plan.options)?;
         let status = self.status()?;
-        status.sessions.iter().for_each(|(name, session)| log!("session {name}: {}", super::show::way(session)));
+        status
+            .sessions
+            .iter()
+            .for_each(|(name, session)| log!("session {name}: {}", super::show::way(session)));
         status.warnings.iter().for_each(|warning| log!("warning: {warning}"));
-        let problems = status.sessions.iter().flat_map(|(name, session)| session.problems.iter().map(move |problem| format!("session {name}: {problem}")));
+        let problems = status.sessions.iter().flat_map(|(name, session)| {
+            session.problems.iter().map(move |problem| format!("session {name}: {problem}"))
+        });
         Ok(problems.chain(status.warnings.clone()).collect())
     }
 
     fn status(&self) -> Result<Status> {
         let devices = Devices::read()?;
-        let describe = |(name, session): (&Name, &Running)| Ok((name.to_string(), session.describe(&self.plan, &devices)?));
+        let describe = |(name, session): (&Name, &Running)| {
+            Ok((name.to_string(), session.describe(&self.plan, &devices)?))
+        };
         let sessions: BTreeMap<_, _> = self.sessions.iter().map(describe).collect::<Result<_>>()?;
         Ok(Status {
             pid: std::process::id(),
@@ -96,7 +110,9 @@ impl Kept for Daemon {
     fn follow_links(&mut self) -> Result<()> {
         let mut devices = Devices::read()?;
         // One that fails stops no other.
-        let results = Vec::from_iter(self.sessions.values_mut().map(|session| session.converge(&self.plan, &mut devices)));
+        let results = Vec::from_iter(
+            self.sessions.values_mut().map(|session| session.converge(&self.plan, &mut devices)),
+        );
         results.into_iter().collect()
     }
 }

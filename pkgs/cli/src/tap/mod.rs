@@ -53,7 +53,9 @@ pub fn run(command: Command) -> Result<String> {
         Command::Reload { runtime } => admin::reload(&runtime.dir, Part::Tap),
         Command::Remove { runtime, pins } => {
             let folder = pins.of(Part::Tap);
-            keeper::remove(&runtime.dir, Part::Tap, &folder, || daemon::keep_only(&folder, &Default::default()))
+            keeper::remove(&runtime.dir, Part::Tap, &folder, || {
+                daemon::keep_only(&folder, &Default::default())
+            })
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Copies as a pcapng file, with each one's interface and direction.
 
 use anyhow::Result;
-use pcap_parser::pcapng::{EnhancedPacketBlock, InterfaceDescriptionBlock, OptionCode, PcapNGOption, SectionHeaderBlock};
+use pcap_parser::pcapng::{
+    EnhancedPacketBlock, InterfaceDescriptionBlock, OptionCode, PcapNGOption, SectionHeaderBlock,
+};
 use pcap_parser::{Linktype, ToVec};
 use std::{collections::HashMap, io::Write};
 use vpnguard_bpf::tap::types::record;
@@ -25,7 +27,16 @@ fn options(value: &[u8]) -> Vec<PcapNGOption<'_>> {
 
 impl<W: Write> Writer<W> {
     pub fn new(mut out: W) -> Result<Self> {
-        let mut header = SectionHeaderBlock { block_type: 0, block_len1: 0, bom: 0, major_version: 1, minor_version: 0, section_len: -1, options: Vec::new(), block_len2: 0 };
+        let mut header = SectionHeaderBlock {
+            block_type: 0,
+            block_len1: 0,
+            bom: 0,
+            major_version: 1,
+            minor_version: 0,
+            section_len: -1,
+            options: Vec::new(),
+            block_len2: 0,
+        };
         out.write_all(&header.to_vec()?)?;
         let epoch = (jiff::Timestamp::now().as_nanosecond() as u64).wrapping_sub(vpnguard_sys::now());
         Ok(Self { out, numbers: HashMap::new(), epoch })
@@ -35,7 +46,17 @@ impl<W: Write> Writer<W> {
     pub fn introduce(&mut self, index: u32, name: &str) -> Result<()> {
         if !self.numbers.contains_key(&index) {
             self.numbers.insert(index, self.numbers.len() as u32);
-            let mut block = InterfaceDescriptionBlock { block_type: 0, block_len1: 0, linktype: Linktype::ETHERNET, reserved: 0, snaplen: SNAP_LENGTH, options: options(name.as_bytes()), block_len2: 0, if_tsresol: 9, if_tsoffset: 0 };
+            let mut block = InterfaceDescriptionBlock {
+                block_type: 0,
+                block_len1: 0,
+                linktype: Linktype::ETHERNET,
+                reserved: 0,
+                snaplen: SNAP_LENGTH,
+                options: options(name.as_bytes()),
+                block_len2: 0,
+                if_tsresol: 9,
+                if_tsoffset: 0,
+            };
             self.out.write_all(&block.to_vec()?)?;
         }
         Ok(())
@@ -44,7 +65,11 @@ impl<W: Write> Writer<W> {
     pub fn packet(&mut self, record: &record, frame: &[u8]) -> Result<()> {
         let tag = &record.tag.to_be_bytes()[..if record.tag == 0 { 0 } else { 4 }];
         let (macs, rest) = frame.split_at(MACS.min(frame.len()));
-        let (data, time, flags) = ([macs, tag, rest].concat(), record.time.wrapping_add(self.epoch), (1 + record.is_egress).to_le_bytes());
+        let (data, time, flags) = (
+            [macs, tag, rest].concat(),
+            record.time.wrapping_add(self.epoch),
+            (1 + record.is_egress).to_le_bytes(),
+        );
         self.introduce(record.interface, "unknown")?;
         let mut block = EnhancedPacketBlock {
             block_type: 0,

@@ -5,8 +5,8 @@ use crate::load;
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{net::IpAddr, path::Path};
-use vpnguard_bpf::tap::{self, types};
 use vpnguard_bpf::Hook;
+use vpnguard_bpf::tap::{self, types};
 use vpnguard_core::config::tap::{MARK, Session, Tap};
 use vpnguard_core::config::{Config, Direction, Gateway, Problem};
 use vpnguard_core::{SECOND, rules::Table};
@@ -44,9 +44,13 @@ impl Plan {
     /// The Ethernet links that a session names or matches.
     pub fn sources<'a>(&self, session: &Session, devices: &'a Devices) -> Vec<&'a Device> {
         let is_source = |device: &&Device| {
-            let is_wan = self.gateway.as_ref().is_some_and(|gateway| gateway.wan.interface.as_str() == device.name);
+            let is_wan =
+                self.gateway.as_ref().is_some_and(|gateway| gateway.wan.interface.as_str() == device.name);
             let only_by_name = is_wan || device.is_ours() || self.options.is_destination(&device.name);
-            session.sources.iter().any(|source| source.matches(&device.name) && (source.is_name() || !only_by_name))
+            session
+                .sources
+                .iter()
+                .any(|source| source.matches(&device.name) && (source.is_name() || !only_by_name))
         };
         devices.0.iter().filter(|device| device.is_ethernet()).filter(is_source).collect()
     }
@@ -65,7 +69,11 @@ impl Plan {
             ..Default::default()
         };
         if let Some(rate) = session.max_rate {
-            settings.cap = types::limit { packet_cost: 0, byte_cost: ((8 * SECOND) << 16) / rate.0, burst: session.burst.0 };
+            settings.cap = types::limit {
+                packet_cost: 0,
+                byte_cost: ((8 * SECOND) << 16) / rate.0,
+                burst: session.burst.0,
+            };
         }
         for to in self.options.sessions.values().map(|session| &session.to) {
             if let Some(vxlan) = &to.vxlan {
@@ -100,8 +108,13 @@ impl Plan {
 }
 
 /// What goes on each source: its role, its hook and its program.
-pub fn points<'a>(session: &Session, loaded: &'a tap::Session) -> Vec<(&'static str, Hook, &'a std::os::fd::OwnedFd)> {
-    let ingress = (session.direction != Direction::Egress).then_some(("tap-in", Hook::Ingress, &loaded.ingress));
-    let egress = (session.direction != Direction::Ingress).then_some(("tap-out", Hook::Egress, &loaded.egress));
+pub fn points<'a>(
+    session: &Session,
+    loaded: &'a tap::Session,
+) -> Vec<(&'static str, Hook, &'a std::os::fd::OwnedFd)> {
+    let ingress =
+        (session.direction != Direction::Egress).then_some(("tap-in", Hook::Ingress, &loaded.ingress));
+    let egress =
+        (session.direction != Direction::Ingress).then_some(("tap-out", Hook::Egress, &loaded.egress));
     ingress.into_iter().chain(egress).collect()
 }

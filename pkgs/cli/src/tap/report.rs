@@ -49,7 +49,13 @@ impl Counts {
                 cpus.iter().map(|cpu| cpu.$name).sum()
             };
         }
-        let skipped = [("excluded", sum!(excluded)), ("unsampled", sum!(unsampled)), ("duplicate", sum!(duplicate)), ("capped", sum!(capped)), ("own", sum!(own))];
+        let skipped = [
+            ("excluded", sum!(excluded)),
+            ("unsampled", sum!(unsampled)),
+            ("duplicate", sum!(duplicate)),
+            ("capped", sum!(capped)),
+            ("own", sum!(own)),
+        ];
         Self {
             copied: sum!(copied),
             bytes: sum!(bytes),

@@ -13,7 +13,8 @@ const HEADERS: u32 = 18;
 /// What fits in one UDP datagram beside VXLAN's header.
 const LONGEST_VXLAN: u32 = 65_000;
 /// Kinds of interface that hand a frame to a cable, or to a link on this machine that we can trace.
-const PLAIN: [&str; 11] = ["", "bond", "bridge", "dsa", "dummy", "ipvlan", "macvlan", "macvtap", "tun", "veth", "vlan"];
+const PLAIN: [&str; 11] =
+    ["", "bond", "bridge", "dsa", "dummy", "ipvlan", "macvlan", "macvtap", "tun", "veth", "vlan"];
 
 /// The option that names the link, and the link.
 pub fn link<'a>(plan: &'a Plan, session: &'a Session) -> Option<(&'static str, &'a str)> {
@@ -30,7 +31,8 @@ fn problem(name: &Name, (option, link): (&str, &str), remedy: &str) -> Problem {
 /// On a gateway: why a link that the options allow would still lead copies onto the WAN.
 pub fn danger(plan: &Plan, name: &Name, session: &Session, devices: &Devices) -> Option<Problem> {
     let (gateway, link) = (plan.gateway.as_ref()?, link(plan, session)?);
-    let device = devices.named(link.1).filter(|_| ![TUN, gateway.lan.interface.as_str()].contains(&link.1))?;
+    let device =
+        devices.named(link.1).filter(|_| ![TUN, gateway.lan.interface.as_str()].contains(&link.1))?;
     let why = if devices.are_joined(link.1, gateway.wan.interface.as_str()) {
         "it shares a link with the WAN"
     } else if !device.is_ethernet() || !PLAIN.contains(&device.kind()) {
@@ -46,7 +48,9 @@ fn vxlan_words(vxlan: &Vxlan, link: Option<&str>) -> String {
     let local = vxlan.local.map(|local| format!(" local {local}")).unwrap_or_default();
     let link = link.map(|link| format!(" dev {link}")).unwrap_or_default();
     // One source port keeps the copies in order. It is the first of this range.
-    format!("type vxlan id {vni} remote {remote} dstport {port} srcport 49152 49153 ttl 64 nolearning{local}{link}")
+    format!(
+        "type vxlan id {vni} remote {remote} dstport {port} srcport 49152 49153 ttl 64 nolearning{local}{link}"
+    )
 }
 
 /// Makes the session's VXLAN device if it needs one.
@@ -58,7 +62,9 @@ pub fn target(plan: &Plan, name: &Name, session: &Session, devices: &mut Devices
         let device = devices.named(link.1).ok_or_else(missing)?;
         if session.to.vxlan.is_none() {
             let target = Target { interface: device.index, longest: device.mtu + HEADERS };
-            return device.is_ethernet().then_some(target).ok_or_else(|| problem(name, link, "it is no Ethernet link; name one, or use to.vxlan").into());
+            return device.is_ethernet().then_some(target).ok_or_else(|| {
+                problem(name, link, "it is no Ethernet link; name one, or use to.vxlan").into()
+            });
         }
     }
     let vxlan = session.to.vxlan.as_ref().context("a valid session has a destination")?;
@@ -70,9 +76,11 @@ pub fn target(plan: &Plan, name: &Name, session: &Session, devices: &mut Devices
 pub fn unreachable(vxlan: &Vxlan, link: Option<&Device>) -> Option<String> {
     let remote = vxlan.remote.to_string();
     let over = link.iter().flat_map(|link| ["oif", &link.name]);
-    let routes = links::query(&Vec::from_iter(["route", "get", &remote].into_iter().chain(over))).unwrap_or_default();
+    let routes =
+        links::query(&Vec::from_iter(["route", "get", &remote].into_iter().chain(over))).unwrap_or_default();
     let Some(route) = routes.first() else { return Some(format!("there is no route to {remote}")) };
     let (hop, link) = (route["gateway"].as_str().unwrap_or(&remote), route["dev"].as_str()?);
-    let failed = links::query(&["neighbour", "show", hop, "dev", link, "nud", "failed", "nud", "incomplete"]).ok()?;
+    let failed =
+        links::query(&["neighbour", "show", hop, "dev", link, "nud", "failed", "nud", "incomplete"]).ok()?;
     (!failed.is_empty()).then(|| format!("{hop} does not answer on {link}, so copies are lost uncounted"))
 }

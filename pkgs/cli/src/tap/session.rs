@@ -48,19 +48,24 @@ impl Running {
             ("finish", target, Hook::Egress, &program.finish),
             ("deafen", target.filter(|_| session.to.vxlan.is_some()), Hook::Ingress, &program.deafen),
         ];
-        all.into_iter().filter_map(|(role, interface, hook, program)| Some(Wanted { role, interface: interface?, hook, program })).collect()
+        all.into_iter()
+            .filter_map(|(role, interface, hook, program)| {
+                Some(Wanted { role, interface: interface?, hook, program })
+            })
+            .collect()
     }
 
     fn open_the_way(&mut self, plan: &Plan, session: &Session, devices: &mut Devices) -> Result<()> {
         let target = route::target(plan, &self.name, session, devices)?;
         self.aim(plan, target)?;
-        if let Some((index, why)) = hooks::attach(&self.folder, &self.safeguards(plan, session, devices)).pop_first() {
+        if let Some((index, why)) =
+            hooks::attach(&self.folder, &self.safeguards(plan, session, devices)).pop_first()
+        {
             bail!("interface {index}: {why}");
         }
         match session.to.vxlan.as_ref().and_then(|vxlan| devices.named(&vxlan.device())) {
-            Some(vxlan) if !vxlan.has_flag("UP") => {
-                device::set(&vxlan.name, &["up"]).context("something else holds to.vxlan.port; choose another")
-            }
+            Some(vxlan) if !vxlan.has_flag("UP") => device::set(&vxlan.name, &["up"])
+                .context("something else holds to.vxlan.port; choose another"),
             _ => Ok(()),
         }
     }
@@ -79,7 +84,14 @@ impl Running {
         }
         self.fault = fault;
         let points = plan::points(session, &self.program);
-        let on = |source: &Device| Vec::from_iter(points.iter().map(|&(role, hook, program)| Wanted { role, interface: source.index, hook, program }));
+        let on = |source: &Device| {
+            Vec::from_iter(points.iter().map(|&(role, hook, program)| Wanted {
+                role,
+                interface: source.index,
+                hook,
+                program,
+            }))
+        };
         let sources = Vec::from_iter(plan.sources(session, devices).into_iter().flat_map(on));
         let failures = hooks::attach(&self.folder, &sources);
         hooks::keep_only(&self.folder, sources.iter().chain(&self.safeguards(plan, session, devices)))?;
@@ -90,12 +102,23 @@ impl Running {
     pub fn describe(&self, plan: &Plan, devices: &Devices) -> Result<report::Session> {
         let session = &plan.options.sessions[&self.name];
         let mut problems = Vec::from_iter(self.fault.clone());
-        let (tapped, failed): (Vec<&Device>, _) = plan.sources(session, devices).into_iter().partition(|source| !self.failures.contains_key(&source.index));
-        problems.extend(failed.iter().map(|source| format!("{}: {}", source.name.escape_debug(), self.failures[&source.index])));
+        let (tapped, failed): (Vec<&Device>, _) = plan
+            .sources(session, devices)
+            .into_iter()
+            .partition(|source| !self.failures.contains_key(&source.index));
+        problems.extend(
+            failed
+                .iter()
+                .map(|source| format!("{}: {}", source.name.escape_debug(), self.failures[&source.index])),
+        );
         for name in session.sources.iter().filter(|source| source.is_name()) {
             match devices.named(name.as_str()) {
-                None => problems.push(format!("there is no source {name}; use the name that `ip link` shows")),
-                Some(device) if !device.is_ethernet() => problems.push(format!("the source {name} is no Ethernet link; name one")),
+                None => {
+                    problems.push(format!("there is no source {name}; use the name that `ip link` shows"))
+                }
+                Some(device) if !device.is_ethernet() => {
+                    problems.push(format!("the source {name} is no Ethernet link; name one"))
+                }
                 Some(_) => {}
             }
         }

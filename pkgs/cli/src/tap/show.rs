@@ -24,7 +24,10 @@ fn describe_way(sources: &[String], direction: Direction, to: &str) -> String {
     let mut names = Vec::from_iter(sources.iter().take(SHOWN).map(|name| name.escape_debug().to_string()));
     names.extend((sources.len() > SHOWN).then(|| format!("{} more", sources.len() - SHOWN)));
     let names = if names.is_empty() { "no interface".into() } else { names.join(", ") };
-    format!("{names} ({}) to {to}", if direction == Direction::Both { "both ways".into() } else { direction.to_string() })
+    format!(
+        "{names} ({}) to {to}",
+        if direction == Direction::Both { "both ways".into() } else { direction.to_string() }
+    )
 }
 
 pub fn way(session: &Session) -> String {
@@ -33,10 +36,22 @@ pub fn way(session: &Session) -> String {
 
 pub fn counts(counts: &Counts) -> Vec<String> {
     let Counts { copied, truncated, oversize, lost, strayed, .. } = counts;
-    let skipped = Vec::from_iter(counts.skipped.iter().filter(|(_, count)| **count > 0).map(|(reason, count)| format!("{count} {reason}")));
-    let mut lines = vec![format!("copied     {copied} packets, {}; {truncated} truncated, {lost} lost", bytes(counts.bytes))];
+    let skipped = Vec::from_iter(
+        counts
+            .skipped
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .map(|(reason, count)| format!("{count} {reason}")),
+    );
+    let mut lines = vec![format!(
+        "copied     {copied} packets, {}; {truncated} truncated, {lost} lost",
+        bytes(counts.bytes)
+    )];
     lines.extend((!skipped.is_empty()).then(|| format!("skipped    {}", skipped.join(", "))));
-    lines.extend((*oversize > 0).then(|| format!("warning    {oversize} were too long for the destination; raise its MTU")));
+    lines.extend(
+        (*oversize > 0)
+            .then(|| format!("warning    {oversize} were too long for the destination; raise its MTU")),
+    );
     lines.extend((*strayed > 0).then(|| format!("warning    {strayed} were stopped on their way onto the WAN; check what the destination is joined to")));
     lines
 }
@@ -56,5 +71,9 @@ pub fn plan(plan: &Plan) -> String {
         let sources = Vec::from_iter(session.sources.iter().map(ToString::to_string));
         format!("  {name:10} {}\n", describe_way(&sources, session.direction, &destination(plan, session)))
     };
-    format!("tap: {} session(s)\n{}", plan.options.sessions.len(), String::from_iter(plan.options.sessions.iter().map(line)))
+    format!(
+        "tap: {} session(s)\n{}",
+        plan.options.sessions.len(),
+        String::from_iter(plan.options.sessions.iter().map(line))
+    )
 }

@@ -12,7 +12,10 @@ impl Text for Mac {
     fn parse(text: &str) -> Option<Self> {
         let pairs = Vec::from_iter(text.split([':', '-']));
         let is_pair = |pair: &&str| pair.len() == 2 && pair.bytes().all(|digit| digit.is_ascii_hexdigit());
-        u64::from_str_radix(&pairs.concat(), 16).ok().filter(|_| pairs.len() == 6 && pairs.iter().all(is_pair)).map(Self)
+        u64::from_str_radix(&pairs.concat(), 16)
+            .ok()
+            .filter(|_| pairs.len() == 6 && pairs.iter().all(is_pair))
+            .map(Self)
     }
 }
 
@@ -64,7 +67,11 @@ impl<const MOST: u16> Text for Numbers<MOST> {
 
 impl<const MOST: u16> Serialize for Numbers<MOST> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        if self.0 == self.1 { to.serialize_u16(self.0) } else { to.collect_str(&format_args!("{}-{}", self.0, self.1)) }
+        if self.0 == self.1 {
+            to.serialize_u16(self.0)
+        } else {
+            to.collect_str(&format_args!("{}-{}", self.0, self.1))
+        }
     }
 }
 
@@ -73,10 +80,21 @@ impl<const MOST: u16> Serialize for Numbers<MOST> {
 pub struct Protocol(pub u8);
 
 impl Text for Protocol {
-    const EXPECTED: &'static str = "tcp, udp, icmp, icmpv6, igmp, gre, esp, sctp, or a protocol's number up to 255";
+    const EXPECTED: &'static str =
+        "tcp, udp, icmp, icmpv6, igmp, gre, esp, sctp, or a protocol's number up to 255";
     fn parse(text: &str) -> Option<Self> {
-        let named = [("tcp", 6), ("udp", 17), ("icmp", 1), ("icmpv6", 58), ("igmp", 2), ("gre", 47), ("esp", 50), ("sctp", 132)];
-        let number = named.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, number)| number);
+        let named = [
+            ("tcp", 6),
+            ("udp", 17),
+            ("icmp", 1),
+            ("icmpv6", 58),
+            ("igmp", 2),
+            ("gre", 47),
+            ("esp", 50),
+            ("sctp", 132),
+        ];
+        let number =
+            named.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, number)| number);
         number.or(text.parse().ok()).map(Self)
     }
 }

@@ -41,11 +41,24 @@ impl Feed {
         let at = |option: &str| format!("{path}.{option}");
         match (&self.interface, self.vni) {
             (Some(interface), None) => {
-                let gateway = config.gateway.iter().flat_map(|gateway| [&gateway.lan.interface, &gateway.wan.interface]);
+                let gateway = config
+                    .gateway
+                    .iter()
+                    .flat_map(|gateway| [&gateway.lan.interface, &gateway.wan.interface]);
                 if ["lo", TUN, SENSOR, VXLAN_DEVICE].contains(&interface.as_str()) {
-                    found.refuse(&at("interface"), interface, "this interface is reserved; name a network port");
-                } else if self.vlan.is_none() && gateway.chain(&config.management.interface).any(|used| used == interface) {
-                    found.refuse(&at("interface"), interface, "a feed takes every frame, and this link has other work; name another, or set vlan");
+                    found.refuse(
+                        &at("interface"),
+                        interface,
+                        "this interface is reserved; name a network port",
+                    );
+                } else if self.vlan.is_none()
+                    && gateway.chain(&config.management.interface).any(|used| used == interface)
+                {
+                    found.refuse(
+                        &at("interface"),
+                        interface,
+                        "a feed takes every frame, and this link has other work; name another, or set vlan",
+                    );
                 }
                 self.vlan.inspect(|&vlan| found.within(&at("vlan"), vlan, VLANS));
                 if !self.from.is_empty() {
@@ -60,7 +73,11 @@ impl Feed {
                 if self.from.len() > MAX_SENDERS {
                     found.refuse(&at("from"), &self.from, format!("keep to {MAX_SENDERS} prefixes"));
                 } else if self.from.is_empty() {
-                    found.warn(&at("from"), &self.from, "whoever reaches the VXLAN port can feed the sensor; list the taps' addresses");
+                    found.warn(
+                        &at("from"),
+                        &self.from,
+                        "whoever reaches the VXLAN port can feed the sensor; list the taps' addresses",
+                    );
                 }
             }
             _ => found.require(path, "set either interface or vni"),
@@ -78,7 +95,10 @@ impl Monitor {
     pub fn check(&self, config: &Config) -> Result<Vec<Problem>, Vec<Problem>> {
         let mut found = Findings::of("monitor");
         if !(1..=MAX_FEEDS).contains(&self.feeds.len()) {
-            found.require("feeds", format!("declare from 1 to {MAX_FEEDS}, such as feeds.lan.interface = \"mon0\""));
+            found.require(
+                "feeds",
+                format!("declare from 1 to {MAX_FEEDS}, such as feeds.lan.interface = \"mon0\""),
+            );
             return found.verdict();
         }
         let mut seen = BTreeMap::new();
@@ -86,18 +106,33 @@ impl Monitor {
             let path = format!("feeds.{name}");
             feed.check(&path, config, &mut found);
             if let Some(other) = seen.insert((&feed.interface, feed.vlan, feed.vni), name) {
-                found.require(&path, format!("feed {other} takes the same copies; give each its own VLAN or VNI"));
+                found.require(
+                    &path,
+                    format!("feed {other} takes the same copies; give each its own VLAN or VNI"),
+                );
             }
         }
         let mut sessions = config.tap.iter().flat_map(|tap| tap.sessions.values());
-        if self.takes_vxlan() && sessions.any(|session| session.to.vxlan.as_ref().is_some_and(|to| to.port == self.vxlan_port)) {
-            found.refuse("vxlanPort", &self.vxlan_port, "this machine's tap sends to that port, which takes it too; choose another");
+        if self.takes_vxlan()
+            && sessions.any(|session| session.to.vxlan.as_ref().is_some_and(|to| to.port == self.vxlan_port))
+        {
+            found.refuse(
+                "vxlanPort",
+                &self.vxlan_port,
+                "this machine's tap sends to that port, which takes it too; choose another",
+            );
         }
         found.within("vxlanPort", self.vxlan_port, 1..=u16::MAX);
         check_window("duplicateWindow", self.duplicate_window, &mut found);
         found.within("maxFrame", self.max_frame, Size(1522)..=Size(16_000));
-        if self.home_networks.is_empty() || self.home_networks.iter().any(|network| network.0.prefix_len() == 0) {
-            found.refuse("homeNetworks", &self.home_networks, "rules need an inside and an outside; list the networks that you defend");
+        if self.home_networks.is_empty()
+            || self.home_networks.iter().any(|network| network.0.prefix_len() == 0)
+        {
+            found.refuse(
+                "homeNetworks",
+                &self.home_networks,
+                "rules need an inside and an outside; list the networks that you defend",
+            );
         }
         found.within("logs.maxSize", self.logs.max_size, Size(1 << 20)..=Size(1 << 40));
         found.within("logs.files", self.logs.files, 2..=100);

@@ -1,6 +1,9 @@
 //! The tap's options, and what makes them valid.
 
-use super::{Action, Direction, Findings, Gateway, Host, Interface, Mac, Name, Pattern, Ports, Problem, Protocol, Vlans, options};
+use super::{
+    Action, Direction, Findings, Gateway, Host, Interface, Mac, Name, Pattern, Ports, Problem, Protocol,
+    Vlans, options,
+};
 use crate::blocklist::Network;
 use crate::firewall::TUN;
 use crate::units::{Rate, Size, Span};
@@ -78,7 +81,8 @@ impl Rule {
     }
 
     fn values(&self) -> usize {
-        let ends = [self.macs().map(<[_]>::len), self.networks().map(<[_]>::len), self.ports().map(<[_]>::len)];
+        let ends =
+            [self.macs().map(<[_]>::len), self.networks().map(<[_]>::len), self.ports().map(<[_]>::len)];
         ends.iter().flatten().sum::<usize>() + self.vlans.len() + self.protocols.len()
     }
 }
@@ -117,21 +121,41 @@ impl Session {
     fn check(&self, path: &str, found: &mut Findings) {
         let at = |option: &str| format!("{path}.{option}");
         if !(1..=MAX_SOURCES).contains(&self.sources.len()) {
-            found.refuse(&at("sources"), &self.sources, format!("list from 1 to {MAX_SOURCES} interfaces or patterns, such as [ \"lan0\" \"veth*\" ]"));
+            found.refuse(
+                &at("sources"),
+                &self.sources,
+                format!(
+                    "list from 1 to {MAX_SOURCES} interfaces or patterns, such as [ \"lan0\" \"veth*\" ]"
+                ),
+            );
         }
         let values: usize = self.rules.iter().map(Rule::values).sum();
         if self.rules.len() > rules::MAX_RULES || values > rules::MAX_VALUES {
             let (count, most, most_values) = (self.rules.len(), rules::MAX_RULES, rules::MAX_VALUES);
-            found.require(&at("rules"), format!("there are {count} with {values} values; keep to {most} with {most_values}"));
+            found.require(
+                &at("rules"),
+                format!("there are {count} with {values} values; keep to {most} with {most_values}"),
+            );
         }
         let is_bare = |rule: &Rule| rule.values() == 0;
-        if let Some(index) = self.rules.iter().position(is_bare).filter(|index| index + 1 < self.rules.len()) {
-            found.require(&at(&format!("rules[{index}]")), "it matches every packet, so no later rule would count; give it a condition, or put it last");
+        if let Some(index) = self.rules.iter().position(is_bare).filter(|index| index + 1 < self.rules.len())
+        {
+            found.require(
+                &at(&format!("rules[{index}]")),
+                "it matches every packet, so no later rule would count; give it a condition, or put it last",
+            );
         }
         for (index, rule) in self.rules.iter().enumerate() {
             let has_ports = rule.ports().iter().any(|ports| !ports.is_empty());
-            if has_ports && !rule.protocols.is_empty() && !rule.protocols.iter().any(|protocol| [6, 17].contains(&protocol.0)) {
-                found.refuse(&at(&format!("rules[{index}].protocols")), &rule.protocols, "only tcp and udp have ports here; add one of them, or remove the ports");
+            if has_ports
+                && !rule.protocols.is_empty()
+                && !rule.protocols.iter().any(|protocol| [6, 17].contains(&protocol.0))
+            {
+                found.refuse(
+                    &at(&format!("rules[{index}].protocols")),
+                    &rule.protocols,
+                    "only tcp and udp have ports here; add one of them, or remove the ports",
+                );
             }
         }
         self.truncate.inspect(|&size| found.within(&at("truncate"), size, Size(64)..=Size(65_535)));
@@ -143,14 +167,22 @@ impl Session {
         match (&self.to.interface, &self.to.vxlan) {
             (Some(interface), None) => {
                 if ["lo", TUN].contains(&interface.as_str()) {
-                    found.refuse(&at("to.interface"), interface, "it is no Ethernet link; name one, or use to.vxlan");
+                    found.refuse(
+                        &at("to.interface"),
+                        interface,
+                        "it is no Ethernet link; name one, or use to.vxlan",
+                    );
                 }
             }
             (None, Some(vxlan)) => {
                 found.within(&at("to.vxlan.vni"), vxlan.vni, VNIS);
                 found.within(&at("to.vxlan.port"), vxlan.port, 1..=u16::MAX);
                 if vxlan.local.is_some_and(|local| local.0.is_ipv6() != vxlan.remote.0.is_ipv6()) {
-                    found.refuse(&at("to.vxlan.local"), &vxlan.local, "use an address of the same family as remote");
+                    found.refuse(
+                        &at("to.vxlan.local"),
+                        &vxlan.local,
+                        "use an address of the same family as remote",
+                    );
                 }
             }
             _ => found.require(&at("to"), "set either to.interface or to.vxlan"),
@@ -165,11 +197,21 @@ impl Session {
         if self.to.interface.as_ref() == Some(wan) {
             found.refuse(&at("to.interface"), wan, format!("{PLAINTEXT}; name a monitoring link"));
         } else if self.to.interface.as_ref() == Some(&gateway.lan.interface) && self.to.vlan.is_none() {
-            found.refuse(&at("to.interface"), &self.to.interface, "LAN hosts would get each packet twice; name a monitoring link, or set to.vlan");
+            found.refuse(
+                &at("to.interface"),
+                &self.to.interface,
+                "LAN hosts would get each packet twice; name a monitoring link, or set to.vlan",
+            );
         } else if link == Some(Some(wan.as_str())) {
-            found.refuse(&at("to.vxlan.via"), wan, format!("{PLAINTEXT}; name a monitoring link, or leave it out to use the tunnel"));
+            found.refuse(
+                &at("to.vxlan.via"),
+                wan,
+                format!("{PLAINTEXT}; name a monitoring link, or leave it out to use the tunnel"),
+            );
         } else if let Some(vxlan) = self.to.vxlan.as_ref().filter(|_| link == Some(None)) {
-            let remedy = format!("{PLAINTEXT}; use an address on the LAN or in a peer's subnets, or name the monitoring link in to.vxlan.via");
+            let remedy = format!(
+                "{PLAINTEXT}; use an address on the LAN or in a peer's subnets, or name the monitoring link in to.vxlan.via"
+            );
             found.refuse(&at("to.vxlan.remote"), &vxlan.remote, remedy);
         }
         if let Some(index) = self.sources.iter().position(|source| source.as_str() == wan.as_str()) {
@@ -212,8 +254,14 @@ impl Tap {
                 };
                 found.refuse(&format!("{path}.sources[{index}]"), source, remedy);
             }
-            if let Some((vni, other)) = session.to.vxlan.as_ref().and_then(|to| Some((to.vni, vnis.insert(to.vni, name)?))) {
-                found.refuse(&format!("{path}.to.vxlan.vni"), &vni, format!("session {other} has it too; give each its own"));
+            if let Some((vni, other)) =
+                session.to.vxlan.as_ref().and_then(|to| Some((to.vni, vnis.insert(to.vni, name)?)))
+            {
+                found.refuse(
+                    &format!("{path}.to.vxlan.vni"),
+                    &vni,
+                    format!("session {other} has it too; give each its own"),
+                );
             }
         }
         found.verdict()

@@ -44,7 +44,7 @@ strings! {
     Name: "a name of up to 63 letters, digits, '-' and '_'",
         |text| made_of(text, 63, "-_");
     Pattern: "an interface name, in which '*' may stand for any characters and '?' for one",
-        |text: &str| text.len() <= 31 && made_of(&text.replace('?', "a").replace('*', "a"), 31, "-_.");
+        |text: &str| text.len() <= 31 && made_of(&text.replace(['?', '*'], "a"), 31, "-_.");
     Identity: "a host name, an address, an e-mail address or a distinguished name, with no wildcard",
         is_identity;
     FilePath: "an absolute path, such as \"/run/secrets/site-b\"",
