@@ -5,7 +5,7 @@ import sys
 
 from harness import lab
 
-from . import congestion, filter, seal, signalling, speed
+from . import congestion, filter, seal, signalling, speed, tap
 
 BENCHMARKS = {
     "speed": speed.goals,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "honest": filter.honest,
     "flooded": filter.under_flood,
     "sources": filter.memory,
+    "tap": tap.goals,
 }
 
 

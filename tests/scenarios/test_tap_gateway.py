@@ -36,7 +36,7 @@ def test_copies_cross_the_shaped_tunnel_to_a_monitor_at_another_site(sites):
 def test_no_option_and_no_change_of_links_puts_copies_on_the_wan(sites):
     tap = tapped(sites, {"interface": "mon0"})
     tap.machine.succeed(
-        "ip link add side link wan0 up type macvlan", "ip link add far up type vxlan id 9 remote 192.0.2.254 dstport 9"
+        "ip link add side link wan0 type macvlan", "ip link add far type vxlan id 9 remote 192.0.2.254 dstport 9"
     )
     for to, why in [
         ({"interface": "wan0"}, "never go onto the WAN"),
