@@ -1,12 +1,16 @@
 //! A blocklist; or a configuration, and all that is worked out from one that is accepted.
 #![no_main]
 
-use vpnguard_core::{blocklist, config, exposure::Exposure, firewall, plan::Plan};
+use vpnguard_core::{blocklist, config, exposure::Exposure, firewall, plan::Plan, rules::Table};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = blocklist::read(bytes, &mut Vec::new());
     let Ok(options) = config::read(bytes) else { return };
     let _ = options.filter.as_ref().map(|filter| filter.check(options.gateway.as_ref()));
+    let _ = options.monitor.as_ref().map(|monitor| monitor.check(&options));
+    for tap in options.tap.iter().filter(|tap| tap.check(options.gateway.as_ref()).is_ok()) {
+        tap.sessions.values().for_each(|session| drop(Table::compile(&session.rules)));
+    }
     let Some(Ok(plan)) = options.gateway.clone().map(Plan::new) else { return };
     let again =
         config::read(serde_json::json!(options).to_string().as_bytes()).expect("it reads what it writes");

@@ -13,7 +13,7 @@ from harness.shell import BUILD, run
 
 SENDER = BUILD / "sender"
 SIZES = 64, 128, 256, 512, 1024, 1280, 1518
-ROUNDS, MILLISECONDS = 21, 40
+ROUNDS, MILLISECONDS = 61, 15
 SINK = """
 import socket, time
 sinks = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(256)]
@@ -39,13 +39,15 @@ MATCH = {"networks": ["10.0.0.0/8"], "ports": ["20000-29999"], "protocols": ["ud
 CONTENDERS: dict[str, list[Tree] | None] = {
     "no tap": None,
     "mirred": None,
+    "no rule": [],
     "1 rule": [MATCH],
     "1000 rules": [*map(rule, range(999)), MATCH],
     "unmatched": [rule(0)],
     "unmatched of 1000": [*map(rule, range(1000))],
 }
 RATIOS = {
-    "copies/mirred": ("1 rule", "mirred", 0.95),
+    "1 rule/mirred": ("1 rule", "mirred", 0.95),
+    "no rule/mirred": ("no rule", "mirred", 0.95),
     "unmatched/no tap": ("unmatched", "no tap", 0.95),
     "1000/1, copied": ("1000 rules", "1 rule", 0.9),
     "1000/1, unmatched": ("unmatched of 1000", "unmatched", 0.9),
@@ -65,7 +67,7 @@ def prepare() -> tuple[Lab, dict[str, str]]:
         net.lan[site].succeed("ping -c1 192.0.2.254")
         if name == "mirred":
             machine.succeed("tc qdisc add dev lan0 clsact", MIRRED)
-        elif rules := CONTENDERS[name]:
+        elif (rules := CONTENDERS[name]) is not None:
             session = {"sources": ["lan0"], "direction": "ingress", "rules": rules, "to": {"interface": "mon0"}}
             machine.configure({"tap": {"enable": True, "sessions": {"lan": session}}})
             machine.start("tap")
@@ -86,7 +88,7 @@ def measure(net: Lab, sites: dict[str, str], to: Callable[[str], str], size: int
         enter = ["taskset", "-c", "1", "nsenter", f"--net=/run/netns/{net.lan[site].namespace}"]
         sent, seconds = subprocess.check_output([*enter, SENDER, to(site), str(size), str(MILLISECONDS)]).split()
         rates[name].append(int(sent) / float(seconds))
-        due[name] += int(sent) if name in ("mirred", "1 rule", "1000 rules") else 0
+        due[name] += int(sent) if name in ("mirred", "no rule", "1 rule", "1000 rules") else 0
     assert all(0 <= received(net, site) - due[name] < 20 for name, site in sites.items()), "copies went astray"
     return rates
 

@@ -1,9 +1,9 @@
-"""A gateway under Debian's kernel and systemd, given what the NixOS modules render."""
+"""An appliance under Debian's kernel and systemd, given what the NixOS modules render."""
 
 import re
 from pathlib import Path
 
-from . import derivations
+from . import derivations, suricata
 from .derivations import STORE
 from .network import Tree
 from .topology import Site
@@ -15,15 +15,20 @@ UNITS = "etc/systemd/system"
 def files_of(system: Tree) -> dict[str, str]:
     """Takes what tests/nix/rendered.nix gives, and returns each file's text by its path."""
     files = {path: derivations.localise(text) for path, text in system["files"].items()}
+    if sensor := system["suricata"]:
+        files[derivations.localise(sensor["file"])[1:]] = derivations.localise(suricata.yaml(sensor["settings"]))
     return files | {"etc/vpnguard/config.json": derivations.build(system["json"]).read_text()}
 
 
-def boot(site: Site, system: Tree, packages: dict[str, Path], extra: dict[str, str]) -> Vm:
-    files = files_of(system) | extra
+def boot(site: Site, system: Tree, packages: dict[str, Path], extra: dict[str, str], role: str = "gw") -> Vm:
+    files, paths = files_of(system) | extra, list(packages.values())
     start = ["#!/bin/sh -e", "ln -s /usr/bin/prometheus-node-exporter /usr/local/bin/node_exporter"]
+    start.append("ln -s /etc /usr/etc")
     # Each store path that was not built here leads to Debian's programs.
     for name in set(re.findall(rf"{STORE}/([\w.+-]+)", "".join(files.values()))):
-        if not (STORE / name).exists():
+        if (STORE / name).is_file():
+            paths.append(STORE / name)
+        elif not (STORE / name).exists() and str(STORE / name)[1:] not in files:
             programs = "/usr/local" if "node_exporter" in name else "/usr"
             start.append(f"ln -s {programs} {STORE}/{name}")
     start.append(f"mkdir -p {' '.join({f'/{Path(link).parent}' for link in system['links']})}")
@@ -35,7 +40,7 @@ def boot(site: Site, system: Tree, packages: dict[str, Path], extra: dict[str, s
         f"PATH={packages['vpnguard']}/bin:/usr/local/bin:$PATH /vm-agent &",
         "exec /sbin/init",
     ]
-    return Vm(site, files | {"vm-start": "\n".join(start)}, packages.values(), system["kernelParams"])
+    return Vm(site, files | {"vm-start": "\n".join(start)}, paths, system["kernelParams"], role)
 
 
 def switch(old: Tree, new: Tree, script: str) -> dict[str, str]:

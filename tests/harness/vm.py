@@ -1,4 +1,4 @@
-"""A QEMU machine that takes a gateway's place in the lab. tests/vm/setup.sh makes its disk and kernel."""
+"""A QEMU machine that takes a gateway's or a monitor's place in the lab. tests/vm/setup.sh makes its disk and kernel."""
 
 import io
 import json
@@ -14,8 +14,10 @@ from .machine import Machine
 from .shell import ROOT, LabError
 from .topology import Site
 
-# The gateway namespace's links. The guest gets a card on each, in this order.
-LINKS = ("wan0", "lan0", "mon0")
+# Each namespace's links. The guest gets a card on each, in this order.
+LINKS = {"gw": ("wan0", "lan0", "mon0"), "mon": ("eth0",)}
+# In the MAC addresses of hosts/monitor.nix.
+MONITOR = 9
 BOOT_SECONDS = 300
 
 
@@ -38,10 +40,12 @@ def pack(archive: Path, files: Mapping[str, str], paths: Iterable[Path]) -> None
 
 
 class Vm(Machine):
-    def __init__(self, site: Site, files: Mapping[str, str], paths: Iterable[Path], kernel_params: str = "") -> None:
+    def __init__(
+        self, site: Site, files: Mapping[str, str], paths: Iterable[Path], kernel_params: str = "", role: str = "gw"
+    ) -> None:
         """The guest gets `files` and copies of `paths`. It boots into /vm-start, which must run /vm-agent."""
-        super().__init__(site.namespace("gw"))
-        home = lab.HOME / site.name
+        super().__init__(site.namespace(role))
+        home, host = lab.Gateway(site, role).home, site.number if role == "gw" else MONITOR
         self.console = home / "console"
         pack(home / "files.tar", files, paths)
         self._link, theirs = socket.socketpair()
@@ -56,10 +60,10 @@ class Vm(Machine):
         for number, disk in enumerate((os.environ["VPNGUARD_DISK"], home / "files.tar"), 1):
             qemu += ["-drive", f"id=disk{number},file={str(disk).replace(',', ',,')},format=raw,if=none,snapshot=on"]
             qemu += ["-device", f"nvme-ns,drive=disk{number},nsid={number}"]
-        for number, link in enumerate(LINKS, 1):
+        for number, link in enumerate(LINKS[role], 1):
             self._splice(link)
             # The example hosts name their ports by these addresses.
-            qemu += ["-device", f"virtio-net-pci,netdev={link},romfile=,mac=52:54:00:00:{site.number:02}:{number:02}"]
+            qemu += ["-device", f"virtio-net-pci,netdev={link},romfile=,mac=52:54:00:00:{host:02}:{number:02}"]
             qemu += ["-netdev", f"tap,id={link},ifname=tap-{link},script=no,downscript=no"]
         # It ends with the namespace, like any other process in the lab.
         with theirs, (home / "log").open("w") as log:

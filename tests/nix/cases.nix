@@ -27,6 +27,8 @@ let
   vpnguard = own: rest: system (lib.mkMerge [{ gateway = byHand; } own]) rest;
   gateway = options: vpnguard { gateway = options; } { };
   filter = options: machine [ ../../modules { services.vpnguard.filter = { enable = true; } // options; } ];
+  monitor = options: machine [ ../../modules { services.vpnguard.monitor = { enable = true; feeds.lan.interface = "eth1"; } // options; } ];
+  updating = monitor { updates.enable = true; ruleFiles = [ "/var/lib/local.rules" ]; };
   alone = filter { interfaces = [ "eth0" ]; deny = [ "192.0.2.7" "2001:db8::/32" ]; };
 
   sites = {
@@ -77,6 +79,8 @@ in
     unknownHub = network { site = "a"; hub = "z"; };
     nobodyCalls = network { site = "b"; };
     filterNowhere = filter { };
+    tapOntoWan = vpnguard { tap = { enable = true; sessions.lan = { sources = [ "lan0" ]; to.interface = "wan0"; }; }; } { };
+    vxlanShutOut = monitor { feeds.far.vni = 1; };
     noWayIn = (pkgs.nixos ../../modules/appliance.nix).config;
   };
 
@@ -92,7 +96,15 @@ in
         network = { site = "a"; sites = lib.mapAttrs (name: site: site // { id = "${name}.example.org"; }) sites; };
       }
       { };
-    everything = vpnguard { management = admin; metrics.enable = true; filter.enable = true; } { };
+    everything = vpnguard
+      {
+        management = admin;
+        metrics.enable = true;
+        filter.enable = true;
+        tap = { enable = true; sessions.lan = { sources = [ "lan0" ]; rules = [{ ports = [ 1 ]; }]; to.vxlan = { remote = "10.2.0.9"; vni = 1; }; }; };
+        monitor = { enable = true; feeds.lan.interface = "mon0"; };
+      }
+      { };
     inherit office;
   };
 
@@ -103,7 +115,7 @@ in
   toplevels = lib.mapAttrs (_: config: config.system.build.toplevel.drvPath) {
     without = machine [ ];
     disabled = machine [ ../../modules ];
-    inherit alone existing managed office;
+    inherit alone updating existing managed office;
     bios = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config;
   };
   biosImage = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config.system.build.vpnguard.qcow2.drvPath;
@@ -120,5 +132,12 @@ in
     keys = office.systemd.units."vpnguard-keys.service".text;
     links = lib.mapAttrs (_: unit: unit.text) office.systemd.network.units;
   };
+  downloads = map
+    (config: {
+      service = config.systemd.units."suricata-update.service".enable;
+      timer = config.systemd.units."suricata-update.timer".enable;
+      rules = map baseNameOf config.services.suricata.settings.rule-files;
+    })
+    [ (monitor { }) updating ];
   doc = import ../nixos/options-doc.nix { inherit pkgs; };
 }

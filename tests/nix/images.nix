@@ -21,4 +21,5 @@ in
     boots = { bios = isoImage.makeBiosBootable; efi = isoImage.makeEfiBootable; usb = isoImage.makeUsbBootable; };
   };
   qcow2 = describe packages.gateway-qcow2;
+  monitor = map describe [ packages.monitor-iso packages.monitor-qcow2 ];
 }

@@ -1,4 +1,4 @@
-# From the three-site NixOS test: its script, and what the modules render for each gateway.
+# From a NixOS test: its script, and what the modules render for each appliance.
 test:
 
 let
@@ -6,7 +6,7 @@ let
 
   render = config:
     let
-      units = lib.filterAttrs (name: _: lib.hasPrefix "vpnguard" name || name == "prometheus-node-exporter.service") config.systemd.units;
+      units = lib.filterAttrs (name: _: lib.hasPrefix "vpnguard" name || lib.elem name [ "prometheus-node-exporter.service" "suricata.service" ]) config.systemd.units;
       under = folder: lib.mapAttrs' (name: unit: lib.nameValuePair "${folder}/${name}" unit.text);
       links = name: unit: map (by: "${by}.wants/${name}") unit.wantedBy ++ map (by: "${by}.requires/${name}") unit.requiredBy;
       table = _: table: "table ${table.family} ${table.name} {\n${table.content}\n}\n";
@@ -16,16 +16,21 @@ let
       files = under "etc/systemd/system" units // under "etc/systemd/network" config.systemd.network.units // {
         "etc/systemd/networkd.conf" = config.environment.etc."systemd/networkd.conf".text;
         "etc/nftables.conf" = lib.concatStrings (lib.mapAttrsToList table config.networking.nftables.tables);
-        "etc/tmpfiles.d/nixos.conf" = lib.concatLines (lib.filter (lib.hasInfix "vpnguard") config.systemd.tmpfiles.rules);
-        "etc/sysusers.d/nixos.conf" = lib.concatMapStrings user (lib.filter (name: config.users.users ? ${name}) [ "vpnguard" "node-exporter" ]);
+        "etc/tmpfiles.d/nixos.conf" = lib.concatLines (lib.filter (rule: lib.match ".*(vpnguard|suricata).*" rule != null) config.systemd.tmpfiles.rules);
+        "etc/sysusers.d/nixos.conf" = lib.concatMapStrings user (lib.filter (name: config.users.users ? ${name}) [ "vpnguard" "node-exporter" "suricata" ]);
       };
       links = map (link: "etc/systemd/system/${link}") (lib.concatLists (lib.mapAttrsToList links units));
       kernelParams = toString (lib.filter (param: lib.match "(isolcpus|irqaffinity)=.*" param != null) config.boot.kernelParams);
+      suricata = lib.optionalAttrs config.services.suricata.enable {
+        file = "${config.services.suricata.configFile}";
+        settings = lib.filterAttrsRecursive (_: value: value != null) config.services.suricata.settings;
+      };
       json = import ./steps.nix config.environment.etc."vpnguard/config.json".source;
     };
 in
 {
   script = test.config.testScript;
-  sites = lib.genAttrs [ "a" "b" "c" ] (name: render test.nodes."gw-${name}");
-  changed = render test.nodes.gw-a.specialisation.changed.configuration;
+  sites = lib.mapAttrs' (name: node: lib.nameValuePair (lib.removePrefix "gw-" name) (render node))
+    (lib.filterAttrs (_: node: node.services ? vpnguard) test.nodes);
+  changed = lib.mapNullable (changed: render changed.configuration) (test.nodes.gw-a.specialisation.changed or null);
 }

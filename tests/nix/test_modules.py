@@ -18,6 +18,7 @@ SHARED_WITH_THE_PROGRAM = {
     "keyInStore": ("gateway.peers.b.pskFile", "run-time path"),
     "privateKeyInStore": ("gateway.certificate.keyFile", "run-time path"),
     "noCredential": ("gateway.peers.b.pskFile", "set gateway.certificate"),
+    "tapOntoWan": ("tap.sessions.lan.to.interface", "name a monitoring link"),
     "managementOnLan": ("management.interface", "an interface of its own"),
 }
 ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
@@ -34,6 +35,7 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "unknownHub": ("network.hub", "pick one"),
     "nobodyCalls": ("network.sites.c.endpoint", "set network.hub"),
     "filterNowhere": ("filter.interfaces", "list the ports"),
+    "vxlanShutOut": ("monitor.vxlanInterfaces", "list the links"),
     "noWayIn": ("management.sshKeys", "consoleLogin"),
 }
 
@@ -77,6 +79,8 @@ def test_good_configurations_pass_both_judges(cases):
 
 def test_the_modules_defaults_are_the_programs(cases):
     def names(tree):
+        if isinstance(tree, list):
+            return [names(item) for item in tree if isinstance(item, dict)]
         return {key: names(value) for key, value in tree.items()} if isinstance(tree, dict) else None
 
     rendered = cases["passes"]["everything"]["json"]["json"]
@@ -84,6 +88,9 @@ def test_the_modules_defaults_are_the_programs(cases):
     gateway = {"enable": True, "wan": {"interface": "wan0"}, "lan": {"interface": "lan0", "subnets": ["10.1.0.0/24"]}}
     gateway |= {"leakage": {"maxRate": "200Mbit"}, "peers": {"b": peer}}
     written = {"gateway": gateway, "metrics": {"enable": True}, "management": {"interface": "mgmt0"}}
+    session = {"sources": ["lan0"], "rules": [{"ports": [1]}], "to": {"vxlan": {"remote": "10.2.0.9", "vni": 1}}}
+    written["tap"] = {"enable": True, "sessions": {"lan": session}}
+    written["monitor"] = {"enable": True, "feeds": {"lan": {"interface": "mon0"}}}
     options = check(json.dumps(written | {"filter": {"enable": True}}))["options"]
     assert check(rendered)["options"] == options
     assert names(json.loads(rendered)) == names(options), "the program has an option that the module lacks"
@@ -99,6 +106,16 @@ def test_the_filter_stands_alone_and_takes_a_list_from_the_store(cases):
     options = check(cases["alone"]["json"])["options"]
     assert options["gateway"] is None and options["filter"]["deny"] == ["192.0.2.7", "2001:db8::/32"]
     assert json.loads(cases["badList"]["json"])["filter"]["denyFiles"][0].startswith("/nix/store/")
+
+
+def test_the_monitor_downloads_rules_only_if_asked(cases):
+    offline, updating = cases["downloads"]
+    assert (offline["service"], offline["timer"], len(offline["rules"])) == (False, False, 1)
+    assert (updating["service"], updating["timer"], updating["rules"][1:]) == (
+        True,
+        True,
+        ["local.rules", "suricata.rules"],
+    )
 
 
 def test_peers_follow_from_the_network(cases):

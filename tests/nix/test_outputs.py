@@ -28,7 +28,7 @@ def test_the_lock_file_is_complete():
 
 
 def test_hosts():
-    assert_hosts(nix.evaluate("nixosConfigurations", "--apply", TOPLEVELS), {"site-a", "site-b", "site-c"})
+    assert_hosts(nix.evaluate("nixosConfigurations", "--apply", TOPLEVELS), {"site-a", "site-b", "site-c", "monitor"})
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
@@ -45,6 +45,8 @@ def test_outputs(kind, member, system):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_images_boot_everywhere_and_hold_no_way_in_but_the_declared_one(system):
     images = nix.inspect(f"packages.{system}", "images")
+    monitor = images.pop("monitor")
+    assert [(image["file"].rpartition(".")[2], image["passwords"]) for image in monitor] == [("iso", []), ("qcow2", [])]
     assert images["iso"]["boots"] == {"bios": system == "x86_64-linux", "efi": True, "usb": True}
     assert "/boot" not in images["iso"]["mounts"] and "/var/lib/secrets" in images["iso"]["mounts"]
     assert images["qcow2"]["file"].endswith(".qcow2")

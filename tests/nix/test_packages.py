@@ -9,7 +9,9 @@ from harness.shell import ENVIRONMENT, ROOT, run
 
 
 def test_the_package_runs_a_tunnel_with_nothing_from_the_checkout(packages, promtool, monkeypatch):
-    sites = lab.prepare(2, {"filter": {"enable": True}})
+    tap = {"enable": True, "sessions": {"lan": {"sources": ["lan0"], "to": {"interface": "mon0"}}}}
+    monitor = {"enable": True, "feeds": {"lan": {"interface": "eth0"}}}
+    sites = lab.prepare(2, {"filter": {"enable": True}, "tap": tap, "monitor": monitor})
     try:
         monkeypatch.setitem(ENVIRONMENT, "PATH", f"{packages['vpnguard']}/bin:/usr/sbin:/usr/bin")
         lab.start(sites)
@@ -18,7 +20,7 @@ def test_the_package_runs_a_tunnel_with_nothing_from_the_checkout(packages, prom
         for pid in status["pid"], status["charon"]["pid"]:
             mapped = net.gateway["a"].succeed(f"cat /proc/{pid}/maps")
             assert str(ROOT) not in mapped and ".cache" not in mapped and str(packages["vpnguard"].parent) in mapped
-        metrics = net.gateway["a"].succeed("vpnguard metrics")
+        metrics = net.gateway["a"].succeed("vpnguard metrics") + net.monitor["a"].succeed("vpnguard metrics")
     finally:
         lab.down()
     run(*shlex.split(promtool), "check", "metrics", stdin=metrics)

@@ -21,8 +21,9 @@ def test():
 def booted(systems, packages, extra):
     sites, gateways = lab.prepare(3, {}), {}
     try:
-        for site in sites[: len(systems)]:
-            gateways[site.name] = rendered.boot(site, systems[site.name], packages, extra)
+        for name, system in systems.items():
+            site, role = (sites[0], "mon") if name == "monitor" else (sites["abc".index(name)], "gw")
+            gateways[name] = rendered.boot(site, system, packages, extra, role)
         for gateway in gateways.values():
             gateway.wait_until_succeeds("sleep 2; systemctl is-active basic.target", timeout=300)
         yield gateways, {site.name: Machine(site.namespace("lan")) for site in sites}, Machine(topology.WAN)
@@ -34,18 +35,35 @@ def booted(systems, packages, extra):
         lab.down()
 
 
-def test_the_nixos_tests_script_passes_on_what_the_modules_render(test, packages, monkeypatch):
+def drive(test, machines, monkeypatch):
+    """Runs a NixOS test's script as its driver would, and returns how many steps it had."""
     monkeypatch.setitem(ENVIRONMENT, "TMPDIR", str(lab.HOME))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    steps, switch = [], rendered.switch(test["sites"]["a"], test["changed"], "opt/switch")
+    steps = []
+    driver = {"start_all": lambda: None, "subtest": lambda step: contextlib.nullcontext(steps.append(step))}
+    exec(derivations.localise(test["script"]), machines | driver)
+    return len(steps)
+
+
+def test_the_tap_and_the_monitor_pass_their_script(packages, monkeypatch):
+    test = nix.inspect(f"checks.{SYSTEM}.watching", "rendered")
+    with booted(test["sites"], packages, {}) as (machines, lans, _):
+        gateway, monitor = machines["a"], machines["monitor"]
+        assert drive(test, {"gw_a": gateway, "lan_a": lans["a"], "monitor": monitor}, monkeypatch) == 5
+        for machine, part in (gateway, "tap"), (monitor, "monitor"):
+            assert machine.succeed("systemd-analyze verify --man=no /etc/systemd/system/vpnguard-* 2>&1") == ""
+            machine.succeed(f"systemd-analyze security --threshold=30 vpnguard-{part}")
+            assert "vpnguard" not in machine.succeed("systemctl --failed")
+
+
+def test_the_nixos_tests_script_passes_on_what_the_modules_render(test, packages, monkeypatch):
+    switch = rendered.switch(test["sites"]["a"], test["changed"], "opt/switch")
     with booted(test["sites"], packages, switch) as (gateways, lans, wan):
         gateways["a"].succeed(f"install -D /opt/switch {appliance.SWITCH.split()[0]}")
         names = {f"gw_{name}": gateway for name, gateway in gateways.items()} | {
             f"lan_{n}": lan for n, lan in lans.items()
         }
-        driver = {"start_all": lambda: None, "subtest": lambda step: contextlib.nullcontext(steps.append(step))}
-        exec(derivations.localise(test["script"]), names | driver | {"wan": wan})
-        assert len(steps) == len(appliance.STEPS)
+        assert drive(test, names | {"wan": wan}, monkeypatch) == len(appliance.STEPS)
 
         gateway = gateways["a"]
         assert gateway.succeed("systemd-analyze verify --man=no /etc/systemd/system/vpnguard-* 2>&1") == ""

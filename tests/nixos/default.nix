@@ -5,6 +5,8 @@
 
   three-sites = pkgs.testers.runNixOSTest ./three-sites.nix;
 
+  watching = pkgs.testers.runNixOSTest ./watching.nix;
+
   options-doc = pkgs.runCommand "vpnguard-options-doc"
     { current = import ./options-doc.nix { inherit pkgs; }; passAsFile = [ "current" ]; }
     ''diff -u ${../../docs/options.md} "$currentPath" && touch $out'';

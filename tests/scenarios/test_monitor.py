@@ -11,12 +11,12 @@ from harness.frames import ACK, SYN, TCP, udp
 from harness.mirror import VXLAN, frame, numbered
 from harness.network import status_of
 from harness.shell import eventually, run
+from harness.watching import TEST_PING
 
 pytestmark = pytest.mark.patient
 
 TAGGED = {"interface": "mon0", "vlan": 100}
 FEEDS = {"lan": {"interface": "eth0", "vlan": 100}, "far": {"vni": 101, "from": ["172.16.0.1"]}}
-TEST_PING = f"ping -c1 -p {b'vpnguard-test'.hex()}"
 RULES = """
 alert tls any any -> any any (msg:"name"; tls.sni; content:"suspect.test"; sid:1;)
 alert http any any -> any any (msg:"ask"; http.uri; content:"/tagged"; flowbits:set,asked; flowbits:noalert; sid:2;)

@@ -5,7 +5,7 @@
 need_trixie() {
   local packages home libraries loader
   packages=nix-bin,promtool,prometheus-node-exporter,systemd,systemd-sysv,udev,dbus,kmod
-  packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3
+  packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3,suricata
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"
   home=$CACHE/trixie-$({ echo "$packages"; cat "$ROOT/tests/vm/init"; } | digest)
   need_packages mmdebstrap e2fsprogs fdisk qemu-system-x86 git
@@ -14,6 +14,7 @@ need_trixie() {
     rm -rf "$home"
     mkdir -p "$home"
     quietly mmdebstrap --variant=essential --include="$packages" --keyring="$KEYRING" trixie "$home/root" "$(debian_mirror)"
+    rm -f "$home"/root/etc/systemd/system/*.wants/suricata.service
     install "$ROOT/tests/vm/init" "$home/root/vm-init"
     quietly mke2fs -t ext4 -O ^has_journal -E offset=$((1 << 20)) -d "$home/root" "$home/disk" 4G
     # Disks are numbered in the order that they answer, so the kernel finds this one by its id.

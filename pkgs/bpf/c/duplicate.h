@@ -22,13 +22,12 @@ struct sighting {
 TABLE(sightings, ARRAY, 0, __u32, struct sighting, 1);
 
 /* Of what a bridge or a router leaves alone. Checksums are out, since they may be unfinished. */
-static __always_inline __u64 fingerprint(struct __sk_buff *skb, const struct frame *f, __u64 seed)
+static __always_inline __u64 fingerprint(struct __sk_buff *skb, const struct packet *p, __u64 seed)
 {
-	const struct packet *p = &f->p;
 	/* For other frames, as much as ARP has before any padding. */
 	__u64 tail[TAIL / 8] = {}, size = p->is_ip ? p->payload : 28;
 	__u32 end = p->is_ip ? p->length : p->length + size;
-	__u64 hash = mix(seed, p->is_ip ? p->tuple.protocol : f->source_mac);
+	__u64 hash = mix(seed, p->is_ip ? p->tuple.protocol : read_mac(skb, ETH_ALEN));
 
 	if (size > TAIL)
 		size = TAIL;
@@ -44,10 +43,10 @@ static __always_inline __u64 fingerprint(struct __sk_buff *skb, const struct fra
 	return hash;
 }
 
-static __always_inline int is_duplicate(struct __sk_buff *skb, const struct frame *f, __u32 point,
+static __always_inline int is_duplicate(struct __sk_buff *skb, const struct packet *p, __u32 point,
 					__u64 seed, __u64 window)
 {
-	__u64 hash = fingerprint(skb, f, seed);
+	__u64 hash = fingerprint(skb, p, seed);
 	__u32 slot = hash % SLOTS, now = bpf_ktime_get_coarse_ns() >> 20;
 	struct sighting *last = bpf_map_lookup_elem(&sightings, &slot);
 

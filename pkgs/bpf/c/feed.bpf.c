@@ -34,30 +34,39 @@ TABLE(senders, LPM_TRIE, BPF_F_NO_PREALLOC, struct sender, __u32, 16384);
 /* Slot 0 is for VXLAN that belongs to no feed. */
 TABLE(tallies, PERCPU_ARRAY, 0, __u32, struct tally, 513);
 
-static __always_inline int take_in(struct __sk_buff *skb, __u32 slot, int refused)
+__noinline int pass_on(struct __sk_buff *skb, const struct packet *p, __u32 slot)
 {
 	struct tally *tally = bpf_map_lookup_elem(&tallies, &slot);
-	struct frame f = {};
 
-	if (!tally)
+	if (!tally || !p)
 		return TCX_DROP;
-	if (refused) {
-		tally->refused++;
-		return TCX_DROP;
-	}
-	read_frame(skb, &f);
 	tally->packets++;
 	tally->bytes += skb->len;
 	tally->last = bpf_ktime_get_coarse_ns();
 	if (settings.duplicate_window &&
-	    is_duplicate(skb, &f, slot, settings.seed, settings.duplicate_window)) {
+	    is_duplicate(skb, p, slot, settings.seed, settings.duplicate_window)) {
 		tally->duplicate++;
 		return TCX_DROP;
 	}
 	if (skb->gso_size ? skb->gso_size > settings.longest
-			  : f.p.length > skb->len || skb->len > settings.longest)
+			  : p->length > skb->len || skb->len > settings.longest)
 		tally->truncated++;
 	return bpf_redirect(settings.sensor, 0);
+}
+
+__noinline int take_in(struct __sk_buff *skb, __u32 slot, int refused)
+{
+	struct packet p = {};
+
+	if (refused) {
+		struct tally *tally = bpf_map_lookup_elem(&tallies, &slot);
+
+		if (tally)
+			tally->refused++;
+		return TCX_DROP;
+	}
+	read_packet(skb, &p);
+	return pass_on(skb, &p, slot);
 }
 
 SEC("tcx/ingress")

@@ -1,5 +1,4 @@
-/* What the tap and the monitor read from a packet. `local` is its source, and `remote` its
- * destination. */
+/* What the tap and the monitor read from a packet. Its `local` end is the source. */
 #pragma once
 
 #include "common.h"
@@ -7,58 +6,63 @@
 
 #define VLAN_ID 0xfff
 
-struct frame {
-	struct packet p;
-	__u64 source_mac, destination_mac;
-	/* The outermost tag's id, or 0. */
-	__u32 vlan;
-	__u8 has_ports;
-	/* It is TCP or UDP, but its ports are in another fragment. */
-	__u8 hides_ports;
-};
-
-static __always_inline __u64 read_mac(const __u8 *mac)
+static __always_inline void read_linear(struct __sk_buff *skb, struct packet *p)
 {
-	return (__u64)bpf_ntohs(*(__be16 *)mac) << 32 | bpf_ntohl(*(__be32 *)(mac + 2));
+	p->shape = parse((void *)(long)skb->data, (void *)(long)skb->data_end, p, 1);
 }
 
-static __always_inline void read_linear(struct __sk_buff *skb, struct frame *f)
+/* Headers need not be in the linear part. Pulling them there changes no byte. */
+__noinline int read_again(struct __sk_buff *skb, struct packet *p)
 {
-	__u8 *start = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
-	struct ethhdr *ethernet = (void *)start;
-
-	__builtin_memset(f, 0, sizeof(*f));
-	if (start + ETH_HLEN + 2 > end)
-		return;
-	f->source_mac = read_mac(ethernet->h_source);
-	f->destination_mac = read_mac(ethernet->h_dest);
-	if (skb->vlan_present)
-		f->vlan = skb->vlan_tci & VLAN_ID;
-	else if (ethernet->h_proto == bpf_htons(ETH_P_8021Q) ||
-		 ethernet->h_proto == bpf_htons(ETH_P_8021AD))
-		f->vlan = bpf_ntohs(*(__be16 *)(start + ETH_HLEN)) & VLAN_ID;
-	f->p.shape = parse(start, end, &f->p, 1);
-	if (f->p.tuple.protocol == IPPROTO_TCP || f->p.tuple.protocol == IPPROTO_UDP) {
-		f->has_ports = f->p.shape == WHOLE;
-		f->hides_ports = !f->has_ports;
+	if (p && !bpf_skb_pull_data(skb, skb->len < 256 ? skb->len : 256)) {
+		__builtin_memset(p, 0, sizeof(*p));
+		read_linear(skb, p);
 	}
-}
-
-/* Global, so that the verifier checks what follows once, and not for each way through the parser.
- */
-__noinline int read_headers(struct __sk_buff *skb, struct frame *f)
-{
-	if (f)
-		read_linear(skb, f);
 	return 0;
 }
 
-static __always_inline void read_frame(struct __sk_buff *skb, struct frame *f)
+/* Fills a zeroed packet. Go on in a global function, or the verifier repeats it for each way
+ * through here. */
+static __always_inline void read_packet(struct __sk_buff *skb, struct packet *p)
 {
-	read_headers(skb, f);
-	/* Headers need not be in the linear part. Pulling them there changes no byte. */
-	if (f->p.shape == MALFORMED && !bpf_skb_pull_data(skb, skb->len < 256 ? skb->len : 256))
-		read_headers(skb, f);
+	read_linear(skb, p);
+	if (p->shape == MALFORMED)
+		read_again(skb, p);
+}
+
+static __always_inline int uses_ports(const struct packet *p)
+{
+	return p->tuple.protocol == IPPROTO_TCP || p->tuple.protocol == IPPROTO_UDP;
+}
+
+/* They are in another fragment. */
+static __always_inline int hides_ports(const struct packet *p)
+{
+	return uses_ports(p) && p->shape != WHOLE;
+}
+
+/* `at` is 0 for the destination, and ETH_ALEN for the source. */
+static __always_inline __u64 read_mac(struct __sk_buff *skb, int at)
+{
+	__u8 *mac = (__u8 *)(long)skb->data + at;
+
+	if (mac + ETH_ALEN > (__u8 *)(long)skb->data_end)
+		return 0;
+	return (__u64)bpf_ntohs(*(__be16 *)mac) << 32 | bpf_ntohl(*(__be32 *)(mac + 2));
+}
+
+/* The outermost tag's id, or 0. */
+static __always_inline __u32 read_vlan(struct __sk_buff *skb)
+{
+	__be16 *tag = (void *)(long)skb->data + 2 * ETH_ALEN;
+
+	if (skb->vlan_present)
+		return skb->vlan_tci & VLAN_ID;
+	if ((void *)(tag + 2) > (void *)(long)skb->data_end)
+		return 0;
+	return tag[0] == bpf_htons(ETH_P_8021Q) || tag[0] == bpf_htons(ETH_P_8021AD)
+		   ? bpf_ntohs(tag[1]) & VLAN_ID
+		   : 0;
 }
 
 static __always_inline __u64 mix(__u64 hash, __u64 word)

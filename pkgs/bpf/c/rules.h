@@ -37,16 +37,25 @@ struct {
 	__uint(max_entries, 1);
 } rules SEC(".maps");
 
-#define WORD(at) table[(at)&layout.mask]
 #define USES(field) layout.fields[field].start
+
+struct table {
+	const __u64 *words;
+	/* From the layout, where each use would read them again. */
+	__u64 mask, size;
+};
+
+#define WORD(at) table->words[(at)&table->mask]
 
 /* Returns where the value's row is. It takes no branch, for the sake of the verifier and the CPU.
  */
-static __always_inline __u64 find(const __u64 *table, enum field field, const __u64 *key, int limbs)
+static __always_inline __u64 find(const struct table *table, enum field field, const __u64 *key,
+				  int limbs)
 {
-	__u64 at = layout.fields[field].start, steps = layout.fields[field].steps;
+	__u64 at = layout.fields[field].start;
 
-	for (__u64 step = (__u64)(limbs + 1) << steps >> 1; steps--; step >>= 1) {
+	for (__u64 step = (__u64)(limbs + 1) << layout.fields[field].steps >> 1; step > limbs;
+	     step >>= 1) {
 		__s64 below = 0;
 
 		for (int limb = 0; limb < limbs; limb++)
@@ -57,81 +66,89 @@ static __always_inline __u64 find(const __u64 *table, enum field field, const __
 	return WORD(at + limbs);
 }
 
-static __always_inline __u64 find_value(const __u64 *table, enum field field, __u64 key)
+static __always_inline __u64 find_value(const struct table *table, enum field field, __u64 key)
 {
-	return USES(field) ? find(table, field, &key, 1) : 0;
+	return find(table, field, &key, 1);
 }
 
-static __always_inline __u64 find_address(const __u64 *table, const struct packet *p,
+static __always_inline __u64 find_address(const struct table *table, const struct packet *p,
 					  const __be32 *address)
 {
+	if (!p->tuple.ipv6)
+		return find_value(table, IPV4,
+				  p->is_ip ? VALUE + (__u64)bpf_ntohl(address[0]) : ABSENT);
 	__u64 high = (__u64)bpf_ntohl(address[0]) << 32 | bpf_ntohl(address[1]);
 	__u64 low = (__u64)bpf_ntohl(address[2]) << 32 | bpf_ntohl(address[3]);
 	__u64 limbs[3] = {low << 16 >> 16, high << 32 >> 16 | low >> 48, high >> 32};
 
-	if (USES(IPV6) && p->tuple.ipv6)
-		return find(table, IPV6, limbs, 3);
-	return find_value(table, IPV4, p->is_ip ? VALUE + (high >> 32) : ABSENT);
+	return find(table, IPV6, limbs, 3);
 }
 
-static __always_inline __u64 port_key(const struct frame *f, __be16 port)
+static __always_inline __u64 find_port(const struct table *table, const struct packet *p,
+				       __be16 port)
 {
-	return f->has_ports ? VALUE + bpf_ntohs(port) : f->hides_ports ? HIDDEN : ABSENT;
+	return find_value(table, PORT,
+			  !uses_ports(p)   ? ABSENT
+			  : hides_ports(p) ? HIDDEN
+					   : VALUE + bpf_ntohs(port));
 }
-
-struct rows {
-	__u64 macs[2], addresses[2], ports[2], vlan, protocol;
-};
 
 /* A row has three vectors: for the value at either end, as the source, and as the destination. */
-static __always_inline __u64 both_ends(const __u64 *table, const __u64 *ends, __u32 word)
+static __always_inline __u64 both_ends(const struct table *table, const __u64 *ends, __u64 word)
 {
-	__u32 size = layout.words + 1;
-
-	return (WORD(ends[0] + word) | WORD(ends[1] + word)) & WORD(ends[0] + size + word) &
-	       WORD(ends[1] + 2 * size + word);
+	return (WORD(ends[0] + word) | WORD(ends[1] + word)) & WORD(ends[0] + table->size + word) &
+	       WORD(ends[1] + 2 * table->size + word);
 }
 
-static __always_inline __u64 intersect(const __u64 *table, const struct rows *rows, __u32 word)
-{
-	__u64 bits = ~0ULL;
-
-	if (USES(MAC))
-		bits &= both_ends(table, rows->macs, word);
-	if (USES(IPV4))
-		bits &= both_ends(table, rows->addresses, word);
-	if (USES(PORT))
-		bits &= both_ends(table, rows->ports, word);
-	if (USES(VLAN))
-		bits &= WORD(rows->vlan + word);
-	if (USES(PROTOCOL))
-		bits &= WORD(rows->protocol + word);
-	return bits;
-}
-
-__noinline int is_included(const struct frame *f)
+static __always_inline int is_included(struct __sk_buff *skb, const struct packet *p)
 {
 	__u32 zero = 0;
-	const __u64 *table = bpf_map_lookup_elem(&rules, &zero);
-
-	if (!f || !table)
-		return 0;
-	const struct packet *p = &f->p;
-	struct rows rows = {
-	    {find_value(table, MAC, VALUE + f->source_mac),
-	     find_value(table, MAC, VALUE + f->destination_mac)},
-	    {find_address(table, p, p->tuple.local), find_address(table, p, p->tuple.remote)},
-	    {find_value(table, PORT, port_key(f, p->tuple.local_port)),
-	     find_value(table, PORT, port_key(f, p->tuple.remote_port))},
-	    find_value(table, VLAN, VALUE + f->vlan),
-	    find_value(table, PROTOCOL, p->is_ip ? VALUE + p->tuple.protocol : ABSENT),
-	};
+	const struct table *table =
+	    &(struct table){bpf_map_lookup_elem(&rules, &zero), layout.mask, layout.words + 1};
 	/* A vector's first word says which of its others have any bit. */
-	__u64 candidates = intersect(table, &rows, 0);
+	__u64 candidates = ~0ULL, ports[2] = {}, addresses[2] = {}, macs[2] = {}, protocol = 0,
+	      vlan = 0;
 
-	for (__u32 word = 1; candidates && word <= layout.words; word++, candidates >>= 1) {
-		__u64 bits = candidates & 1 ? intersect(table, &rows, word) : 0;
+	if (!table->words)
+		return 0;
+	if (USES(PORT)) {
+		ports[0] = find_port(table, p, p->tuple.local_port);
+		ports[1] = find_port(table, p, p->tuple.remote_port);
+		if (!(candidates &= both_ends(table, ports, 0)))
+			return layout.copies_unmatched;
+	}
+	if (USES(IPV4)) {
+		addresses[0] = find_address(table, p, p->tuple.local);
+		addresses[1] = find_address(table, p, p->tuple.remote);
+		if (!(candidates &= both_ends(table, addresses, 0)))
+			return layout.copies_unmatched;
+	}
+	if (USES(MAC)) {
+		macs[0] = find_value(table, MAC, VALUE + read_mac(skb, ETH_ALEN));
+		macs[1] = find_value(table, MAC, VALUE + read_mac(skb, 0));
+		candidates &= both_ends(table, macs, 0);
+	}
+	if (USES(PROTOCOL))
+		protocol =
+		    find_value(table, PROTOCOL, p->is_ip ? VALUE + p->tuple.protocol : ABSENT);
+	if (USES(VLAN))
+		vlan = find_value(table, VLAN, VALUE + read_vlan(skb));
 
+	for (__u64 word = 1; candidates && word < table->size; word++, candidates >>= 1) {
+		__u64 bits = ~0ULL;
+
+		if (!(candidates & 1))
+			continue;
+		if (USES(PORT))
+			bits &= both_ends(table, ports, word);
+		if (USES(IPV4))
+			bits &= both_ends(table, addresses, word);
+		if (USES(MAC))
+			bits &= both_ends(table, macs, word);
+		if (USES(PROTOCOL))
+			bits &= WORD(protocol + word);
+		if (USES(VLAN))
+			bits &= WORD(vlan + word);
 		if (bits)
 			return !(bits & -bits & WORD(word));
 	}

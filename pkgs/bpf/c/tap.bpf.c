@@ -68,14 +68,13 @@ static __always_inline struct state *this_cpu(void)
 	return bpf_map_lookup_elem(&states, &zero);
 }
 
-__noinline int is_copy(const struct frame *f)
+static __always_inline int is_copy(struct __sk_buff *skb, const struct packet *p)
 {
-	if (!f)
-		return 0;
-	const struct tuple *tuple = &f->p.tuple;
+	const struct tuple *tuple = &p->tuple;
+	__u32 vlan = settings.tag_count ? read_vlan(skb) : 0;
 
 	for (__u32 at = 0; at < settings.tag_count && at < MAX_SESSIONS; at++)
-		if (f->vlan == settings.tags[at])
+		if (vlan == settings.tags[at])
 			return 1;
 	for (__u32 at = 0; at < settings.receiver_count && at < MAX_SESSIONS; at++) {
 		const volatile struct receiver *to = &settings.receivers[at];
@@ -83,21 +82,21 @@ __noinline int is_copy(const struct frame *f)
 
 		for (int word = 0; word < 4; word++)
 			differs |= tuple->remote[word] ^ to->address[word];
-		if (!differs && (f->hides_ports || bpf_ntohs(tuple->remote_port) == to->port))
+		if (!differs && (hides_ports(p) || bpf_ntohs(tuple->remote_port) == to->port))
 			return 1;
 	}
 	return 0;
 }
 
 /* The same for both directions, and on every machine. */
-static __always_inline int is_sampled(const struct frame *f)
+static __always_inline int is_sampled(const struct packet *p)
 {
-	const struct tuple *tuple = &f->p.tuple;
-	__u64 ports = f->has_ports ? ~0ULL : 0;
+	const struct tuple *tuple = &p->tuple;
+	__u64 ports = uses_ports(p) ? ~0ULL : 0;
 	__u64 ends = hash_end(tuple->local, tuple->local_port & ports) +
 		     hash_end(tuple->remote, tuple->remote_port & ports);
 
-	return !f->p.is_ip || f->hides_ports ||
+	return !p->is_ip || hides_ports(p) ||
 	       mix(ends, tuple->protocol) % settings.one_flow_in == 0;
 }
 
@@ -165,29 +164,35 @@ static __always_inline void copy(struct __sk_buff *skb, struct state *state, int
 	state->oversize += oversize;
 }
 
-static __always_inline int tap(struct __sk_buff *skb, int is_egress)
+__noinline int decide(struct __sk_buff *skb, const struct packet *p, __u32 is_egress)
 {
 	struct state *state = this_cpu();
-	struct frame f = {};
 
-	if (!state)
+	if (!state || !p)
 		return TCX_NEXT;
-	if (layout.words || settings.one_flow_in > 1 || settings.duplicate_window ||
-	    settings.receiver_count || settings.tag_count)
-		read_frame(skb, &f);
-	if (skb->mark == settings.mark ||
-	    ((settings.receiver_count || settings.tag_count) && is_copy(&f)))
+	if (skb->mark == settings.mark || is_copy(skb, p))
 		state->own++;
-	else if (layout.words && !is_included(&f))
+	else if (layout.words && !is_included(skb, p))
 		state->excluded++;
-	else if (settings.one_flow_in > 1 && !is_sampled(&f))
+	else if (settings.one_flow_in > 1 && !is_sampled(p))
 		state->unsampled++;
 	else if (settings.duplicate_window &&
-		 is_duplicate(skb, &f, skb->ifindex << 1 | is_egress, settings.seed,
+		 is_duplicate(skb, p, skb->ifindex << 1 | is_egress, settings.seed,
 			      settings.duplicate_window))
 		state->duplicate++;
 	else
 		copy(skb, state, is_egress);
+	return TCX_NEXT;
+}
+
+static __always_inline int tap(struct __sk_buff *skb, __u32 is_egress)
+{
+	struct packet p __attribute__((aligned(8))) = {};
+
+	if (layout.words || settings.one_flow_in > 1 || settings.duplicate_window ||
+	    settings.receiver_count)
+		read_packet(skb, &p);
+	decide(skb, &p, is_egress);
 	return TCX_NEXT;
 }
 

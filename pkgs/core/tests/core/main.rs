@@ -16,6 +16,7 @@ mod receiving;
 mod sas;
 mod shaping;
 mod sim;
+mod tap;
 
 /// The same cases on every run.
 fn seeded(cases: u32) -> proptest::test_runner::Config {
