@@ -1,4 +1,4 @@
-"""A QEMU machine that takes a gateway's or a monitor's place in the lab. tests/vm/setup.sh makes its disk and kernel."""
+"""A QEMU machine that takes a namespace's place in the lab. tests/vm/setup.sh makes its disk and kernel."""
 
 import io
 import json
