@@ -100,7 +100,7 @@ def goals() -> dict[str, bool]:
         "on the receiver": lambda site: f"10.{net.sites[site].number}.0.1",
         "on a router": lambda _: "192.0.2.254",
     }
-    met = {}
+    met: dict[str, bool] = {}
     for testbed, to in testbeds.items():
         print(f"\nThe tap {testbed}: kpps on one core, and the median ratio of {ROUNDS} rounds")
         print(f"{'bytes':>6}{'no tap':>8}{'mirred':>8}{'1 rule':>8}", *(f"{name:>18}" for name in RATIOS))

@@ -131,8 +131,8 @@ def prepare(count: int, settings: Tree) -> list[Site]:
     configs = {Gateway(site): merge(base_config(site, sites), settings, {"monitor": None}) for site in sites}
     configs |= {Gateway(site, "mon"): {"monitor": settings.get("monitor")} for site in sites}
     # Before anything is removed: refused settings leave a running lab alone.
-    for config in set(map(json.dumps, configs.values())):
-        run("vpnguard", "check", "--config", "/dev/stdin", stdin=config)
+    for text in set(map(json.dumps, configs.values())):
+        run("vpnguard", "check", "--config", "/dev/stdin", stdin=text)
     if settings.get("monitor"):
         subprocess.run([suricata.PROGRAM, "-V"], stdout=subprocess.DEVNULL, check=True)
     down()
