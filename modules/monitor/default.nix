@@ -13,7 +13,7 @@ in
   imports = [ ./options.nix ./suricata.nix ];
 
   config = lib.mkIf cfg.enable (lib.mkMerge [
-    (copyLinks "monitor" ports [ "vgsensor0" "vgfeed0" ])
+    (copyLinks "monitor" ports [ "vgsensor*" "vgfeed0" ])
     {
       assertions = [
         (assertion (!takesVxlan || cfg.vxlanInterfaces != [ ] || !config.networking.firewall.enable) "monitor.vxlanInterfaces" [ ]

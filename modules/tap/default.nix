@@ -20,7 +20,11 @@ in
         cfg.sessions;
 
       services.vpnguard.json.tap = cfg;
-      systemd.services = import ../keeper.nix { inherit config lib pkgs; } "tap" "tap";
+      systemd.services = lib.mkMerge [
+        (import ../keeper.nix { inherit config lib pkgs; } "tap" "tap")
+        # It must leave a link before that becomes the WAN.
+        { vpnguard-tap.before = [ "vpnguard-gateway.service" ]; }
+      ];
     }
   ]);
 }

@@ -104,6 +104,8 @@ def test_feeds_are_joined_checked_and_watched(mirror):
     def feed(name):
         return status_of(monitor, "monitor")["feeds"][name]
 
+    # As udev does.
+    monitor.succeed("ip link set vgsensor0 address 02:00:00:00:00:01")
     with tap.copies("vgsensor0", "-s 1600") as seen:
         tap.inject(numbered(10) * 2)
     assert seen == numbered(10) * 2 and feed("lan")["duplicate"] + feed("far")["duplicate"] == 20
@@ -125,6 +127,10 @@ def test_feeds_are_joined_checked_and_watched(mirror):
     metrics = monitor.wait_until_succeeds("""vpnguard metrics | grep -z 'silent{feed="far"} 1' | tr -d '\\0'""")
     assert 'silent{feed="lan"} 0' in metrics and "monitor: NOT healthy" in monitor.succeed("vpnguard status")
     monitor.wait_until_succeeds("""vpnguard metrics | grep 'alerts_total{severity="3"} 2'""")
+
+    monitor.succeed("pkill -STOP --ns $$ --nslist net -x Suricata-Main")
+    for _ in range(4):
+        assert "Suricata does not answer" in monitor.succeed("vpnguard status")
 
     monitor.configure({"monitor": {"feeds": {"lan": {"vlan": None}}}})
     assert "eth0 has an address" in monitor.succeed("vpnguard monitor reload 2>&1")

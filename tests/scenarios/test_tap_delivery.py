@@ -97,6 +97,9 @@ def test_a_frame_too_long_for_the_link_is_cut_and_reported(mirror):
         assert tap.copied(numbered(2, 1400)) == [one[:1018] for one in numbered(2, 1400)]
     assert counted == {"copied": 2, "truncated": 2, "oversize": 2}
     assert "2 were too long for the destination; raise its MTU" in tap.machine.succeed("vpnguard status")
+    with tap.counted() as counted:
+        download(tap, 1_000_000)
+    assert counted["oversize"] > 10 and tap.status()["bytes"] < 500_000, "bursts of long frames are cut too"
 
 
 def test_vxlan_over_ipv6_delivers_what_fits_and_counts_the_rest(mirror):
@@ -143,6 +146,8 @@ def test_vxlan_leaves_the_tapped_paths_mtu_alone_and_opens_no_way_in(mirror):
     tap.machine.succeed("ip neighbour flush dev mon0")
     tap.inject(numbered(1))
     assert tap.status()["problems"] == ["172.16.0.9 does not answer on mon0, so copies are lost uncounted"]
+    tap.reload(to={"vxlan": {"via": "mistyped"}})
+    assert tap.machine.succeed("ip link show up dev vgtap101") == ""
     tap.reload(to={"vxlan": None, "interface": "mon0"})
     tap.machine.fail("ip link show vgtap101")
 

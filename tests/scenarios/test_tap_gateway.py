@@ -67,3 +67,21 @@ def test_no_option_and_no_change_of_links_puts_copies_on_the_wan(sites):
     with tap.counted() as counted:
         tap.inject(numbered(10))
     assert counted["lost"] >= 10 and counted["copied"] == counted["strayed"] == 0
+
+
+def test_a_link_beneath_the_wan_is_neither_matched_nor_sent_to(sites):
+    tap = Mirror(sites(1, start=False, wan={"interface": "side"}, lan={"interface": "wan0"}))
+    tap.machine.succeed("ip link add side link wan0 type macvlan")
+    tap.machine.configure(
+        {"tap": {"enable": True, "sessions": {"lan": {"sources": ["?an0"], "to": {"interface": "mon0"}}}}}
+    )
+    tap.machine.start("tap")
+    assert tap.status()["sources"] == ["lan0"]
+    tap.configure(to={"interface": "wan0", "vlan": 20})
+    assert "shares a link with the WAN" in tap.machine.fail("vpnguard tap reload 2>&1")
+
+    # The old session runs on after a refusal, but not onto a new WAN.
+    tap.machine.configure({"gateway": {"wan": {"interface": "mon0"}}})
+    tap.configure(truncate="1B")
+    tap.machine.fail("vpnguard tap reload")
+    assert numbered(1)[0] not in tap.copied(numbered(1)) and "with the WAN" in tap.status()["problems"][0]

@@ -107,6 +107,15 @@ def test_headers_and_fragments_hide_nothing_from_a_rule(mirror):
     ]
     wanted = [frame(udp(53), tags=(0x88A8, 0x8100)), frame(extension(OPTIONS, udp(53), 24), **ipv6), *later]
     assert tap.copied([*wanted, frame(udp(54)), frame(tcp(53)), ARP]) == wanted
+    nested = udp(54)
+    for _ in range(9):
+        nested = extension(OPTIONS, nested)
+    opaque = [
+        frame(nested, **ipv6),
+        frame(extension(FRAGMENT, (OPTIONS, bytes(40)), offset=800), **ipv6),
+        frame(udp(54), tags=(0x8100,) * 6),
+    ]
+    assert tap.copied(opaque) == opaque
     # A later fragment's payload would read as port 0.
     tap.reload(rules=[{"action": "exclude", "ports": [0]}])
     cut = frame(tcp(0))[:40]

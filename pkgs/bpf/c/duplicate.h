@@ -31,9 +31,7 @@ static __always_inline __u64 fingerprint(struct __sk_buff *skb, const struct pac
 
 	if (size > TAIL)
 		size = TAIL;
-	barrier_var(size);
-	if (size > 0 && size <= TAIL)
-		bpf_skb_load_bytes(skb, end - size, tail, size);
+	load_some(skb, end - size, tail, size, TAIL);
 	hash = mix(hash, hash_end(p->tuple.local, p->tuple.local_port));
 	hash = mix(hash, hash_end(p->tuple.remote, p->tuple.remote_port));
 	hash = mix(hash, (__u64)p->seq << 32 | p->ack);

@@ -103,3 +103,10 @@ int vpnguard_vxlan(struct __sk_buff *skb)
 	return take_in(skb, feed->slot,
 		       feed->checks_sender && !bpf_map_lookup_elem(&senders, &sender));
 }
+
+/* At the far end of the sensor's device. Suricata has seen the packet leave the near one. */
+SEC("tcx/ingress")
+int vpnguard_sink(struct __sk_buff *skb)
+{
+	return TCX_DROP;
+}

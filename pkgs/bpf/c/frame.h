@@ -30,6 +30,26 @@ static __always_inline void read_packet(struct __sk_buff *skb, struct packet *p)
 		read_again(skb, p);
 }
 
+/* Loads from 1 to `most` bytes. The barriers keep the check in a form that the verifier follows. */
+static __always_inline void load_some(struct __sk_buff *skb, __u32 at, void *to, __u64 size,
+				      __u64 most)
+{
+	__u64 last = size - 1;
+
+	barrier_var(last);
+	if (last < most) {
+		barrier_var(last);
+		bpf_skb_load_bytes(skb, at, to, last + 1);
+	}
+}
+
+/* Its headers cannot be followed to their end, so nothing can be said of its flow. */
+static __always_inline int is_opaque(const struct packet *p)
+{
+	return p->shape == MALFORMED ||
+	       (p->shape == SILENT && extension_size(p->tuple.protocol, 0));
+}
+
 static __always_inline int uses_ports(const struct packet *p)
 {
 	return p->tuple.protocol == IPPROTO_TCP || p->tuple.protocol == IPPROTO_UDP;

@@ -10,6 +10,8 @@
 #define MAX_SESSIONS 16
 /* The kernel will not cut off a checksum that it has yet to finish. Then this much is kept. */
 #define HEADERS 128
+/* Ethernet, IPv4 and UDP. */
+#define LEAST_HEADERS 42
 
 /* Where some session sends VXLAN. */
 struct receiver {
@@ -111,9 +113,7 @@ static __always_inline long capture_within(struct __sk_buff *skb, __u64 kept, in
 	*record = (struct record){bpf_ktime_get_ns(), skb->ifindex, is_egress, skb->len, kept};
 	if (skb->vlan_present)
 		record->tag = bpf_ntohs(skb->vlan_proto) << 16 | skb->vlan_tci;
-	barrier_var(kept);
-	if (kept > 0 && kept <= room)
-		bpf_skb_load_bytes(skb, 0, record + 1, kept);
+	load_some(skb, 0, record + 1, kept, room);
 	bpf_ringbuf_submit(record, 0);
 	return 0;
 }
@@ -135,7 +135,8 @@ static __always_inline void copy(struct __sk_buff *skb, struct state *state, int
 	/* A tag that is held beside the frame moves into it when ours is added. */
 	__u32 longest = settings.longest - (settings.vlan && skb->vlan_present ? 4 : 0);
 	/* The kernel cuts an offloaded burst into frames on its way out. */
-	int oversize = kept > longest && (!settings.target || kept < length || !skb->gso_size);
+	int is_burst = settings.target && kept == length && skb->gso_size;
+	int oversize = kept > longest && (!is_burst || skb->gso_size + LEAST_HEADERS > longest);
 	long error;
 
 	if (oversize)
@@ -170,11 +171,14 @@ __noinline int decide(struct __sk_buff *skb, const struct packet *p, __u32 is_eg
 
 	if (!state || !p)
 		return TCX_NEXT;
+	/* Or a sender could hide from the sensor behind odd headers. */
+	int may_select = !is_opaque(p);
+
 	if (skb->mark == settings.mark || is_copy(skb, p))
 		state->own++;
-	else if (layout.words && !is_included(skb, p))
+	else if (layout.words && may_select && !is_included(skb, p))
 		state->excluded++;
-	else if (settings.one_flow_in > 1 && !is_sampled(p))
+	else if (settings.one_flow_in > 1 && may_select && !is_sampled(p))
 		state->unsampled++;
 	else if (settings.duplicate_window &&
 		 is_duplicate(skb, p, skb->ifindex << 1 | is_egress, settings.seed,

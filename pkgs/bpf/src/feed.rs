@@ -20,6 +20,7 @@ plain!(feed, feed_key, sender, tally);
 pub struct Intake {
     pub on_interface: OwnedFd,
     pub on_vxlan: OwnedFd,
+    pub on_sink: OwnedFd,
     pub feeds: Table<feed_key, feed>,
     pub senders: Table<sender, u32>,
     pub tallies: Table<u32, tally>,
@@ -39,6 +40,7 @@ impl Intake {
         Ok(Self {
             on_interface: loaded.progs.vpnguard_feed.as_fd().try_clone_to_owned()?,
             on_vxlan: loaded.progs.vpnguard_vxlan.as_fd().try_clone_to_owned()?,
+            on_sink: loaded.progs.vpnguard_sink.as_fd().try_clone_to_owned()?,
             feeds: Table::new((&loaded.maps.feeds).try_into()?)?,
             senders: Table::new((&loaded.maps.senders).try_into()?)?,
             tallies: Table::new((&loaded.maps.tallies).try_into()?)?,

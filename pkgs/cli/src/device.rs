@@ -84,6 +84,22 @@ impl Devices {
         }
     }
 
+    /// A link, and those that its packets go on through: its parent or its ports, and theirs.
+    pub fn beneath<'a>(&'a self, name: &'a str) -> BTreeSet<&'a str> {
+        let (mut found, mut next) = (BTreeSet::new(), vec![name]);
+        while let Some(name) = next.pop() {
+            if found.insert(name) {
+                let ports = self.0.iter().filter(|port| port.master.as_deref() == Some(name));
+                next.extend(
+                    ports
+                        .map(|port| port.name.as_str())
+                        .chain(self.named(name).and_then(|device| device.link.as_deref())),
+                );
+            }
+        }
+        found
+    }
+
     /// Makes a device from these words for `ip link add`, unless it is there. It is left down.
     pub fn ensure(&mut self, name: &str, words: &str) -> Result<&Device> {
         let (alias, old) = (format!("{OURS} {words}"), self.named(name));
@@ -92,10 +108,8 @@ impl Devices {
                 ensure!(old.is_ours(), "something else has made an interface called {name}; remove it");
                 old.delete()?;
             }
-            // With no address, it says nothing of its own.
-            let mute = links::has_ipv6().then(|| format!("link set dev {name} addrgenmode none\n"));
-            let add = format!("link add name {name} {words}\nlink set dev {name} alias \"{alias}\"\n");
-            tool::run("ip", &["-batch", "-"], &(add + &mute.unwrap_or_default()))?;
+            tool::run("ip", &["-batch", "-"], &format!("link add name {name} {words}\n"))?;
+            adopt(name, words)?;
             *self = Self::read()?;
         }
         self.named(name).ok_or_else(|| anyhow::anyhow!("something has removed {name}"))
@@ -104,4 +118,10 @@ impl Devices {
 
 pub fn set(name: &str, words: &[&str]) -> Result<()> {
     tool::run("ip", &[&["link", "set", "dev", name], words].concat(), "").map(drop)
+}
+
+/// Marks a device as ours. It gets no address, so it says nothing of its own.
+pub fn adopt(name: &str, words: &str) -> Result<()> {
+    set(name, &["alias", &format!("{OURS} {words}")])?;
+    if links::has_ipv6() { set(name, &["addrgenmode", "none"]) } else { Ok(()) }
 }

@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::{io, process::Child, process::Command};
 
 pub use socket2::Socket;
+use std::{os::unix::net::UnixStream, path::Path, time::Duration};
 
 pub type Task = libc::pid_t;
 
@@ -90,6 +91,15 @@ pub fn terminate(child: &mut Child) {
 /// Two connected sockets that keep message boundaries.
 pub fn message_pair() -> io::Result<(Socket, Socket)> {
     Socket::pair(socket2::Domain::UNIX, socket2::Type::SEQPACKET, None)
+}
+
+/// Unlike the standard call, it gives up on a listener that has stopped accepting.
+pub fn connect(path: &Path, timeout: Duration) -> io::Result<UnixStream> {
+    let socket = Socket::new(socket2::Domain::UNIX, socket2::Type::STREAM, None)?;
+    socket.set_write_timeout(Some(timeout))?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.connect(&socket2::SockAddr::unix(path)?)?;
+    Ok(socket.into())
 }
 
 /// Sends a message, or fails at once if the other end is not reading.

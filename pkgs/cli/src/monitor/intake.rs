@@ -4,14 +4,14 @@ use super::report;
 use crate::device::{self, Device, Devices};
 use crate::hooks::{self, Wanted};
 use crate::{filter::keys, links, log};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{collections::BTreeMap, path::Path};
 use vpnguard_bpf::Hook;
 use vpnguard_bpf::feed::{self, types};
 use vpnguard_core::Nanos;
 use vpnguard_core::config::Name;
-use vpnguard_core::config::monitor::{Feed, Monitor, SENSOR, VXLAN_DEVICE};
+use vpnguard_core::config::monitor::{Feed, Monitor, SENSOR, SINK, VXLAN_DEVICE};
 use vpnguard_sys::now;
 
 /// A feed's place in the kernel's counters, and what they held when it took that place.
@@ -125,12 +125,9 @@ impl Intake {
     /// Brings the kernel in line with the options and the links.
     pub fn converge(&mut self, options: &Monitor, folder: &Path) -> Result<()> {
         let (mut devices, addressed) = (Devices::read()?, links::all()?);
-        // A bridge with no port: what is sent there is cut into frames, shown to listeners, and gone.
-        let sensor = devices.ensure(SENSOR, "gso_max_segs 1 type bridge mcast_snooping 0")?;
-        if !sensor.has_flag("UP") {
-            device::set(SENSOR, &["up"])?;
-        }
-        let (sensor, mut links, mut faults) = (sensor.index, BTreeMap::new(), BTreeMap::new());
+        // The kernel cuts a burst into frames before listeners see it leave.
+        let sensor = devices.ensure(SENSOR, &format!("gso_max_segs 1 type veth peer name {SINK}"))?.index;
+        let (mut links, mut faults) = (BTreeMap::new(), BTreeMap::new());
         for (name, feed) in &options.feeds {
             match link(feed, options.vxlan_port, &mut devices, &addressed) {
                 Ok(index) => drop(links.insert(name.clone(), index)),
@@ -142,6 +139,17 @@ impl Intake {
             self.loaded = (options.clone(), sensor, links.clone());
         }
         let program = self.program.as_ref().context("the intake is not loaded")?;
+        let sink =
+            devices.named(SINK).with_context(|| format!("something has moved {SINK}; delete {SENSOR}"))?;
+        let drain =
+            [Wanted { role: "sink", interface: sink.index, hook: Hook::Ingress, program: &program.on_sink }];
+        if let Some((_, why)) = hooks::attach(folder, &drain).pop_first() {
+            bail!("{SINK}: {why}");
+        }
+        if devices.named(SENSOR).is_none_or(|sensor| !sensor.has_flag("LOWER_UP")) {
+            device::adopt(SINK, "sink")?;
+            [SINK, SENSOR].iter().try_for_each(|name| device::set(name, &["up"]))?;
+        }
         let used = Vec::from_iter(
             devices.0.iter().filter(|device| links.values().any(|&index| index == device.index)),
         );
@@ -172,7 +180,7 @@ impl Intake {
             .filter(|device| device.is_ours() && !options.takes_vxlan())
             .map(Device::delete)
             .transpose()?;
-        hooks::keep_only(folder, &wanted)
+        hooks::keep_only(folder, wanted.iter().chain(&drain))
     }
 
     /// Each feed, and the count of VXLAN packets that belonged to none.

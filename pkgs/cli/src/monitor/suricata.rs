@@ -11,8 +11,8 @@ pub struct Suricata(BufReader<UnixStream>);
 
 impl Suricata {
     pub fn connect(socket: &Path) -> Result<Self> {
-        let stream = UnixStream::connect(socket).with_context(|| socket.display().to_string())?;
-        stream.set_read_timeout(Some(Duration::from_secs(2)))?;
+        let stream = vpnguard_sys::process::connect(socket, Duration::from_secs(2))
+            .with_context(|| socket.display().to_string())?;
         let mut suricata = Self(BufReader::new(stream));
         suricata.exchange(json!({ "version": "0.2" }))?;
         Ok(suricata)

@@ -29,7 +29,7 @@ fn load(plan: &Plan, folder: &Path, earlier: &Sessions) -> Result<Sessions> {
 }
 
 /// Removes other sessions, and VXLAN devices that none of these uses.
-pub fn keep_only(folder: &Path, options: &Tap) -> Result<()> {
+pub fn keep_only(folder: &Path, options: &Tap, devices: &Devices) -> Result<()> {
     for entry in fs::read_dir(folder)?.flatten() {
         if !options.sessions.keys().any(|name| entry.file_name() == name.as_str()) {
             hooks::keep_only(&entry.path(), [])?;
@@ -39,10 +39,7 @@ pub fn keep_only(folder: &Path, options: &Tap) -> Result<()> {
     let used = Vec::from_iter(
         options.sessions.values().filter_map(|session| Some(session.to.vxlan.as_ref()?.device())),
     );
-    let devices = Devices::read()?
-        .0
-        .into_iter()
-        .filter(|device| device.is_ours() && device.name.starts_with(VXLAN_DEVICE));
+    let devices = devices.0.iter().filter(|device| device.is_ours() && device.name.starts_with(VXLAN_DEVICE));
     devices.filter(|device| !used.contains(&device.name)).try_for_each(|device| device.delete())
 }
 
@@ -56,7 +53,6 @@ impl Daemon {
     /// Returns the warnings.
     fn install(&mut self) -> Result<Vec<String>> {
         self.follow_links()?;
-        keep_only(&self.folder, &self.plan.options)?;
         let status = self.status()?;
         status
             .sessions
@@ -103,8 +99,19 @@ impl Kept for Daemon {
                 dangers => Err(load::refusal(dangers)),
             }
         };
-        (self.plan, self.sessions) = prepare().map_err(service::refused)?;
-        self.install()
+        let refusal = match prepare() {
+            Ok(prepared) => {
+                (self.plan, self.sessions) = prepared;
+                return self.install();
+            }
+            Err(error) => service::refused(error),
+        };
+        // The gateway may have taken the new file, and the old sessions must keep off its WAN.
+        if let Ok(new) = load::enabled_plan(&self.config) {
+            self.plan.gateway = Some(new.gateway);
+            self.follow_links()?;
+        }
+        Err(refusal)
     }
 
     fn follow_links(&mut self) -> Result<()> {
@@ -113,6 +120,7 @@ impl Kept for Daemon {
         let results = Vec::from_iter(
             self.sessions.values_mut().map(|session| session.converge(&self.plan, &mut devices)),
         );
+        keep_only(&self.folder, &self.plan.options, &devices)?;
         results.into_iter().collect()
     }
 }

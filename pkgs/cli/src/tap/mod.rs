@@ -11,7 +11,7 @@ pub mod show;
 
 use crate::admin::{self, Part};
 use crate::args::{BpfDir, ConfigFile, RuntimeDir};
-use crate::keeper;
+use crate::{device::Devices, keeper};
 use anyhow::Result;
 
 #[derive(clap::Subcommand)]
@@ -54,7 +54,7 @@ pub fn run(command: Command) -> Result<String> {
         Command::Remove { runtime, pins } => {
             let folder = pins.of(Part::Tap);
             keeper::remove(&runtime.dir, Part::Tap, &folder, || {
-                daemon::keep_only(&folder, &Default::default())
+                daemon::keep_only(&folder, &Default::default(), &Devices::read()?)
             })
         }
     }

@@ -43,9 +43,13 @@ impl Plan {
 
     /// The Ethernet links that a session names or matches.
     pub fn sources<'a>(&self, session: &Session, devices: &'a Devices) -> Vec<&'a Device> {
+        let wan = self
+            .gateway
+            .as_ref()
+            .map(|gateway| devices.beneath(gateway.wan.interface.as_str()))
+            .unwrap_or_default();
         let is_source = |device: &&Device| {
-            let is_wan =
-                self.gateway.as_ref().is_some_and(|gateway| gateway.wan.interface.as_str() == device.name);
+            let is_wan = wan.contains(device.name.as_str());
             let only_by_name = is_wan || device.is_ours() || self.options.is_destination(&device.name);
             session
                 .sources

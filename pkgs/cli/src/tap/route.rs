@@ -28,12 +28,28 @@ fn problem(name: &Name, (option, link): (&str, &str), remedy: &str) -> Problem {
     Problem::new(&format!("tap.sessions.{name}.{option}"), &link, remedy)
 }
 
-/// On a gateway: why a link that the options allow would still lead copies onto the WAN.
+/// On a gateway: why a session that the options allow would still show on the WAN.
 pub fn danger(plan: &Plan, name: &Name, session: &Session, devices: &Devices) -> Option<Problem> {
-    let (gateway, link) = (plan.gateway.as_ref()?, link(plan, session)?);
-    let device =
-        devices.named(link.1).filter(|_| ![TUN, gateway.lan.interface.as_str()].contains(&link.1))?;
-    let why = if devices.are_joined(link.1, gateway.wan.interface.as_str()) {
+    let gateway = plan.gateway.as_ref()?;
+    let (lan, wan) = (gateway.lan.interface.as_str(), gateway.wan.interface.as_str());
+    let Some(link) = link(plan, session) else {
+        return Some(Problem::at(
+            &format!("tap.sessions.{name}.to.vxlan.remote"),
+            "it is in no site's subnets; set to.vxlan.via",
+        ));
+    };
+    if link.1 == TUN {
+        let carrying = devices.beneath(wan);
+        let source = session.sources.iter().find(|source| carrying.contains(source.as_str()))?;
+        return Some(problem(
+            name,
+            ("sources", source.as_str()),
+            "it carries the tunnel that its copies would take; remove it",
+        ));
+    }
+    let device = devices.named(link.1)?;
+    // VXLAN is routed, so it keeps to the LAN even on a cable that the WAN shares. A raw frame need not.
+    let why = if !(link.1 == lan && session.to.vxlan.is_some()) && devices.are_joined(link.1, wan) {
         "it shares a link with the WAN"
     } else if !device.is_ethernet() || !PLAIN.contains(&device.kind()) {
         "it is a tunnel, which may run over the WAN"

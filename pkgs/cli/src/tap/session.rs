@@ -81,6 +81,11 @@ impl Running {
                 log!("error: session {} copies nothing: {fault}", self.name);
             }
             self.aim(plan, NOWHERE)?;
+            // It is about to lose the program that drops what it receives.
+            let vxlan = session.to.vxlan.as_ref().and_then(|vxlan| devices.named(&vxlan.device()));
+            if let Some(vxlan) = vxlan.filter(|vxlan| vxlan.is_ours() && vxlan.has_flag("UP")) {
+                device::set(&vxlan.name, &["down"])?;
+            }
         }
         self.fault = fault;
         let points = plan::points(session, &self.program);

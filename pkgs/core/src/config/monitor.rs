@@ -11,6 +11,8 @@ pub const MAX_FEEDS: usize = 256;
 const MAX_SENDERS: usize = 64;
 /// All feeds are joined on this device, and Suricata listens there.
 pub const SENSOR: &str = "vgsensor0";
+/// The other end of that veth.
+pub const SINK: &str = "vgsensor1";
 pub const VXLAN_DEVICE: &str = "vgfeed0";
 const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
 
@@ -45,7 +47,7 @@ impl Feed {
                     .gateway
                     .iter()
                     .flat_map(|gateway| [&gateway.lan.interface, &gateway.wan.interface]);
-                if ["lo", TUN, SENSOR, VXLAN_DEVICE].contains(&interface.as_str()) {
+                if ["lo", TUN, SENSOR, SINK, VXLAN_DEVICE].contains(&interface.as_str()) {
                     found.refuse(
                         &at("interface"),
                         interface,

@@ -158,7 +158,7 @@ impl Session {
                 );
             }
         }
-        self.truncate.inspect(|&size| found.within(&at("truncate"), size, Size(64)..=Size(65_535)));
+        self.truncate.inspect(|&size| found.within(&at("truncate"), size, Size(64)..=Size(16_000)));
         self.max_rate.inspect(|&rate| found.within(&at("maxRate"), rate, Rate(1000)..=Rate(400_000_000_000)));
         found.within(&at("oneFlowIn"), self.one_flow_in, 1..=1_000_000);
         found.within(&at("burst"), self.burst, Span(20 * MILLISECOND)..=Span(3600 * SECOND));
@@ -182,6 +182,12 @@ impl Session {
                         &at("to.vxlan.local"),
                         &vxlan.local,
                         "use an address of the same family as remote",
+                    );
+                } else if vxlan.via.is_some() && vxlan.local.is_some_and(|local| local.0.is_ipv6()) {
+                    found.refuse(
+                        &at("to.vxlan.local"),
+                        &vxlan.local,
+                        "with it, IPv6 may leave by another link than via; remove it",
                     );
                 }
             }
