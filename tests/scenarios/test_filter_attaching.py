@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from harness.frames import frame, tcp, udp
 from harness.shell import ROOT, eventually, run
+
+pytestmark = pytest.mark.patient
 
 
 def mode(filter, name="wan0"):

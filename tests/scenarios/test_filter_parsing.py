@@ -6,6 +6,8 @@ import pytest
 
 from harness.frames import AH, FRAGMENT, HOP_BY_HOP, OPTIONS, TCP, UDP, extension, frame, tcp, udp
 
+pytestmark = pytest.mark.patient
+
 
 def chain(inner):
     return extension(HOP_BY_HOP, extension(OPTIONS, extension(AH, extension(FRAGMENT, inner, offset=1), 24), 16))

@@ -2,7 +2,11 @@
 
 import time
 
+import pytest
+
 from harness.frames import ACK, frame, tcp, udp
+
+pytestmark = pytest.mark.patient
 
 KINDS = {
     "-sS": "SYN scan",

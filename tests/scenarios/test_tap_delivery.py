@@ -9,6 +9,8 @@ from harness.frames import udp
 from harness.mirror import LOCAL, VXLAN, frame, numbered
 from harness.shell import eventually, run
 
+pytestmark = pytest.mark.patient
+
 BOTH = pytest.mark.parametrize("to", [LOCAL, VXLAN], ids=["local", "vxlan"])
 
 

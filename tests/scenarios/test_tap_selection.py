@@ -3,9 +3,13 @@
 import random
 from ipaddress import ip_address, ip_network
 
+import pytest
+
 from harness import frames
 from harness.frames import FRAGMENT, OPTIONS, TCP, UDP, extension, tcp, udp
 from harness.mirror import MACS, frame, numbered
+
+pytestmark = pytest.mark.patient
 
 ARP = bytes.fromhex(MACS + "0806") + bytes(28)
 PORTS = [0, 22, 23, 443, 8000, 8099, 8100, 65535]
