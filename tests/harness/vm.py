@@ -73,7 +73,8 @@ class Vm(Machine):
     def _splice(self, link: str) -> None:
         """Joins a link to a tap, and leaves the namespace itself silent on it."""
         commands = [f"address flush dev {link}", f"tuntap add tap-{link} mode tap vnet_hdr"]
-        commands += [f"link add br-{link} type bridge mcast_snooping 0"]
+        # It learns no address, or it would keep back a tap's copies.
+        commands += [f"link add br-{link} type bridge mcast_snooping 0 ageing_time 0"]
         commands += [f"link set {name} addrgenmode none" for name in (link, f"tap-{link}", f"br-{link}")]
         commands += [f"link set {name} master br-{link} up" for name in (link, f"tap-{link}")]
         # The guest must get the packets that a cable would carry.
