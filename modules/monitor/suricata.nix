@@ -40,6 +40,8 @@ in
         ExecReload = "${pkgs.coreutils}/bin/kill -USR2 $MAINPID";
         Restart = lib.mkForce "always";
         RestartSec = 5;
+        # The module has a value that systemd ignores.
+        ProtectProc = lib.mkForce "invisible";
         # The module's check would keep the sensor down for one bad rule. Status reports those.
         ExecStartPre = lib.mkForce [ ];
       };
