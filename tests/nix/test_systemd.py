@@ -30,7 +30,11 @@ def booted(systems, packages, extra):
     finally:
         for name, gateway in gateways.items():
             with contextlib.suppress(LabError):
-                print(f"--- {name}", gateway.execute("journalctl -n 30 --no-pager -T node_exporter; vpnguard status")[1], sep="\n")
+                print(
+                    f"--- {name}",
+                    gateway.execute("journalctl -n 30 --no-pager -T node_exporter; vpnguard status")[1],
+                    sep="\n",
+                )
             gateway.crash()
         lab.down()
 

@@ -169,10 +169,10 @@ def test_alerts_reads_saved_logs_and_keeps_their_text_from_the_terminal(tmp_path
 
     (tmp_path / "eve.json.1").write_text(f"\ufeff{record(1)}\r\n\r\n{record(2)}")
     (tmp_path / "eve.json").write_text(
-        f'{{"event_type":"dns"}}\n\0\0half\n{record(3, chr(27) + "[2J")}\n{record(4)[:50]}'
+        f'{{"event_type":"dns"}}\n\0\0half\n{{"alert":1}}\n{record(3, chr(27) + "[2J")}\n{record(4)[:50]}'
     )
     listed = run("sh", "-c", f"vpnguard alerts --log-dir {tmp_path} 2>&1").splitlines()
-    assert "1 line(s) were skipped" in listed[0] and listed[1] == "2020-01-02 03:04:05  [1] rule (1)   [::1]:5 -> -"
+    assert "2 line(s) were skipped" in listed[0] and listed[1] == "2020-01-02 03:04:05  [1] rule (1)   [::1]:5 -> -"
     assert len(listed) == 4 and "\ufffd[2J (3)" in listed[3]
     assert run("vpnguard", "alerts", "--log-dir", tmp_path, "-n", "2").splitlines() == listed[2:]
     assert run("vpnguard", "alerts", "--log-dir", tmp_path, "--since", "24h") == "no alerts\n"

@@ -168,9 +168,11 @@ pub fn run(arguments: Arguments) -> Result<String> {
     let mut readers = arguments.readers()?;
     let mut out =
         if arguments.summary { arguments.summarise(&mut readers) } else { arguments.newest(&mut readers) }?;
-    match readers.iter().map(|reader| reader.damaged).sum::<u64>() {
+    match readers.iter().map(Reader::damaged).sum::<u64>() {
         0 => {}
-        damaged => log!("warning: {damaged} line(s) were skipped, since they are not records in UTF-8 JSON"),
+        damaged => log!(
+            "warning: {damaged} line(s) were skipped, since they are not records as Suricata writes them"
+        ),
     }
     if !arguments.follow {
         return Ok(if out.is_empty() && !arguments.json { "no alerts\n".into() } else { out });

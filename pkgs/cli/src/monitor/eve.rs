@@ -2,9 +2,11 @@
 
 use super::logs;
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
-use std::{fs::File, net::IpAddr, os::unix::fs::MetadataExt, path::Path, path::PathBuf};
+use std::{
+    collections::HashMap, fs::File, net::IpAddr, os::unix::fs::MetadataExt, path::Path, path::PathBuf,
+};
 
 const LONGEST_LINE: usize = 4 << 20;
 
@@ -33,8 +35,8 @@ pub struct Reader {
     file: BufReader<File>,
     /// A line that is still being written.
     line: Vec<u8>,
-    /// Lines that were no JSON, or too long.
-    pub damaged: u64,
+    /// Lines that were no record, or too long.
+    damaged: u64,
 }
 
 impl Reader {
@@ -72,6 +74,11 @@ impl Reader {
         Ok(())
     }
 
+    /// Lines that end in a bare CR look like one that is unfinished.
+    pub fn damaged(&self) -> u64 {
+        self.damaged + u64::from(self.line.contains(&b'\r'))
+    }
+
     /// Returns whether the line is sound.
     fn finish_line(&self, take: &mut impl FnMut(Event, &str)) -> bool {
         let line = String::from_utf8_lossy(&self.line);
@@ -81,7 +88,8 @@ impl Reader {
             // Suricata can log other events there too.
             Err(_) => {
                 return line.is_empty()
-                    || line.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok();
+                    || serde_json::from_str::<HashMap<String, IgnoredAny>>(line)
+                        .is_ok_and(|other| !other.contains_key("alert"));
             }
         }
         true
