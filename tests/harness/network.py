@@ -108,8 +108,11 @@ class Network:
         packets: list[Packet] = []
         machine, where = (self.lan[name], "eth0 -Q out") if lan else (self.wan, f"to-{name} -Q in")
         with self.tcpdump(machine, where) as file:
+            # tcpdump discards a few packets while it starts, which would look like a gap.
+            start = float(machine.succeed("date +%s.%N"))
             yield packets
-        packets += json.loads(machine.succeed(f"vg-packets {file}; rm {file} {file}.log"))
+        captured = json.loads(machine.succeed(f"vg-packets {file}; rm {file} {file}.log"))
+        packets += [packet for packet in captured if packet["time"] >= start]
 
 
 def cells(packets: list[Packet]) -> list[Packet]:

@@ -31,7 +31,8 @@ def assert_sealed(packets: list[Packet]) -> None:
         assert len({tuple(cell[field] for field in FIXED) for cell in stream}) == 1, "header fields vary"
         for spi in {cell["spi"] for cell in stream}:
             numbers = [cell["sequence"] for cell in stream if cell["spi"] == spi]
-            assert numbers == list(range(numbers[0], numbers[-1] + 1)), "a gap in the sequence"
+            jumps = [(at, *pair) for at, pair in enumerate(itertools.pairwise(numbers)) if pair[1] != pair[0] + 1]
+            assert not jumps, f"the sequence of {len(numbers)} jumps: {jumps[:9]}"
         for before, after in itertools.pairwise(stream):
             # The kernel numbers the cells within a burst.
             assert after["id"] in (0, before["id"] + 1)

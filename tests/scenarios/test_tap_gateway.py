@@ -26,7 +26,8 @@ def test_copies_cross_the_shaped_tunnel_to_a_monitor_at_another_site(sites):
     assert copies == sent and tap.status()["to"] == "10.2.0.10 as VNI 7 over the tunnel"
 
     # With neither the tunnel's route nor its firewall, copies still keep off the WAN.
-    tap.net.stop("a")
+    for name in "ba":
+        tap.net.stop(name)
     tap.machine.succeed("nft delete table inet vpnguard; ip route flush table 30311")
     with tap.net.capture("a") as packets:
         tap.inject(sent)
