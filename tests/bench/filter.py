@@ -128,10 +128,10 @@ def stream(net: Lab, options: str, tunnel: bool = False) -> float:
 
 
 def honest() -> dict[str, bool]:
-    print(f"\nOne honest TCP stream; median of {3 * RUNS} runs of 1 s, by turns")
+    print(f"\nOne honest TCP stream; median of {7 * RUNS} runs of 1 s, by turns")
     contenders: dict[str, Callable[[Lab], object]] = {PASS: empty("pass"), OURS: ours}
     runs: dict[str, list[float]] = {name: [] for name in contenders}
-    for name, prepare in list(contenders.items()) * 3 * RUNS:
+    for name, prepare in list(contenders.items()) * 7 * RUNS:
         prepare(net := machine())
         runs[name].append(stream(net, "-t 1 --affinity 0,1"))
     for name, rates in runs.items():
@@ -144,8 +144,8 @@ def honest() -> dict[str, bool]:
 def under_flood() -> dict[str, bool]:
     print("\n100 Mbit/s of TCP for 8 s, into which a flood breaks")
     goals = {}
-    # Two gateways leave the generator less of its core.
-    for name, tunnel, rate in ("a flow", False, 800_000), ("a tunnel", True, 300_000):
+    # The generator shares the filter's core, and so do two gateways. More would overflow the veth's ring.
+    for name, tunnel, rate in ("a flow", False, 500_000), ("a tunnel", True, 300_000):
         rates, came = {}, []
         for kind, sources in ("no", 0), ("a single-source", 1), ("a random-source", flood.RANDOM):
             gateway = {"enable": tunnel, "leakage": {"policy": "constant", "maxRate": "120Mbit"}}
