@@ -69,6 +69,22 @@ def test_a_connection_has_a_limit_of_its_own(sieve):
     assert filter.counts()["connectionLimit"] > 0 and filter.bans() == {}
 
 
+def test_a_busy_connection_pays_for_every_packet_and_meets_a_ban(sieve):
+    filter = sieve()
+    filter.machine.succeed("iperf3 --server --daemon --one-off")
+    filter.machine.wait_until_succeeds("ss -Htln sport 5201 | grep .")
+    filter.wan.succeed(f"timeout 20 iperf3 -c 192.0.2.1 -B {filter.source('198.18.0.2')} -t 20 &>/dev/null &")
+    assert eventually(lambda: filter.counts()["connection"] > 20_000, 15)
+    filter.machine.succeed("vpnguard filter ban 198.18.0.0/24; sleep 0.1")
+    (source,) = (
+        one
+        for one in json.loads(filter.machine.succeed("vpnguard filter top --json"))["sources"]
+        if one["source"] == "198.18.0.2"
+    )
+    counts = filter.counts()
+    assert counts["banned"] > 0 and source["packets"] == pytest.approx(counts["connection"], rel=0.02)
+
+
 def test_a_limit_holds_when_one_source_arrives_on_two_cpus(sieve):
     # A second's refill is 100 packets, so nearly all that passes is the burst, for which both CPUs race.
     wide = {"packetsPerSecond": 50_000_000, "rate": "400Gbit"}

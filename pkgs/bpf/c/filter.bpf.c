@@ -4,6 +4,8 @@
 
 #define IKE_PORT bpf_htons(500)
 #define CELL_PORT bpf_htons(4500)
+/* How many packets a busy TCP connection pays for at once. */
+#define BATCH 32
 
 static __always_inline int is_gateways(const struct tuple *tuple)
 {
@@ -108,6 +110,38 @@ static __always_inline enum verdict record(struct source *source, enum verdict v
 	return verdict;
 }
 
+/* So that a busy connection is checked once in a batch or a tick. A tight limit stays exact. */
+static __always_inline void pay_ahead(struct flow *flow, struct source *source, __u32 bytes,
+				      __u64 now)
+{
+	const volatile struct limit *limit = &settings.connections;
+	__u64 cost = BATCH * (limit->packet_cost + bytes * limit->byte_cost) >> 16;
+	int is_busy = flow->checked == now;
+
+	flow->checked = now;
+	if (!is_busy || cost > limit->burst / 256)
+		return;
+	if (flow->packets_paid <= 0) {
+		pay(&source->connections.packets, BATCH * limit->packet_cost, now);
+		flow->packets_paid += BATCH;
+		source->packets += BATCH;
+	}
+	if (flow->bytes_paid < (__s32)bytes) {
+		pay(&source->connections.bytes, BATCH * bytes * limit->byte_cost, now);
+		flow->bytes_paid += BATCH * bytes;
+		source->bytes += BATCH * bytes;
+	}
+}
+
+static __always_inline int has_paid(struct flow *flow, __s32 bytes, __u64 now)
+{
+	if (!flow || flow->checked != now || flow->packets_paid <= 0 || flow->bytes_paid < bytes)
+		return 0;
+	flow->packets_paid--;
+	flow->bytes_paid -= bytes;
+	return 1;
+}
+
 static __always_inline enum verdict judge_connection(struct packet *p, struct flow *flow, __u64 key,
 						     __u64 now)
 {
@@ -132,6 +166,8 @@ static __always_inline enum verdict judge_connection(struct packet *p, struct fl
 	}
 	int passes = admit(&source->connections, &settings.connections, p->length, now);
 
+	if (passes && p->tuple.protocol == IPPROTO_TCP)
+		pay_ahead(flow, source, p->length, now);
 	return record(source, passes ? PASS_CONNECTION : DROP_CONNECTION_LIMIT, p->length, now);
 }
 
@@ -209,10 +245,15 @@ __noinline int judge(struct packet *p)
 
 	if (gateways && is_tunnel(p))
 		return PASS_TUNNEL;
+	int is_stream = (p->tcp_flags & (SYN | ACK)) == ACK;
+	struct flow *flow = is_stream ? find_flow(&p->tuple, now) : 0;
+
+	if (has_paid(flow, p->length, now))
+		return PASS_CONNECTION;
 	if (is_banned(&p->tuple, key, now))
 		return DROP_BANNED;
-	struct flow *flow = p->shape == SILENT ? 0 : find_flow(&p->tuple, now);
-
+	if (!is_stream && p->shape != SILENT)
+		flow = find_flow(&p->tuple, now);
 	if (!flow && gateways && is_cell(p) && in_tunnels(READY, 0))
 		return DROP_UNKNOWN_SPI;
 	if (flow && flow->state == OFFERED && p->tcp_flags & ACK && p->ack == flow->seq + 1)

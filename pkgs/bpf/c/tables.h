@@ -109,6 +109,9 @@ enum flow_state {
 
 struct flow {
 	__u64 since, sent, noted;
+	/* The tick of the clock in which it last passed every check, and what it has paid ahead. */
+	__u64 checked;
+	__s32 packets_paid, bytes_paid;
 	__u32 seq, generation;
 	__u8 state, listing, ours, closing, unused[4];
 };
