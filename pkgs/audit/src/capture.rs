@@ -148,6 +148,11 @@ fn unknown(start: &[u8]) -> String {
     .into()
 }
 
+/// pcap-parser lets Apple's process block be shorter than a block's frame, and then overflows.
+fn is_short_process_block(block: &[u8]) -> bool {
+    matches!(block, [1, 0, 0, 0x80, 0..12, 0, 0, 0, ..] | [0x80, 0, 0, 1, 0, 0, 0, 0..12, ..])
+}
+
 /// Hands each IP packet to `out`, in the file's order.
 pub fn read(
     mut file: impl Read + Send,
@@ -161,6 +166,9 @@ pub fn read(
     let (mut interfaces, mut position) = (Vec::<Interface>::new(), 0);
     loop {
         let damaged = || format!("it is damaged at byte {position}; capture again, or mend it with pcapfix");
+        if start.starts_with(b"\n\r\r\n") && is_short_process_block(reader.data()) {
+            return Err(damaged());
+        }
         let (length, block) = match reader.next() {
             Ok(next) => next,
             Err(PcapError::Eof) => return Ok(Ending::Whole),

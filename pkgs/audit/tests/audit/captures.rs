@@ -131,3 +131,12 @@ fn damage_never_panics_or_invents_packets() {
         assert!(read(&file).map_or(0, |(seen, _)| seen.len()) <= 1);
     }
 }
+
+#[test]
+fn a_block_shorter_than_its_frame_is_damage() {
+    for length in 0..12 {
+        let file = [&every_form(false)[1][..], &[1, 0, 0, 0x80, length, 0, 0, 0], &[0; 8]].concat();
+        let result = read(&file);
+        assert!(result.as_ref().is_err_and(|error| error.contains("damaged")), "{length}: {result:?}");
+    }
+}
