@@ -23,13 +23,13 @@
 
       packages = eachSystem (pkgs:
         let
-          inherit (pkgs.extend self.overlays.default) vpnguard vpnguard-strongswan vpnguard-monitoring;
+          inherit (pkgs.extend self.overlays.default) vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel;
           images = name: (host pkgs.stdenv.hostPlatform.system name).config.system.build.vpnguard;
           gateway = images "site-a";
           monitor = images "monitor";
         in
         {
-          inherit vpnguard vpnguard-strongswan vpnguard-monitoring;
+          inherit vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel;
           default = vpnguard;
           gateway-iso = gateway.iso;
           gateway-qcow2 = gateway.qcow2;

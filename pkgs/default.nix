@@ -2,4 +2,6 @@ final: _: {
   vpnguard = final.callPackage ./vpnguard.nix { };
   vpnguard-strongswan = final.callPackage ./strongswan { };
   vpnguard-monitoring = final.callPackage ./monitoring { };
+  vpnguard-kernel = import ../kernel { inherit (final) lib linux_6_12; };
+  vpnguard-kernel-selftests = final.callPackage ../kernel/selftests.nix { };
 }

@@ -7,6 +7,8 @@
 
   watching = pkgs.testers.runNixOSTest ./watching.nix;
 
+  hooks = pkgs.testers.runNixOSTest ./hooks.nix;
+
   options-doc = pkgs.runCommand "vpnguard-options-doc"
     { current = import ./options-doc.nix { inherit pkgs; }; passAsFile = [ "current" ]; }
     ''diff -u ${../../docs/options.md} "$currentPath" && touch $out'';
