@@ -5,7 +5,7 @@ import sys
 
 from harness import lab
 
-from . import congestion, filter, seal, signalling, speed, tap
+from . import congestion, filter, hooks, ovs, seal, signalling, speed, tap
 
 BENCHMARKS = {
     "speed": speed.goals,
@@ -18,6 +18,8 @@ BENCHMARKS = {
     "flooded": filter.under_flood,
     "sources": filter.memory,
     "tap": tap.goals,
+    "ovs": ovs.goals,
+    "hooks": hooks.goals,
 }
 
 

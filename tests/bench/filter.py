@@ -136,7 +136,8 @@ def honest() -> dict[str, bool]:
         runs[name].append(stream(net, "-t 1 --affinity 0,1"))
     for name, rates in runs.items():
         print(f"{name:28}{median(rates):7.0f} Mbit/s, {min(rates):.0f}-{max(rates):.0f}")
-    share = median(runs[OURS]) / median(runs[PASS])
+    # The machine's speed drifts, so each run is held against its neighbour.
+    share = median(a / b for a, b in zip(runs[OURS], runs[PASS], strict=True))
     print(f"that is {share:.1%}")
     return {"honest TCP keeps 95% of the empty XDP_PASS": share >= 0.95}
 
