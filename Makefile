@@ -1,4 +1,4 @@
-.PHONY: all demo test lint test-nix test-interop fuzz options bench
+.PHONY: all demo test lint test-vm test-kasan test-nix test-interop fuzz options bench
 
 all:
 	@pkgs/debian/build
@@ -11,6 +11,12 @@ test: all
 
 lint:
 	@tests/run lint
+
+test-vm: all
+	@tests/run vm
+
+test-kasan: all
+	@tests/run kasan
 
 test-nix: all
 	@tests/run nix "$(NIXPKGS)"

@@ -1,4 +1,4 @@
-"""A QEMU machine that takes a namespace's place in the lab. tests/vm/setup.sh makes its disk and kernel."""
+"""A QEMU machine that takes a namespace's place in the lab. tests/vm makes its disk and kernel."""
 
 import io
 import json
@@ -21,10 +21,16 @@ MONITOR = 9
 BOOT_SECONDS = 300
 
 
-def accelerator() -> list[str]:
+def accelerator(tcg: str = "tcg") -> list[str]:
     """A VM may have /dev/kvm and still be unable to nest."""
     nests = {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split())
-    return ["-accel", "kvm" if nests and os.access("/dev/kvm", os.W_OK) else "tcg", "-cpu", "max,la57=off"]
+    return ["-accel", "kvm" if nests and os.access("/dev/kvm", os.W_OK) else tcg, "-smp", "2"]
+
+
+# With a thread for each CPU, QEMU can run stale code while Linux flips a static key, which ends in an int3 oops.
+IN_TURNS = accelerator("tcg,thread=single")
+# The guest's clock advances one nanosecond for each instruction.
+COUNTING = ["-accel", "tcg", "-icount", "shift=0"]
 
 
 def pack(archive: Path, files: Mapping[str, str], paths: Iterable[Path]) -> None:
@@ -41,7 +47,13 @@ def pack(archive: Path, files: Mapping[str, str], paths: Iterable[Path]) -> None
 
 class Vm(Machine):
     def __init__(
-        self, site: Site, files: Mapping[str, str], paths: Iterable[Path], kernel_params: str = "", role: str = "gw"
+        self,
+        site: Site,
+        files: Mapping[str, str],
+        paths: Iterable[Path],
+        kernel_params: str = "",
+        role: str = "gw",
+        cpus: list[str] | None = None,
     ) -> None:
         """The guest gets `files` and copies of `paths`. It boots into /vm-start, which must run /vm-agent."""
         super().__init__(site.namespace(role))
@@ -51,8 +63,8 @@ class Vm(Machine):
         self._link, theirs = socket.socketpair()
         self._answers, self._ready = self._link.makefile(), False
 
-        qemu = ["qemu-system-x86_64", *accelerator(), "-nodefaults", "-no-reboot", "-display", "none"]
-        qemu += ["-smp", "2", "-m", "1G", "-kernel", os.environ["VPNGUARD_KERNEL"]]
+        qemu = ["qemu-system-x86_64", *(cpus or accelerator()), "-cpu", "max,la57=off"]
+        qemu += ["-nodefaults", "-no-reboot", "-display", "none", "-m", "1G", "-kernel", os.environ["VPNGUARD_KERNEL"]]
         boot = "root=PARTUUID=00009347-01 rootwait rw init=/vm-init console=ttyS0 quiet panic=-1 mitigations=off"
         qemu += ["-append", f"{boot} {kernel_params}"]
         qemu += ["-serial", f"file:{self.console}", "-serial", "chardev:agent"]
