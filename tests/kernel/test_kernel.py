@@ -29,7 +29,7 @@ def test_checkpatch_can_fail():
 
 
 def test_a_kernel_warning_fails_the_run():
-    with pytest.raises(AssertionError, match="(?s)the kernel warned.*lkdtm_WARNING"), guest.booted() as machine:
+    with pytest.raises(AssertionError, match=r"(?s)the kernel warned.*lkdtm_WARNING"), guest.booted() as machine:
         machine.succeed("mount -t debugfs debug /mnt; echo WARNING >/mnt/provoke-crash/DIRECT")
 
 
