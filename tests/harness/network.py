@@ -42,7 +42,7 @@ class Network:
 
     def wait_for_traffic(self, one: str = "a", other: str = "b") -> None:
         for name, far in (one, other), (other, one):
-            self.wait_for(name, far, lambda peer: peer["state"] == "up")
+            self.wait_for(name, far, lambda peer: peer["state"] == "up" and peer["ike"])
         self.lan[one].wait_until_succeeds(f"ping -c1 -w1 -i0.2 {self.sites[other].host}", timeout=40)
 
     def write(self, machine: Machine, path: str, text: str) -> None:
