@@ -10,7 +10,7 @@ in
   script = test.config.testScript;
   inherit (kernel) version;
   patches = map (patch: "${patch}") kernel.patches;
-  options = kernel.configfile.kernelConfig;
+  options = kernel.configfile.moduleStructuredConfig.intermediateNixConfig;
   selftests = {
     out = selftests.outPath;
     patches = map (patch: "${patch}") selftests.patches;
