@@ -20,9 +20,9 @@ def test():
 def test_it_has_the_series_and_the_options(test):
     series = [patch.read_text() for patch in sorted((ROOT / "kernel/patches").glob("*.patch"))]
     for patches in test["patches"], test["selftests"]["patches"]:
-        assert [nix.in_store(patch).read_text() for patch in patches if nix.in_store(patch).exists()][
-            -len(series) :
-        ] == series
+        # nixpkgs adds patches of its own, and fetches some of them.
+        texts = [path.read_text() for path in map(nix.in_store, patches) if path.exists()]
+        assert [text for text in texts if text in series] == series
     required = re.findall(r"^CONFIG_(\w+)=y", (ROOT / "kernel/config").read_text(), re.M)
     assert test["version"].startswith("6.12.") and "CGROUP_BPF_SYSCALL" in required
     assert {f"{name} y" for name in required} <= set(test["options"].splitlines())
