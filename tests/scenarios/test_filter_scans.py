@@ -24,7 +24,8 @@ def test_each_kind_of_scan_is_banned_and_a_busy_client_is_left_alone(sieve):
     filter.serve(5, 80, 443)
     with filter.undisturbed(filter.talk("198.18.9.9", *[80, 443] * 40, seconds=8)):
         for number, (kind, reason) in enumerate(KINDS.items()):
-            filter.scan(f"198.18.{number}.2", f"{kind} -p 1-60")
+            # In order, because a shuffled protocol scan may cross the threshold with its TCP or UDP probe.
+            filter.scan(f"198.18.{number}.2", f"{kind} -r -p 1-60")
             expected[f"198.18.{number}.2"] = reason
         # A connect scan takes the route's address, and finishes a handshake on the way.
         assert "5/tcp open" in " ".join(filter.scan("192.0.2.254", "-sT -r -p 1-90").split())
