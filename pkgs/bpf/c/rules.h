@@ -45,7 +45,7 @@ struct table {
 	__u64 mask, size;
 };
 
-#define WORD(at) table->words[(at)&table->mask]
+#define WORD(at) table->words[table->mask & (at)]
 
 /* Returns where the value's row is. It takes no branch, for the sake of the verifier and the CPU.
  */
