@@ -5,7 +5,7 @@ import sys
 
 from harness import lab
 
-from . import congestion, filter, hooks, ovs, seal, signalling, speed, tap
+from . import congestion, filter, hooks, ovs, saturated, seal, signalling, speed, tap
 
 BENCHMARKS = {
     "speed": speed.goals,
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "inbound": seal.inbound,
     "signalling": signalling.goals,
     "dropping": filter.drop_rates,
+    "saturated": saturated.goals,
     "honest": filter.honest,
     "flooded": filter.under_flood,
     "sources": filter.memory,

@@ -15,7 +15,7 @@ from harness.sieve import Sieve
 from . import flood
 
 RUNS, LOOPS = 3, 30_000_000
-OURS, NFTABLES, XDP_FILTER, PASS = "vpnguard", "nftables", "xdp-filter", "empty XDP_PASS"
+OURS, NFTABLES, XDP_FILTER, PASS, DROP = "vpnguard", "nftables", "xdp-filter", "empty XDP_PASS", "empty XDP_DROP"
 RULES = """table netdev limits {
     set sources { type ipv4_addr; flags dynamic, timeout; timeout 1m; }
     chain in {
@@ -84,9 +84,9 @@ def dropping(prepare: Callable[[Lab], object], sources: int) -> tuple[float, flo
     prepare(net := machine())
     busy = flood.receive_on_core_one(net)
     net.wan.succeed(f"({flood.command(net, 1.8, sources)}) &>/dev/null & sleep 0.7")
-    (taken, refused), start, worked = flood.counts(net), time.monotonic(), busy()
+    (taken, refused), start, worked = flood.counts(net.wan), time.monotonic(), busy()
     time.sleep(1)
-    (more, left), elapsed, worked = flood.counts(net), time.monotonic() - start, busy() - worked
+    (more, left), elapsed, worked = flood.counts(net.wan), time.monotonic() - start, busy() - worked
     time.sleep(0.2)
     own = alone(net) if sources == 1 else math.nan
     return (more - taken) / worked / 1e6, (more + left - taken - refused) / elapsed / 1e6, own
@@ -96,7 +96,7 @@ def drop_rates() -> dict[str, bool]:
     print(f"\nDropping 64-byte packets on one core, with the generator on the other; median of {RUNS} runs")
     print(f"{'':28}{'Mpps a core':>12}{'range':>14}{'offered':>9}{'ns alone':>10}")
     contenders: dict[str, tuple[Callable[[Lab], object], int]] = {
-        "empty XDP_DROP": (empty("drop"), 1),
+        DROP: (empty("drop"), 1),
         NFTABLES: (nftables, 1),
         XDP_FILTER: (xdp_filter, 1),
         OURS: (banned, 1),
@@ -155,7 +155,7 @@ def under_flood() -> dict[str, bool]:
                 net.wan.succeed(f"(sleep 1; {flood.command(net, 7, sources, rate)}) &>/dev/null &")
             rates[kind] = stream(net, "-t 8 -b 100M", tunnel)
             lost = f", {net.peer('a', 'b')['received']['lost']} cells lost" if tunnel else ""
-            share, flooded = rates[kind] / rates["no"], flood.counts(net)[0] / 7e6
+            share, flooded = rates[kind] / rates["no"], flood.counts(net.wan)[0] / 7e6
             came += [flooded * 1e6 > 0.9 * rate] if sources else []
             label = f"{name}, {kind} flood"
             print(f"{label:36}{rates[kind]:6.1f} Mbit/s, {share:6.1%}; {flooded:.2f} Mpps came{lost}", flush=True)

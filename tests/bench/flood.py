@@ -7,7 +7,8 @@ from pathlib import Path
 
 from harness import frames, lab
 from harness.lab import Lab
-from harness.shell import run
+from harness.machine import Machine
+from harness.shell import BUILD, run
 
 SOURCE = "100.64.0.1"
 RANDOM = 1 << 22
@@ -16,7 +17,7 @@ COPIES = 128
 
 
 def build(name: str, *options: str) -> Path:
-    headers, out = f"/usr/include/{platform.machine()}-linux-gnu", lab.HOME / f"{name}.o"
+    headers, out = f"/usr/include/{platform.machine()}-linux-gnu", BUILD / f"{name}.o"
     source = Path(__file__).with_name(f"{name}.c")
     run("clang", "-target", "bpf", "-O2", "-g", "-idirafter", headers, *options, "-c", source, "-o", out)
     return out
@@ -47,9 +48,9 @@ def command(net: Lab, seconds: float, sources: int = 1, rate: int = 100_000_000)
     return f"timeout {seconds} taskset -c 0 vg-inject seed {seed} {rate // COPIES} {seconds} || [ $? = 124 ]"
 
 
-def counts(net: Lab) -> tuple[int, int]:
+def counts(wan: Machine) -> tuple[int, int]:
     """The frames that site a's port has taken, and those for which its ring had no room."""
-    statistics = net.wan.succeed("ethtool -S to-a")
+    statistics = wan.succeed("ethtool -S to-a")
     taken, refused = (
         sum(map(int, re.findall(rf"tx_queue_\d+_xdp_{name}: (\d+)", statistics))) for name in ("xmit", "xmit_errors")
     )

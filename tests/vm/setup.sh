@@ -6,7 +6,7 @@ need_trixie() {
   local packages home libraries loader
   packages=nix-bin,promtool,prometheus-node-exporter,systemd,systemd-sysv,udev,dbus,kmod
   packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3,suricata
-  packages+=,ethtool,openvswitch-switch
+  packages+=,ethtool,openvswitch-switch,xdp-tools
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"
   home=$CACHE/trixie-$({ echo "$packages"; cat "$ROOT/tests/vm/init"; } | digest)
   need_packages mmdebstrap e2fsprogs fdisk qemu-system-x86 git
