@@ -31,19 +31,26 @@ need_rust_linters() {
   fi
 }
 
+need_go() {
+  local home=$CACHE/go-1.24 package
+  ! go version 2>/dev/null | grep -qE 'go1\.(2[3-9]|[3-9][0-9])' || return 0
+  if [ ! -e "$home/complete" ]; then
+    say "unpacking Go 1.24 from Debian trixie in $home"
+    mkdir -p "$home"
+    (cd "$home" && suite_apt deb trixie download golang-1.24-go golang-1.24-src)
+    for package in "$home"/*.deb; do dpkg-deb -x "$package" "$home"; done
+    touch "$home/complete"
+  fi
+  PATH=$home/usr/lib/go-1.24/bin:$PATH
+}
+
 need_wireguard_go() {
-  local version=v0.0.0-20261024220952-b3bc704ef0ee go=go
+  local version=v0.0.0-20261024220952-b3bc704ef0ee
   local home=$CACHE/wireguard-go-$version
   if [ ! -x "$home/wireguard" ]; then
-    if ! go version 2>/dev/null | grep -qE 'go1\.(2[3-9]|[3-9][0-9])'; then
-      say "unpacking Go 1.24 from Debian trixie in $home"
-      mkdir -p "$home/go"
-      (cd "$home/go" && suite_apt deb trixie download golang-1.24-go golang-1.24-src)
-      for package in "$home"/go/*.deb; do dpkg-deb -x "$package" "$home/go"; done
-      go=$home/go/usr/lib/go-1.24/bin/go
-    fi
+    need_go
     say "installing wireguard-go $version in $home"
-    GOBIN=$home quietly "$go" install "golang.zx2c4.com/wireguard@$version"
+    GOBIN=$home quietly go install "golang.zx2c4.com/wireguard@$version"
   fi
   export WIREGUARD_GO=$home/wireguard
 }

@@ -6,7 +6,7 @@ fn main() {
     }
     // Debian keeps the kernel's asm/ headers by architecture.
     let headers = env::var("BPF_HEADERS").unwrap_or(format!("/usr/include/{}-linux-gnu", env::consts::ARCH));
-    for name in ["feed", "filter", "tap"] {
+    for name in ["containers", "feed", "filter", "tap"] {
         libbpf_cargo::SkeletonBuilder::new()
             .source(format!("c/{name}.bpf.c"))
             .clang(env::var("BPF_CLANG").unwrap_or("clang".into()))

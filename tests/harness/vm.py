@@ -64,7 +64,7 @@ class Vm(Machine):
         self._answers, self._ready = self._link.makefile(), False
 
         qemu = ["qemu-system-x86_64", *(cpus or accelerator()), "-cpu", "max,la57=off"]
-        qemu += ["-nodefaults", "-no-reboot", "-display", "none", "-m", "1G", "-kernel", os.environ["VPNGUARD_KERNEL"]]
+        qemu += ["-nodefaults", "-no-reboot", "-display", "none", "-m", "3G", "-kernel", os.environ["VPNGUARD_KERNEL"]]
         boot = "root=PARTUUID=00009347-01 rootwait rw init=/vm-init console=ttyS0 quiet panic=-1 mitigations=off"
         qemu += ["-append", f"{boot} {kernel_params}"]
         qemu += ["-serial", f"file:{self.console}", "-serial", "chardev:agent"]

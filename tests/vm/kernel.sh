@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Kernels built from Debian's source packages, to replace the disk's own.
 
-lab_options() { grep -h ^CONFIG "$ROOT"/tests/vm/{base,hooks,lab}.config "$ROOT/kernel/config"; }
+lab_options() { grep -h ^CONFIG "$ROOT"/tests/vm/{base,hooks,lab,containers}.config "$ROOT/kernel/config"; }
 
 # The hooks alone, which build in half the time.
 small_options() { grep -h ^CONFIG "$ROOT"/tests/vm/{base,hooks}.config "$ROOT/kernel/config" | grep -vE 'BPF_LSM|BTF'; }

@@ -1,20 +1,27 @@
 # shellcheck shell=bash
 # The Debian 13 disk that VMs boot.
 
+install_trixie() { quietly mmdebstrap --variant=essential --include="$1" --keyring="$KEYRING" trixie "$2" "$(debian_mirror)"; }
+
 # Debian 13. Its Nix and promtool also run straight from the folder, since Debian 12's are too old.
 need_trixie() {
-  local packages home libraries loader
+  local packages image home libraries loader
   packages=nix-bin,promtool,prometheus-node-exporter,systemd,systemd-sysv,udev,dbus,kmod
   packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3,suricata
-  packages+=,ethtool,openvswitch-switch,xdp-tools
+  packages+=,ethtool,openvswitch-switch,xdp-tools,podman,crun,conntrack,busybox-static
+  # What containers run, from /srv/image.
+  image=nginx,postgresql,curl,iproute2,net-tools,iputils-ping,python3
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"
-  home=$CACHE/trixie-$({ echo "$packages"; cat "$ROOT/tests/vm/init"; } | digest)
+  home=$CACHE/trixie-$({ echo "$packages $image"; cat "$ROOT/tests/vm/init"; } | digest)
   need_packages mmdebstrap e2fsprogs fdisk qemu-system-x86 git
   if [ ! -e "$home/complete" ]; then
     say "installing Debian 13 in $home, with $packages"
     rm -rf "$home"
     mkdir -p "$home"
-    quietly mmdebstrap --variant=essential --include="$packages" --keyring="$KEYRING" trixie "$home/root" "$(debian_mirror)"
+    install_trixie "$image" "$home/image" &
+    install_trixie "$packages" "$home/root"
+    wait $!
+    mv "$home/image" "$home/root/srv"
     rm -f "$home"/root/etc/systemd/system/*.wants/{suricata,openvswitch-switch}.service
     install "$ROOT/tests/vm/init" "$home/root/vm-init"
     quietly mke2fs -t ext4 -O ^has_journal -E offset=$((1 << 20)) -d "$home/root" "$home/disk" 4G

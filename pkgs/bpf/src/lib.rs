@@ -1,6 +1,7 @@
 //! The eBPF programs, and their maps and links behind safe types.
 #![deny(clippy::undocumented_unsafe_blocks)]
 
+pub mod containers;
 pub mod feed;
 pub mod filter;
 mod link;

@@ -1,4 +1,4 @@
-//! A program's attachment to an interface. Pinned, it outlives the process.
+//! A program's attachment. Pinned, it outlives the process.
 
 use libbpf_rs::libbpf_sys as sys;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -51,19 +51,21 @@ impl Link {
             Hook::Ingress => (sys::BPF_TCX_INGRESS, sys::BPF_F_BEFORE),
             Hook::Egress => (sys::BPF_TCX_EGRESS, sys::BPF_F_BEFORE),
         };
-        let options = sys::bpf_link_create_opts {
-            sz: size_of::<sys::bpf_link_create_opts>() as _,
-            flags,
-            ..Default::default()
-        };
+        Self::create(program, interface as _, kind, sys::bpf_link_create_opts { flags, ..Default::default() })
+    }
+
+    /// Any pointer in `options` must be live.
+    pub(crate) fn create(
+        program: BorrowedFd,
+        target: i32,
+        kind: u32,
+        mut options: sys::bpf_link_create_opts,
+    ) -> io::Result<Self> {
+        options.sz = size_of_val(&options) as _;
         // SAFETY: the options are live and state their own size, and the descriptor is new.
         unsafe {
-            Ok(Self(OwnedFd::from_raw_fd(checked(sys::bpf_link_create(
-                program.as_raw_fd(),
-                interface as _,
-                kind,
-                &options,
-            ))?)))
+            let link = checked(sys::bpf_link_create(program.as_raw_fd(), target, kind, &options))?;
+            Ok(Self(OwnedFd::from_raw_fd(link)))
         }
     }
 
@@ -92,10 +94,10 @@ impl Link {
         unsafe { sys::bpf_link_detach(self.0.as_raw_fd()) };
     }
 
-    /// The program's id, unless the link is detached or its interface has gone.
+    /// The program's id, unless the link is detached or its target has gone.
     pub fn program(&self) -> Option<u32> {
         let (mut info, mut size) = (sys::bpf_link_info::default(), size_of::<sys::bpf_link_info>() as u32);
-        // SAFETY: the size is that of `info`. XDP and tcx both have the interface first in the union.
+        // SAFETY: the size is that of `info`. Each kind of link has its target first in the union.
         unsafe {
             checked(sys::bpf_link_get_info_by_fd(self.0.as_raw_fd(), &mut info, &mut size)).ok()?;
             (info.__bindgen_anon_1.xdp.ifindex != 0).then_some(info.prog_id)

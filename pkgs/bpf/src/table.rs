@@ -95,6 +95,10 @@ impl<K: Plain, V: Plain> Table<K, V> {
         }
     }
 
+    pub fn keys(&self) -> Vec<K> {
+        self.0.keys().map(|key| value(&key)).collect()
+    }
+
     pub fn entries(&self) -> Result<impl Iterator<Item = (K, V)>> {
         let mut all = Vec::new();
         walk(&self.0, |key, found| all.push((value(key), value(found))))?;

@@ -13,6 +13,7 @@ pub enum Part {
     Filter,
     Tap,
     Monitor,
+    Containers,
 }
 
 impl Part {
@@ -22,7 +23,13 @@ impl Part {
             Self::Filter => "filter",
             Self::Tap => "tap",
             Self::Monitor => "monitor",
+            Self::Containers => "containers",
         }
+    }
+
+    /// What messages call its daemon.
+    pub fn noun(self) -> &'static str {
+        if let Self::Containers = self { "container agent" } else { self.name() }
     }
 
     fn socket(self, runtime: &Path) -> PathBuf {
@@ -49,11 +56,11 @@ pub enum Request {
 }
 
 pub fn ask<T: DeserializeOwned>(runtime: &Path, part: Part, request: &impl Serialize) -> Result<T> {
-    let (path, name) = (part.socket(runtime), part.name());
+    let (path, name, noun) = (part.socket(runtime), part.name(), part.noun());
     let mut stream = UnixStream::connect(&path).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow!("{} is for root only; use sudo", path.display()),
         _ => anyhow!(NotRunning(format!(
-            "the {name} is not running ({}: {error}); start vpnguard-{name}.service",
+            "the {noun} is not running ({}: {error}); start vpnguard-{name}.service",
             path.display()
         ))),
     })?;
@@ -61,7 +68,7 @@ pub fn ask<T: DeserializeOwned>(runtime: &Path, part: Part, request: &impl Seria
     stream.set_read_timeout(Some(Duration::from_secs(if request == "status" { 10 } else { 60 })))?;
     stream.write_all(format!("{request}\n").as_bytes())?;
     let answer: Result<T, String> = serde_json::from_reader(BufReader::new(stream))
-        .with_context(|| format!("the {name} did not answer; see its log"))?;
+        .with_context(|| format!("the {noun} did not answer; see its log"))?;
     answer.map_err(|refusal| anyhow!(refusal))
 }
 

@@ -1,7 +1,7 @@
 //! `vpnguard check`: what a configuration will leak, and what it will cost.
 
 use crate::show::{bit_rate, bytes, leakage};
-use crate::{filter, load, log, monitor, tap};
+use crate::{containers, filter, load, log, monitor, tap};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::{fmt::Write, path::Path};
@@ -24,6 +24,7 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
         ("filter", filter.map(|plan| (filter::show::plan(&plan), plan.warnings))),
         ("tap", tap.map(|plan| (tap::show::plan(&plan), plan.warnings))),
         ("monitor", monitor.map(|plan| (monitor::show::plan(&plan), plan.warnings))),
+        ("containers", containers::Plan::new(&config)?.map(|plan| (containers::show::plan(&plan), plan.warnings))),
     ];
     if json {
         let mut report = json!({ "options": config, "gateway": plan.as_ref().map(as_json) });
@@ -38,7 +39,7 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
     warnings.iter().flatten().for_each(|warning| log!("warning: {warning}"));
     if parts.is_empty() {
         return Ok(
-            "Nothing is enabled. Set services.vpnguard.gateway.enable, or that of filter, tap or monitor.\n"
+            "Nothing is enabled. Set services.vpnguard.gateway.enable, or that of filter, tap, monitor or containers.\n"
                 .into(),
         );
     }

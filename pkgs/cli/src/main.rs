@@ -5,6 +5,7 @@ mod args;
 mod audit;
 mod certificate;
 mod check;
+mod containers;
 mod device;
 mod filter;
 mod gateway;
@@ -98,6 +99,8 @@ enum Command {
     Monitor(monitor::Command),
     /// List, follow or summarise Suricata's alerts
     Alerts(monitor::alerts::Arguments),
+    /// List and inspect containers, or run their agent
+    Containers(containers::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -159,6 +162,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
         Command::Tap(command) => tap::run(command),
         Command::Monitor(command) => monitor::run(command),
         Command::Alerts(arguments) => monitor::alerts::run(arguments),
+        Command::Containers(arguments) => containers::run(arguments),
         Command::Keygen(command) => keygen::run(command),
         Command::Manual { share } => {
             manual::write(<Cli as clap::CommandFactory>::command(), &share).map(|()| String::new())

@@ -12,7 +12,7 @@ use vpnguard_core::plan::Bound;
 pub fn run(runtime: &Path, json: bool) -> Result<String> {
     let (mut all, mut texts, mut first_error) =
         (json!({ "version": env!("CARGO_PKG_VERSION") }), Vec::new(), None);
-    for part in [Part::Gateway, Part::Filter, Part::Tap, Part::Monitor] {
+    for part in [Part::Gateway, Part::Filter, Part::Tap, Part::Monitor, Part::Containers] {
         let mut status = match admin::ask::<Value>(runtime, part, &Request::Status) {
             Err(error) if error.is::<NotRunning>() => {
                 first_error.get_or_insert(error);
@@ -31,6 +31,7 @@ pub fn run(runtime: &Path, json: bool) -> Result<String> {
             Part::Filter => filter::show::status(&Deserialize::deserialize(&status)?),
             Part::Tap => tap::show::status(&Deserialize::deserialize(&status)?),
             Part::Monitor => monitor::show::status(&Deserialize::deserialize(&status)?),
+            Part::Containers => crate::containers::show::status(&Deserialize::deserialize(&status)?),
         });
         all[part.name()] = status;
     }

@@ -6,6 +6,7 @@ pub mod bound;
 pub mod bucket;
 pub mod cell;
 pub mod config;
+pub mod containers;
 pub mod counters;
 pub mod esp;
 pub mod exposure;

@@ -1,6 +1,7 @@
 //! Cores, priorities and privileges.
 
 use crate::checked;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::{io, process::Child, process::Command};
 
@@ -105,4 +106,25 @@ pub fn connect(path: &Path, timeout: Duration) -> io::Result<UnixStream> {
 /// Sends a message, or fails at once if the other end is not reading.
 pub fn send_message(socket: &Socket, message: &[u8]) -> io::Result<usize> {
     socket.send_with_flags(message, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL)
+}
+
+/// The number by which eBPF programs know this process's network namespace.
+pub fn network_cookie() -> io::Result<u64> {
+    const SO_NETNS_COOKIE: libc::c_int = 71;
+    let (socket, mut cookie, mut size) = (message_pair()?.0, 0_u64, size_of::<u64>() as libc::socklen_t);
+    // SAFETY: the pointer and the length are those of `cookie`.
+    checked(unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_NETNS_COOKIE, (&raw mut cookie).cast(), &mut size)
+    })?;
+    Ok(cookie)
+}
+
+/// The very stream, which may be a socket that no path can open.
+pub fn parents_stderr() -> io::Result<std::fs::File> {
+    // SAFETY: the calls take no pointer, and each descriptor is new.
+    unsafe {
+        let parent = OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_pidfd_open, libc::getppid(), 0))? as _);
+        let stream = checked(libc::syscall(libc::SYS_pidfd_getfd, parent.as_raw_fd(), libc::STDERR_FILENO, 0))?;
+        Ok(OwnedFd::from_raw_fd(stream as _).into())
+    }
 }

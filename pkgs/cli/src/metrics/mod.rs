@@ -1,5 +1,6 @@
 //! The status in Prometheus's text format, for the node exporter's textfile collector.
 
+mod containers;
 mod filter;
 mod gateway;
 mod monitor;
@@ -77,10 +78,11 @@ pub fn read(config: &Path, runtime: &Path) -> String {
         page.single("gateway_running", "Whether the gateway daemon answers.", flag(status.is_some()));
     }
     status.inspect(|status| gateway::write(&status.gateway, &mut page));
-    let Config { filter, tap, monitor, .. } = config.unwrap_or_default();
+    let Config { filter, tap, monitor, containers, .. } = config.unwrap_or_default();
     page.part(runtime, Part::Filter, filter.is_some(), filter::write);
     page.part(runtime, Part::Tap, tap.is_some(), tap::write);
     page.part(runtime, Part::Monitor, monitor.is_some(), monitor::write);
+    page.part(runtime, Part::Containers, containers.is_some(), containers::write);
     page.0
 }
 

@@ -1,5 +1,6 @@
 //! The `services.vpnguard` tree, as JSON. Every default lives here.
 
+pub mod containers;
 mod criteria;
 pub mod filter;
 pub mod monitor;
@@ -47,6 +48,7 @@ pub struct Config {
     pub filter: Option<filter::Filter>,
     pub tap: Option<tap::Tap>,
     pub monitor: Option<monitor::Monitor>,
+    pub containers: Option<containers::Containers>,
     #[serde(default)]
     pub management: Management,
     #[serde(default)]

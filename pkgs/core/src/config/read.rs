@@ -8,7 +8,7 @@ use serde_path_to_error::Segment;
 use std::fmt;
 
 pub const MAX_FILE: usize = 4 << 20;
-const PARTS: [&str; 4] = ["gateway", "filter", "tap", "monitor"];
+const PARTS: [&str; 5] = ["gateway", "filter", "tap", "monitor", "containers"];
 
 /// Something wrong with one option, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -11,9 +11,13 @@ fn made_of(text: &str, longest: usize, punctuation: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
+fn is_label(text: &str) -> bool {
+    made_of(text, 63, "-_") && !text.contains(|c: char| c.is_ascii_uppercase())
+}
+
 macro_rules! strings {
     ($($name:ident: $expected:literal, $valid:expr;)*) => {$(
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(String);
 
         impl $name {
@@ -43,6 +47,12 @@ strings! {
         |text| made_of(text, 63, "-_");
     Name: "a name of up to 63 letters, digits, '-' and '_'",
         |text| made_of(text, 63, "-_");
+    Label: "a name of up to 63 small letters, digits, '-' and '_'",
+        is_label;
+    Domain: "a DNS name in small letters, such as \"internal\"",
+        |text: &str| text.len() <= 120 && text.split('.').all(is_label);
+    Sysctl: "a name below net, such as \"net.core.somaxconn\"",
+        |text: &str| text.starts_with("net.") && text.len() <= 120 && text.split('.').all(is_label);
     Pattern: "an interface name, in which '*' may stand for any characters and '?' for one",
         |text: &str| text.len() <= 31 && made_of(&text.replace(['?', '*'], "a"), 31, "-_.");
     Identity: "a host name, an address, an e-mail address or a distinguished name, with no wildcard",
@@ -130,6 +140,11 @@ choices! {
     XdpMode: "\"auto\", \"native\" or \"generic\"", Auto = "auto", Native = "native", Generic = "generic";
     Direction: "\"ingress\", \"egress\" or \"both\"", Ingress = "ingress", Egress = "egress", Both = "both";
     Action: "\"include\" or \"exclude\"", Include = "include", Exclude = "exclude";
+    Verdict: "\"allow\" or \"refuse\"", Allow = "allow", Refuse = "refuse";
+    Transport: "\"tcp\", \"udp\" or \"ping\"", Tcp = "tcp", Udp = "udp", Ping = "ping";
+    Family: "\"alg\" or \"vsock\"", Alg = "alg", Vsock = "vsock";
+    EtcFile: "\"hostname\", \"hosts\" or \"resolv.conf\"",
+        Hostname = "hostname", Hosts = "hosts", Resolver = "resolv.conf";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

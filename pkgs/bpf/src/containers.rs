@@ -1,0 +1,209 @@
+//! Loading the container host's programs. Each one's section says where it goes.
+
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/containers.rs"));
+}
+
+pub use skeleton::types;
+
+use crate::Link;
+use crate::table::{Table, plain};
+use anyhow::{Context, Result};
+use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
+use libbpf_rs::{AsRawLibbpf, MapHandle, MapType, libbpf_sys as sys};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::{fs::File, io, mem::MaybeUninit, path::Path, ptr::null};
+use types::{caller, container, membership, page, rules, settings};
+
+plain!(caller, container, membership, page, rules);
+
+/// The layout of the pinned maps.
+const VERSION: &str = "v1";
+/// From include/uapi/linux/bpf_cgroup_syscall.h, in kernel/patches.
+const PROGRAM_TYPE: u32 = 62;
+const FIRST_HOOK: u32 = 0x1000;
+#[rustfmt::skip]
+const CALLS: [&str; 19] = [
+    "socket", "socketpair", "bind", "listen", "connect", "accept", "getsockname", "getpeername", "sendmsg", "recvmsg",
+    "ioctl", "uname", "sethostname", "setdomainname", "open", "source", "setsockopt", "getsockopt", "cmsg",
+];
+
+fn system_call_hook(section: &str) -> Option<u32> {
+    let (call, phase) = section.strip_prefix("cgroup_syscall/")?.split_once('/')?;
+    Some(FIRST_HOOK + 2 * CALLS.iter().position(|&name| name == call)? as u32 + u32::from(phase == "exit"))
+}
+
+/// Fails with `InvalidInput` on a kernel that lacks the newest hook.
+pub fn probe_hooks() -> io::Result<()> {
+    // r0 = 1; exit
+    let code = [(0xb7, 1), (0x95, 0)].map(|(code, imm)| sys::bpf_insn { code, imm, ..Default::default() });
+    let mut options = sys::bpf_prog_load_opts {
+        sz: size_of::<sys::bpf_prog_load_opts>() as _,
+        expected_attach_type: FIRST_HOOK + 2 * (CALLS.len() as u32 - 1),
+        ..Default::default()
+    };
+    // SAFETY: the code, the string and the options are live, and the descriptor is new.
+    unsafe {
+        match sys::bpf_prog_load(PROGRAM_TYPE, null(), c"GPL".as_ptr(), code.as_ptr(), 2, &mut options) {
+            error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
+            program => {
+                drop(OwnedFd::from_raw_fd(program));
+                Ok(())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Cgroup(u32),
+    Lsm,
+    Lookup,
+    Netfilter { family: u32, hook: u32 },
+    Iterator,
+}
+
+pub struct Program {
+    /// Its section, and for netfilter the family.
+    pub hook: String,
+    /// Unique, and fit for a pin.
+    pub name: String,
+    pub target: Target,
+    pub fd: OwnedFd,
+}
+
+impl Program {
+    /// `on` is the cgroup, or for an iterator its map if it has one.
+    pub fn attach(&self, on: Option<BorrowedFd>) -> io::Result<Link> {
+        let (program, on) = (self.fd.as_fd(), on.map_or(0, |fd| fd.as_raw_fd()));
+        let mut options = sys::bpf_link_create_opts::default();
+        match self.target {
+            Target::Cgroup(kind) => Link::create(program, on, kind, options),
+            Target::Lsm => Link::create(program, 0, sys::BPF_LSM_MAC, options),
+            Target::Lookup => {
+                Link::create(program, File::open("/proc/self/ns/net")?.as_raw_fd(), sys::BPF_SK_LOOKUP, options)
+            }
+            // Between connection tracking and translation. The link that this replaces holds one priority.
+            Target::Netfilter { family, hook } => {
+                let mut attempts = (-140..-130).map(|priority| {
+                    let mut options = sys::bpf_link_create_opts::default();
+                    let place = &mut options.__bindgen_anon_1;
+                    (place.netfilter.pf, place.netfilter.hooknum, place.netfilter.priority) = (family, hook, priority);
+                    Link::create(program, 0, sys::BPF_NETFILTER, options)
+                });
+                let busy = || io::Error::from_raw_os_error(libc::EBUSY);
+                let is_busy = |error: &io::Error| error.kind() == busy().kind();
+                attempts.find(|link| !link.as_ref().is_err_and(is_busy)).unwrap_or_else(|| Err(busy()))
+            }
+            Target::Iterator => {
+                let mut source = sys::bpf_iter_link_info::default();
+                source.map.map_fd = on as _;
+                if on != 0 {
+                    (options.iter_info, options.iter_info_len) = (&raw mut source, size_of_val(&source) as _);
+                }
+                Link::create(program, 0, sys::BPF_TRACE_ITER, options)
+            }
+        }
+    }
+
+    /// Whether its link can take another program.
+    pub fn is_replaceable(&self) -> bool {
+        matches!(self.target, Target::Cgroup(_) | Target::Lookup)
+    }
+}
+
+fn targets(section: &str) -> Vec<(&'static str, Target)> {
+    let both = |hook: i32| {
+        let families = [("4", libc::NFPROTO_IPV4), ("6", libc::NFPROTO_IPV6)];
+        families.map(|(suffix, family)| (suffix, Target::Netfilter { family: family as _, hook: hook as _ })).into()
+    };
+    let only = match section {
+        "netfilter/in" => return both(libc::NF_INET_LOCAL_IN),
+        "netfilter/out" => return both(libc::NF_INET_LOCAL_OUT),
+        "cgroup/bind4" => Target::Cgroup(sys::BPF_CGROUP_INET4_BIND),
+        "cgroup/bind6" => Target::Cgroup(sys::BPF_CGROUP_INET6_BIND),
+        "sk_lookup" => Target::Lookup,
+        _ if section.starts_with("lsm/") => Target::Lsm,
+        _ => system_call_hook(section).map_or(Target::Iterator, Target::Cgroup),
+    };
+    vec![("", only)]
+}
+
+pub struct Tables {
+    pub containers: Table<u32, container>,
+    pub cgroups: Table<u64, u32>,
+    pub members: Table<membership, u32>,
+    pub policies: Table<u64, rules>,
+    pub callers: Table<u32, caller>,
+}
+
+fn pin(folder: &Path, name: &str) -> std::path::PathBuf {
+    folder.join(format!("{name}-{VERSION}"))
+}
+
+impl Tables {
+    pub fn open(folder: &Path) -> Result<Self> {
+        Ok(Self {
+            containers: Self::records(folder)?.context("the containers' records are not pinned")?,
+            cgroups: Table::open(&pin(folder, "cgroups"))?,
+            members: Table::open(&pin(folder, "members"))?,
+            policies: Table::open(&pin(folder, "policies"))?,
+            callers: Table::open(&pin(folder, "callers"))?,
+        })
+    }
+
+    /// What an earlier agent has left.
+    pub fn records(folder: &Path) -> Result<Option<Table<u32, container>>> {
+        let path = pin(folder, "containers");
+        path.exists().then(|| Table::open(&path)).transpose()
+    }
+}
+
+/// Goes on with the maps that are pinned in `folder`, and pins those that are not.
+pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Program>> {
+    let mut storage = MaybeUninit::uninit();
+    let mut open = skeleton::ContainersSkelBuilder::default().open(&mut storage)?;
+    open.maps.rodata_data.as_mut().context("the programs have no settings")?.settings = settings;
+    let maps = &mut open.maps;
+    maps.containers.set_max_entries(settings.slots)?;
+    maps.members.set_max_entries(settings.slots)?;
+    maps.cgroups.set_max_entries(2 * settings.slots)?;
+    maps.policies.set_max_entries(policies)?;
+    maps.containers.set_pin_path(pin(folder, "containers"))?;
+    maps.members.set_pin_path(pin(folder, "members"))?;
+    maps.cgroups.set_pin_path(pin(folder, "cgroups"))?;
+    maps.policies.set_pin_path(pin(folder, "policies"))?;
+    maps.callers.set_pin_path(pin(folder, "callers"))?;
+    maps.notes.set_pin_path(pin(folder, "notes"))?;
+    maps.serial.set_pin_path(pin(folder, "serial"))?;
+    for program in open.open_object_mut().progs_mut() {
+        let (section, raw) = (program.section().to_string_lossy(), program.as_libbpf_object().as_ptr());
+        let (kind, hook) = match system_call_hook(&section) {
+            Some(hook) => (PROGRAM_TYPE, hook),
+            None if section.starts_with("netfilter/") => (sys::BPF_PROG_TYPE_NETFILTER, sys::BPF_NETFILTER),
+            None => continue,
+        };
+        // SAFETY: the program belongs to an object that is open, and not yet loaded.
+        unsafe {
+            sys::bpf_program__set_type(raw, kind);
+            sys::bpf_program__set_expected_attach_type(raw, hook);
+        }
+    }
+    let loaded = open.load().context("the kernel refused the programs; it needs the options in kernel/config")?;
+    let mut programs = Vec::new();
+    for program in loaded.object().progs() {
+        let (name, section) = (program.name().to_string_lossy(), program.section().to_string_lossy());
+        for (suffix, target) in targets(&section) {
+            let fd = program.as_fd().try_clone_to_owned()?;
+            programs.push(Program { hook: format!("{section}{suffix}"), name: format!("{name}{suffix}"), target, fd });
+        }
+    }
+    Ok(programs)
+}
+
+/// A map for one file of the view.
+pub fn new_page() -> Result<Table<u32, page>> {
+    let options = sys::bpf_map_create_opts { sz: size_of::<sys::bpf_map_create_opts>() as _, ..Default::default() };
+    Table::new(MapHandle::create(MapType::Array, Some("vg_page"), 4, size_of::<page>() as _, 1, &options)?)
+}

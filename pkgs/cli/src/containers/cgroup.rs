@@ -1,0 +1,51 @@
+//! What the kernel says of cgroups and of the processes in them.
+
+use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::{fs, path::Path, path::PathBuf};
+use vpnguard_core::containers::roster::Run;
+
+pub const ROOT: &str = "/sys/fs/cgroup";
+
+pub fn folder(path: &str) -> PathBuf {
+    Path::new(ROOT).join(path.trim_start_matches('/'))
+}
+
+/// The root's children, by id.
+pub fn top() -> Result<BTreeMap<u64, String>> {
+    let entries = fs::read_dir(ROOT)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    Ok(entries.map(|entry| (entry.ino(), format!("/{}", entry.file_name().display()))).collect())
+}
+
+pub fn of_process(pid: impl std::fmt::Display) -> Result<String> {
+    let all = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+    let only = all.strip_prefix("0::").context("this machine has cgroups of version 1; boot it with version 2 alone")?;
+    Ok(only.trim_end_matches('\n').into())
+}
+
+/// When a living process began.
+pub fn started(pid: u32) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The command's name comes before these, and may hold anything.
+    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
+    fields.next().filter(|&state| state != "Z" && state != "X")?;
+    fields.nth(18)?.parse().ok()
+}
+
+/// A process that is left would become one of the host's, so any doubt counts as life.
+pub fn has_ended(run: &Run) -> bool {
+    let folder = folder(&run.cgroup_path);
+    let is_empty = match fs::metadata(&folder) {
+        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+        Ok(found) if found.ino() != run.cgroup => true,
+        Ok(_) => fs::read_to_string(folder.join("cgroup.events")).is_ok_and(|events| events.contains("populated 0")),
+    };
+    is_empty && started(run.pid) != Some(run.pid_started)
+}
+
+/// Where its first process is, if that is outside its cgroup.
+pub fn strayed_to(run: &Run) -> Option<String> {
+    let now = of_process(run.pid).ok()?;
+    (!Path::new(&now).starts_with(&run.cgroup_path) && started(run.pid) == Some(run.pid_started)).then_some(now)
+}

@@ -1,0 +1,249 @@
+//! The agent. Containers are isolated whether or not it runs, but only it lets new ones start.
+
+use super::host::{self, Translation};
+use super::links::{self, Links};
+use super::records::{self, Records};
+use super::report::{Request, Start, Started, Totals};
+use super::server::{self, Shared};
+use super::{Plan, cgroup, views::Views};
+use crate::keeper::{CHECK_EVERY, Kept};
+use crate::{log, service};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::{fs, path::Path, path::PathBuf, sync::Arc};
+use vpnguard_bpf::containers::{Program, Tables, load};
+use vpnguard_core::config::containers::{Containers, MAX_TENANTS};
+use vpnguard_core::config::{Problem, Verdict};
+use vpnguard_core::containers::oci::ANNOTATION;
+use vpnguard_core::containers::roster::Roster;
+use vpnguard_core::containers::{GATEWAY, nat, stable_id};
+use vpnguard_sys::now;
+
+pub struct Daemon {
+    config: PathBuf,
+    folder: PathBuf,
+    pub shared: Arc<Shared>,
+    pub records: Records,
+    pub links: Links,
+    pub views: Views,
+    pub translation: Translation,
+    pub warnings: Vec<Problem>,
+    pub totals: Totals,
+    /// The slots of running containers.
+    by_cgroup: HashMap<u64, u32>,
+    by_id: HashMap<String, u32>,
+}
+
+fn load_programs(folder: &Path, options: &Containers) -> Result<Vec<Program>> {
+    load(folder, records::settings(options)?, MAX_TENANTS as u32 + options.slots())
+}
+
+/// The child of the root cgroup that a path leads through.
+fn top_of(path: &str) -> String {
+    format!("/{}", path.split('/').nth(1).unwrap_or_default())
+}
+
+/// Undoes all that the agent has done, but for its pins.
+pub fn dismantle(folder: &Path) -> Result<()> {
+    let entries = records::slots(folder)?.into_iter().filter_map(|slot| slot.entry);
+    let running = Vec::from_iter(entries.filter(|entry| entry.run.as_ref().is_some_and(|run| !cgroup::has_ended(run))));
+    if let Some(first) = running.first() {
+        let (count, name) = (running.len(), format!("{}/{}", first.tenant, first.name));
+        bail!("{count} running container(s), such as {name}, would get the host's network; stop them first");
+    }
+    Translation::remove()?;
+    host::converge_routes(None)?;
+    links::detach_all(folder)
+}
+
+/// The pins fit one pool. A folder's name says which.
+fn claim_pool(folder: &Path, options: &Containers) -> Result<()> {
+    let pool = &options.pool;
+    let mark = folder.join(format!("pool-{:x}", stable_id(&format!("{} {}", pool.ipv4, pool.ipv6))));
+    if !mark.exists() && fs::read_dir(folder)?.next().is_some() {
+        dismantle(folder).context("services.vpnguard.containers.pool has changed")?;
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(fs::create_dir_all(mark)?)
+}
+
+impl Daemon {
+    pub fn start(config: PathBuf, folder: PathBuf, Plan { options, warnings }: Plan) -> Result<Self> {
+        claim_pool(&folder, &options)?;
+        let programs = load_programs(&folder, &options)?;
+        let mut roster = Roster::new(options.clone(), records::slots(&folder)?, now());
+        let runs = || roster.entries().filter_map(|(slot, entry)| Some((entry.run.as_ref()?, slot)));
+        let by_cgroup = runs().map(|(run, slot)| (run.cgroup, slot)).collect();
+        let by_id = runs().map(|(run, slot)| (run.id.clone(), slot)).collect();
+        let mut daemon = Self {
+            records: Records::open(&folder, &mut roster)?,
+            views: Views::build(&folder, &programs, &options)?,
+            links: Links::new(folder.clone(), programs),
+            shared: Shared::new(roster),
+            translation: Translation::default(),
+            totals: Totals::default(),
+            config,
+            folder,
+            warnings,
+            by_cgroup,
+            by_id,
+        };
+        daemon.install(&options)?;
+        host::require_lsm(&options.pool)?;
+        server::start(daemon.shared.clone(), Tables::open(&daemon.folder)?)?;
+        Ok(daemon)
+    }
+
+    /// Returns the warnings.
+    fn install(&mut self, options: &Containers) -> Result<Vec<String>> {
+        self.records.set_policies(options)?;
+        self.reclaim()?;
+        self.follow_links()?;
+        let status = self.status()?;
+        let warnings = [status.problems, status.warnings].concat();
+        warnings.iter().for_each(|warning| log!("warning: {warning}"));
+        Ok(warnings)
+    }
+
+    /// Changes the roster, and tells the kernel.
+    fn change<T>(&mut self, change: impl FnOnce(&mut Roster) -> T) -> Result<T> {
+        let mut roster = self.shared.roster();
+        let result = change(&mut roster);
+        self.records.store(&mut roster).map(|()| result)
+    }
+
+    /// Returns whether it had ended.
+    fn stop_if_ended(&mut self, slot: u32) -> Result<bool> {
+        let run = self.shared.roster().entry(slot).and_then(|entry| entry.run.clone());
+        let Some(run) = run.filter(cgroup::has_ended) else { return Ok(false) };
+        self.by_cgroup.remove(&run.cgroup);
+        self.by_id.remove(&run.id);
+        self.links.forget(run.cgroup);
+        self.change(|roster| roster.stop(slot, now())).map(|()| true)
+    }
+
+    fn admit(&mut self, Start { tenant, name, run, above }: Start) -> Result<Started> {
+        // Its last run may have crashed, and its cgroup may be that run's.
+        let named = self.shared.roster().named(&tenant, &name);
+        for slot in named.into_iter().chain(self.by_cgroup.get(&run.cgroup).copied()) {
+            self.totals.reclaimed += u64::from(self.stop_if_ended(slot)?);
+        }
+        let is_taken = above.iter().chain([&run.cgroup]).any(|cgroup| self.by_cgroup.contains_key(cgroup));
+        ensure!(!is_taken, "its cgroup {} belongs to another container; give it its own", run.cgroup_path);
+        self.links.cover(*above.first().unwrap_or(&run.cgroup), &top_of(&run.cgroup_path), &self.records.tables)?;
+
+        let (cgroup, id) = (run.cgroup, run.id.clone());
+        let slot = self.change(|roster| roster.start(&tenant, &name, run, now()))??;
+        self.by_cgroup.insert(cgroup, slot);
+        self.by_id.insert(id, slot);
+        let roster = self.shared.roster();
+        let (entry, options) = (roster.entry(slot).context("it has no slot")?, roster.options());
+        Ok(Started {
+            addresses: entry.subnets.both(entry.number),
+            gateway: entry.subnets.ipv4(GATEWAY).into(),
+            domain: format!("{tenant}.{}", options.dns.domain),
+            files: options.etc_files.clone(),
+        })
+    }
+
+    /// Takes back what crashed containers held, and frees the addresses whose quarantine is over.
+    fn reclaim(&mut self) -> Result<()> {
+        for slot in Vec::from_iter(self.by_cgroup.values().copied()) {
+            self.totals.reclaimed += u64::from(self.stop_if_ended(slot)?);
+        }
+        let roster = self.shared.roster();
+        let (expired, pool) = (roster.expired(now()), roster.options().pool.addresses());
+        drop(roster);
+        if !expired.is_empty() {
+            host::forget_connections(expired.iter().flat_map(|&slot| pool.both(slot)))?;
+            self.change(|roster| {
+                expired.iter().for_each(|&slot| roster.free(slot, now()));
+                roster.settle(now());
+            })?;
+        }
+        Ok(())
+    }
+
+    fn prepare_reload(&self) -> Result<(Plan, Option<Vec<Program>>)> {
+        let (plan, old) = (Plan::enabled(&self.config)?, self.shared.roster().options().clone());
+        let new = &plan.options;
+        if new.pool != old.pool {
+            bail!(Problem::new("containers.pool", &new.pool, "stop the containers, and then restart the agent"));
+        }
+        if new.dns.port != old.dns.port {
+            bail!(Problem::new("containers.dns.port", &new.dns.port, "restart the agent, which containers outlive"));
+        }
+        let constants = |one: &Containers| (one.mtu, one.unprivileged_port_start, one.extra_families.clone(), one.requests.clone());
+        let programs = (constants(new) != constants(&old)).then(|| load_programs(&self.folder, new)).transpose()?;
+        Ok((plan, programs))
+    }
+
+    fn count_start<T>(&mut self, result: Result<T>) -> Result<T> {
+        match &result {
+            Ok(_) => self.totals.starts += 1,
+            Err(error) => {
+                self.totals.refused_starts += 1;
+                log!("a container was refused: {error:#}");
+            }
+        }
+        result
+    }
+}
+
+impl Kept for Daemon {
+    type Request = Request;
+
+    fn answer(&mut self, request: Request) -> Result<Value> {
+        Ok(match request {
+            Request::Status => json!(self.status()?),
+            Request::Reload => json!(self.reload()?),
+            Request::List => json!(self.list()?),
+            Request::Unlabelled => match self.shared.clone().roster().options().unlabelled {
+                Verdict::Allow => Value::Null,
+                refuse => {
+                    let remedy = format!("it would have the host's network; annotate it with {ANNOTATION}=TENANT/NAME");
+                    self.count_start(Err(Problem::new("containers.unlabelled", &refuse, remedy).into()))?
+                }
+            },
+            Request::Start(start) => {
+                let admitted = self.admit(*start);
+                json!(self.count_start(admitted)?)
+            }
+            Request::Stop(id) => {
+                self.by_id.get(&id).copied().map(|slot| self.stop_if_ended(slot)).transpose()?;
+                Value::Null
+            }
+        })
+    }
+
+    fn reload(&mut self) -> Result<Vec<String>> {
+        let (Plan { options, warnings }, programs) = self.prepare_reload().map_err(service::refused)?;
+        if let Some(programs) = programs {
+            self.links.programs = programs;
+        }
+        self.warnings = warnings;
+        self.views = Views::build(&self.folder, &self.links.programs, &options)?;
+        self.change(|roster| roster.adopt(options.clone(), now()))?;
+        self.install(&options)
+    }
+
+    fn follow_links(&mut self) -> Result<()> {
+        let roster = self.shared.roster();
+        let tops = Vec::from_iter(roster.entries().filter_map(|(_, entry)| Some(top_of(&entry.run.as_ref()?.cgroup_path))));
+        let (pool, rules) = (roster.options().pool.clone(), nat::ruleset(&roster));
+        drop(roster);
+        // The guard comes first, since the routes make the pool reachable.
+        self.links.converge(tops.into_iter(), &self.records.tables)?;
+        host::converge_routes(Some(&pool))?;
+        self.translation.mend(rules)
+    }
+
+    fn tick(&mut self, second: u64) -> Result<()> {
+        if second.is_multiple_of(CHECK_EVERY) {
+            self.views.refresh()?;
+            self.reclaim()?;
+        }
+        Ok(())
+    }
+}

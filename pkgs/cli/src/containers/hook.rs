@@ -1,0 +1,161 @@
+//! The OCI hook. It runs when the container's process is in its cgroup, and has yet to run its program.
+
+use super::report::{Request, Start, Started};
+use super::{cgroup, require_hooks, views};
+use crate::admin::{self, NotRunning, Part};
+use crate::load;
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::{fs, fs::File, path::Path, path::PathBuf};
+use vpnguard_core::config::{EtcFile, Label};
+use vpnguard_core::containers::oci::{Shared, Spec, State};
+use vpnguard_core::containers::roster::Run;
+use vpnguard_sys::mount::{self, Tree};
+
+const MAX_JSON: usize = 16 << 20;
+/// As in the eBPF programs and their records.
+const MAX_LEVELS: usize = 8;
+const MAX_PATH: usize = 255;
+const MAX_ID: usize = 127;
+
+fn read_json<T: DeserializeOwned>(bytes: std::io::Result<impl AsRef<[u8]>>, what: &str) -> Result<T> {
+    let bytes = bytes.with_context(|| format!("cannot read {what}"))?;
+    ensure!(bytes.as_ref().len() <= MAX_JSON, "{what} is over {} MiB", MAX_JSON >> 20);
+    serde_json::from_slice(bytes.as_ref()).with_context(|| format!("{what} is not as the OCI specifies"))
+}
+
+fn ask<T: DeserializeOwned>(runtime: &Path, request: &Request) -> Result<T> {
+    let cause = |error: Error| if error.is::<NotRunning>() { require_hooks().err().unwrap_or(error) } else { error };
+    admin::ask(runtime, Part::Containers, request).map_err(cause)
+}
+
+fn namespace(process: impl std::fmt::Display, kind: &str) -> Result<u64> {
+    let path = format!("/proc/{process}/ns/{kind}");
+    Ok(fs::metadata(&path).with_context(|| format!("cannot read {path}"))?.ino())
+}
+
+fn shares(pid: u32, kind: &str) -> Result<bool> {
+    Ok(namespace(pid, kind)? == namespace("self", kind)?)
+}
+
+/// Returns its path, and the ids of the cgroups from the top down to it.
+fn own_cgroup(pid: u32) -> Result<(String, Vec<u64>)> {
+    let (path, remedy) = (cgroup::of_process(pid)?, "run it with cgroups enabled");
+    let folder = cgroup::folder(&path);
+    let has_children = fs::metadata(&folder)?.nlink() > 2;
+    let is_alone = !has_children && fs::read_to_string(folder.join("cgroup.procs"))? == format!("{pid}\n");
+    ensure!(is_alone, "it shares the cgroup {path} with other processes; {remedy}");
+    let below_root = folder.ancestors().take_while(|folder| *folder != Path::new(cgroup::ROOT));
+    let mut ids: Vec<u64> = below_root.map(|folder| Ok(fs::metadata(folder)?.ino())).collect::<Result<_>>()?;
+    ensure!(ids.len() <= MAX_LEVELS && path.len() <= MAX_PATH, "keep its cgroup {path} to {MAX_LEVELS} levels and {MAX_PATH} bytes");
+    ids.reverse();
+    Ok((path, ids))
+}
+
+fn etc_file(file: EtcFile, hostname: &str, name: &Label, started: &Started) -> String {
+    let Started { addresses, gateway, domain, .. } = started;
+    match file {
+        EtcFile::Hostname => format!("{hostname}\n"),
+        EtcFile::Resolver => format!("nameserver {gateway}\nsearch {domain}\n"),
+        EtcFile::Hosts => {
+            let is_plain = hostname.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            let alias = if is_plain && hostname != name.as_str() { format!(" {hostname}") } else { String::new() };
+            let own = addresses.map(|address| format!("{address}\t{name}.{domain} {name}{alias}\n"));
+            format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{}", own.concat())
+        }
+    }
+}
+
+/// Removes the file, which lives on in the container's mount.
+struct Draft(PathBuf);
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// This leaves the process in the container's mount namespace.
+fn furnish(pid: u32, root: &Path, mounts: Vec<(Tree, String)>) -> Result<()> {
+    mount::enter_namespace(File::open(format!("/proc/{pid}/ns/mnt"))?.as_fd())?;
+    let root = File::open(root).with_context(|| format!("cannot find its root, {}", root.display()))?;
+    for (tree, path) in mounts {
+        let find = |create| mount::find_below(root.as_fd(), Path::new(&path), create);
+        let target = match find(false) {
+            // With no /proc or /sys there is nothing to cover, and a read-only image may have no /etc.
+            Err(error) if error.kind() == ErrorKind::NotFound => match path.starts_with("/etc/").then(|| find(true)) {
+                Some(Ok(made)) => Ok(made),
+                _ => continue,
+            },
+            found => found,
+        };
+        target.and_then(|target| tree.mount_on(target.as_fd())).with_context(|| format!("cannot mount over {path}"))?;
+    }
+    Ok(())
+}
+
+fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
+    let (pid, identity) = (state.pid, state.identity().map_err(Error::msg)?);
+    let (tenant, name) = match (identity, shares(pid, "net")?) {
+        (None, false) => return Ok(()),
+        (None, true) => return ask(runtime, &Request::Unlabelled),
+        (Some(_), false) => return Err(anyhow!("it has a network namespace of its own; run it with --network=host")),
+        (Some(identity), true) => identity,
+    };
+    ensure!(state.id.len() <= MAX_ID, "keep its id to {MAX_ID} bytes");
+    let spec: Spec = read_json(load::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")?;
+    let [mounts, pids, users, cgroups, uts] = ["mnt", "pid", "user", "cgroup", "uts"].map(|kind| shares(pid, kind));
+    spec.check(Shared { mounts: mounts?, pids: pids?, users: users?, cgroups: cgroups? }).map_err(Error::msg)?;
+
+    // podman gives a container on the host's network the host's name.
+    let is_named = !uts? && !spec.hostname.is_empty() && spec.hostname != fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end();
+    let hostname = if is_named { spec.hostname.clone() } else { name.to_string() };
+    let (cgroup_path, mut above) = own_cgroup(pid)?;
+    let run = Run {
+        id: state.id.clone(),
+        pid,
+        pid_started: cgroup::started(pid).context("its process has ended")?,
+        cgroup: above.pop().context("it is in the root cgroup; run it with cgroups enabled")?,
+        cgroup_path,
+        uts: if is_named { 0 } else { namespace(pid, "uts")? as u32 },
+        hostname: hostname.clone(),
+    };
+    let started: Started = ask(runtime, &Request::Start(Box::new(Start { tenant, name: name.clone(), run, above })))?;
+
+    let (mut mounts, mut drafts) = (Vec::new(), Vec::new());
+    for (view, path) in views::MOUNTS.into_iter().chain((!is_named).then_some((views::HOSTNAME, "/proc/sys/kernel/hostname"))) {
+        let view = pins.join(views::FOLDER).join(view);
+        mounts.push((Tree::of(&view, false).with_context(|| format!("cannot mount {}", view.display()))?, path.into()));
+    }
+    for &file in &started.files {
+        let draft = Draft(runtime.join(format!("{pid}-{file}")));
+        let mut written = File::create(&draft.0)?;
+        written.write_all(etc_file(file, &hostname, &name, &started).as_bytes())?;
+        written.set_permissions(fs::Permissions::from_mode(0o644))?;
+        mounts.push((Tree::of(&draft.0, true)?, format!("/etc/{file}")));
+        drafts.push(draft);
+    }
+    furnish(pid, &state.bundle.join(&spec.root.path), mounts)
+}
+
+/// crun discards what a hook prints, and reports only its exit status. So this goes to crun's own stream.
+fn tell_runtime(error: &Error) {
+    if fs::read_link("/proc/self/fd/2").is_ok_and(|stream| stream == Path::new("/dev/null")) {
+        let _ = vpnguard_sys::process::parents_stderr().map(|mut stream| writeln!(stream, "vpnguard: {error:#}"));
+    }
+}
+
+pub fn run(runtime: &Path, pins: &Path) -> Result<()> {
+    let mut input = Vec::new();
+    let read = std::io::stdin().take(MAX_JSON as u64 + 1).read_to_end(&mut input);
+    let state: State = read_json(read.map(|_| input), "the container's state, on standard input,")?;
+    if state.status == "stopped" {
+        // An agent that is down finds out when it is back.
+        let _ = admin::ask::<()>(runtime, Part::Containers, &Request::Stop(state.id));
+        return Ok(());
+    }
+    isolate(&state, runtime, pins).context("the container cannot be isolated, and will not start").inspect_err(tell_runtime)
+}

@@ -1,0 +1,129 @@
+//! `vpnguard containers`: containers that are isolated without network namespaces.
+
+mod cgroup;
+mod daemon;
+mod forward;
+mod hook;
+mod host;
+mod links;
+mod records;
+pub mod report;
+mod server;
+pub mod show;
+mod survey;
+mod views;
+
+use crate::admin::{self, Part};
+use crate::args::{BpfDir, ConfigFile, RuntimeDir};
+use crate::{keeper, load};
+use anyhow::{Result, anyhow, bail};
+use report::{Container, Request};
+use std::io::ErrorKind;
+use std::path::Path;
+use vpnguard_core::config::{Config, Problem, containers::Containers};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    runtime: RuntimeDir,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the containers. This is the default
+    List,
+    /// Show one container's addresses, ports, rules and counters
+    Inspect {
+        /// TENANT/NAME, a name, or the start of an id
+        container: String,
+    },
+    /// Load the programs, and run the agent in the foreground. Containers stay isolated when this exits
+    Run {
+        #[command(flatten)]
+        config: ConfigFile,
+        #[command(flatten)]
+        pins: BpfDir,
+    },
+    /// Make the agent read its configuration again
+    Reload,
+    /// Take the programs out of the kernel. Stop the containers and the agent first
+    Remove {
+        #[command(flatten)]
+        pins: BpfDir,
+    },
+    /// The OCI hook, for the createRuntime and poststop stages
+    Hook {
+        #[command(flatten)]
+        pins: BpfDir,
+    },
+}
+
+pub struct Plan {
+    pub options: Containers,
+    pub warnings: Vec<Problem>,
+}
+
+impl Plan {
+    /// `None` if containers are not enabled.
+    pub fn new(config: &Config) -> Result<Option<Self>> {
+        let Some(options) = config.containers.clone() else { return Ok(None) };
+        let warnings = options.check().map_err(|problems| load::refusal(&problems))?;
+        Ok(Some(Self { options, warnings }))
+    }
+
+    fn enabled(file: &Path) -> Result<Self> {
+        Self::new(&load::config(file)?)?
+            .ok_or_else(|| Problem::new("containers.enable", &false, "set it to true to run the agent").into())
+    }
+}
+
+/// Other failures are left for the loader to explain.
+fn require_hooks() -> Result<()> {
+    if vpnguard_bpf::containers::probe_hooks().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
+        bail!("this kernel lacks vpnguard's system call hooks; boot vpnguard-kernel, or one with all of kernel/patches");
+    }
+    Ok(())
+}
+
+fn pick(all: Vec<Container>, wanted: &str) -> Result<Container> {
+    let (named, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|one| {
+        one.full_name().eq_ignore_ascii_case(wanted) || one.name.eq_ignore_ascii_case(wanted)
+    });
+    let by_id = others.into_iter().filter(|one| one.id.as_ref().is_some_and(|id| id.starts_with(wanted)));
+    let mut found = if named.is_empty() { by_id.collect() } else { named };
+    match found.len() {
+        1 => Ok(found.remove(0)),
+        0 => Err(anyhow!("there is no container {wanted:?}; `vpnguard containers` lists them")),
+        count => Err(anyhow!("{count} containers match {wanted:?}; write TENANT/NAME, such as {}", found[0].full_name())),
+    }
+}
+
+/// Returns what to print.
+pub fn run(Arguments { command, runtime, json }: Arguments) -> Result<String> {
+    let list = || admin::ask::<Vec<Container>>(&runtime.dir, Part::Containers, &Request::List);
+    match command.unwrap_or(Command::List) {
+        Command::List if json => Ok(serde_json::to_string_pretty(&list()?)? + "\n"),
+        Command::List => Ok(show::list(&list()?)),
+        Command::Inspect { container } => {
+            let one = pick(list()?, &container)?;
+            Ok(if json { serde_json::to_string_pretty(&one)? + "\n" } else { show::container(&one) })
+        }
+        Command::Run { config, pins } => {
+            let (plan, folder) = (Plan::enabled(&config.file)?, pins.of(Part::Containers));
+            require_hooks()?;
+            let start = || daemon::Daemon::start(config.file, folder.clone(), plan);
+            keeper::run(&runtime.dir, Part::Containers, &folder, start).map(|()| String::new())
+        }
+        Command::Reload => admin::reload(&runtime.dir, Part::Containers),
+        Command::Remove { pins } => {
+            let folder = pins.of(Part::Containers);
+            keeper::remove(&runtime.dir, Part::Containers, &folder, || daemon::dismantle(&folder))
+        }
+        Command::Hook { pins } => hook::run(&runtime.dir, &pins.of(Part::Containers)).map(|()| String::new()),
+    }
+}
