@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 from .machine import Machine
 
-SUITES = ("sockets", "system", "verifier", "cgroups", "examples")
+SUITES = ("sockets", "system", "verifier", "cgroups", "examples", "zones", "options")
 # The bits of kernel.tainted for a bad page, an oops, a warning and a soft lockup.
 TAINTS = 1 << 5 | 1 << 7 | 1 << 9 | 1 << 14
 TROUBLE = re.compile(r"WARNING:|BUG:|Oops|Call Trace:")
