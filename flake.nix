@@ -19,7 +19,7 @@
 
       overlays.default = import ./pkgs;
 
-      nixosConfigurations = lib.genAttrs [ "site-a" "site-b" "site-c" "monitor" ] (host "x86_64-linux");
+      nixosConfigurations = lib.genAttrs [ "site-a" "site-b" "site-c" "monitor" "containers" ] (host "x86_64-linux");
 
       packages = eachSystem (pkgs:
         let
@@ -27,6 +27,7 @@
           images = name: (host pkgs.stdenv.hostPlatform.system name).config.system.build.vpnguard;
           gateway = images "site-a";
           monitor = images "monitor";
+          containers = images "containers";
         in
         {
           inherit vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel;
@@ -35,6 +36,8 @@
           gateway-qcow2 = gateway.qcow2;
           monitor-iso = monitor.iso;
           monitor-qcow2 = monitor.qcow2;
+          containers-iso = containers.iso;
+          containers-qcow2 = containers.qcow2;
         });
 
       checks = eachSystem (pkgs: import ./tests/nixos { inherit pkgs; });

@@ -8,7 +8,7 @@ let
   checker = if canRun then cfg.package else pkgs.buildPackages.callPackage ../pkgs/vpnguard.nix { };
 in
 {
-  imports = [ ./filter ./gateway ./management.nix ./metrics.nix ./monitor ./network.nix ./tap ];
+  imports = [ ./containers ./filter ./gateway ./management.nix ./metrics.nix ./monitor ./network.nix ./tap ];
 
   options.services.vpnguard = {
     package = lib.mkOption {

@@ -28,6 +28,15 @@ let
   gateway = options: vpnguard { gateway = options; } { };
   filter = options: machine [ ../../modules { services.vpnguard.filter = { enable = true; } // options; } ];
   monitor = options: machine [ ../../modules { services.vpnguard.monitor = { enable = true; feeds.lan.interface = "eth1"; } // options; } ];
+  containers = own: container: rest: machine [
+    ../../modules
+    {
+      services.vpnguard.containers = { enable = true; tenants.red = { }; } // own;
+      virtualisation.oci-containers.containers.web = { image = "web"; vpnguard.tenant = "red"; } // container;
+    }
+    rest
+  ];
+  withIptables = containers { } { } { };
   updating = monitor { updates.enable = true; ruleFiles = [ "/var/lib/local.rules" ]; };
   alone = filter { interfaces = [ "eth0" ]; deny = [ "192.0.2.7" "2001:db8::/32" ]; };
 
@@ -81,6 +90,11 @@ in
     filterNowhere = filter { };
     tapOntoWan = vpnguard { tap = { enable = true; sessions.lan = { sources = [ "lan0" ]; to.interface = "wan0"; }; }; } { };
     vxlanShutOut = monitor { feeds.far.vni = 1; };
+    containersWithoutIPv6 = containers { } { } { networking.enableIPv6 = false; };
+    tenantWithoutHost = containers { enable = false; } { } { };
+    unknownTenant = containers { } { vpnguard.tenant = "blue"; } { };
+    docker = containers { } { } { virtualisation.oci-containers.backend = "docker"; };
+    podmanPorts = containers { } { ports = [ "80:80" ]; } { };
     noWayIn = (pkgs.nixos ../../modules/appliance.nix).config;
   };
 
@@ -103,6 +117,10 @@ in
         filter.enable = true;
         tap = { enable = true; sessions.lan = { sources = [ "lan0" ]; rules = [{ ports = [ 1 ]; }]; to.vxlan = { remote = "10.2.0.9"; vni = 1; }; }; };
         monitor = { enable = true; feeds.lan.interface = "mon0"; };
+        containers = {
+          enable = true;
+          tenants.red = { outbound = [{ networks = [ "::/0" ]; }]; containers.web.publish = [{ port = 80; }]; };
+        };
       }
       { };
     inherit office;
@@ -115,7 +133,7 @@ in
   toplevels = lib.mapAttrs (_: config: config.system.build.toplevel.drvPath) {
     without = machine [ ];
     disabled = machine [ ../../modules ];
-    inherit alone updating existing managed office;
+    inherit alone updating existing managed office withIptables;
     bios = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config;
   };
   biosImage = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config.system.build.vpnguard.qcow2.drvPath;
@@ -131,6 +149,12 @@ in
     inherit (office.boot) kernelParams;
     keys = office.systemd.units."vpnguard-keys.service".text;
     links = lib.mapAttrs (_: unit: unit.text) office.systemd.network.units;
+  };
+  containers = {
+    inherit (withIptables) warnings;
+    inherit (withIptables.systemd.services.podman-web) script after;
+    firewall = withIptables.networking.firewall.extraCommands;
+    otherKernel = (containers { } { } { boot.kernelPackages = pkgs.linuxPackages; }).warnings;
   };
   downloads = map
     (config: {

@@ -9,6 +9,7 @@ let
     in
     {
       file = image.passthru.filePath;
+      isPatched = builtins.any (patch: patch.name == "vpnguard-options") config.boot.kernelPackages.kernel.kernelPatches;
       mounts = builtins.attrNames config.fileSystems;
       passwords = builtins.filter (value: value != null && value != "!") (builtins.concatMap passwords users);
       sshKeys = builtins.concatMap (user: user.openssh.authorizedKeys.keys) users;
@@ -22,4 +23,5 @@ in
   };
   qcow2 = describe packages.gateway-qcow2;
   monitor = map describe [ packages.monitor-iso packages.monitor-qcow2 ];
+  containers = map describe [ packages.containers-iso packages.containers-qcow2 ];
 }

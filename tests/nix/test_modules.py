@@ -36,6 +36,11 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "nobodyCalls": ("network.sites.c.endpoint", "set network.hub"),
     "filterNowhere": ("filter.interfaces", "list the ports"),
     "vxlanShutOut": ("monitor.vxlanInterfaces", "list the links"),
+    "containersWithoutIPv6": ("containers.enable", "enableIPv6 = true"),
+    "tenantWithoutHost": ("containers.enable", "enable the container host"),
+    "unknownTenant": ("containers.tenants", "web is in blue; declare that tenant"),
+    "docker": ("containers.enable", "with podman, as root"),
+    "podmanPorts": ("containers.tenants.red.containers.web.publish", "declare them here"),
     "noWayIn": ("management.sshKeys", "consoleLogin"),
 }
 
@@ -91,6 +96,8 @@ def test_the_modules_defaults_are_the_programs(cases):
     session = {"sources": ["lan0"], "rules": [{"ports": [1]}], "to": {"vxlan": {"remote": "10.2.0.9", "vni": 1}}}
     written["tap"] = {"enable": True, "sessions": {"lan": session}}
     written["monitor"] = {"enable": True, "feeds": {"lan": {"interface": "mon0"}}}
+    tenant = {"outbound": [{"networks": ["::/0"]}], "containers": {"web": {"publish": [{"port": 80}]}}}
+    written["containers"] = {"enable": True, "tenants": {"red": tenant}}
     options = check(json.dumps(written | {"filter": {"enable": True}}))["options"]
     assert check(rendered)["options"] == options
     assert names(json.loads(rendered)) == names(options), "the program has an option that the module lacks"
@@ -116,6 +123,13 @@ def test_the_monitor_downloads_rules_only_if_asked(cases):
         True,
         ["local.rules", "suricata.rules"],
     )
+
+
+def test_an_oci_container_joins_its_tenant(cases):
+    found = cases["containers"]
+    assert "--network=host" in found["script"] and "vpnguard.container=red/web" in found["script"]
+    assert "vpnguard-containers.service" in found["after"] and "-d 240.0.0.0/20" in found["firewall"]
+    assert found["warnings"] == [] and "boot.kernelPackages" in found["otherKernel"][0]
 
 
 def test_peers_follow_from_the_network(cases):

@@ -28,7 +28,8 @@ def test_the_lock_file_is_complete():
 
 
 def test_hosts():
-    assert_hosts(nix.evaluate("nixosConfigurations", "--apply", TOPLEVELS), {"site-a", "site-b", "site-c", "monitor"})
+    names = {"site-a", "site-b", "site-c", "monitor", "containers"}
+    assert_hosts(nix.evaluate("nixosConfigurations", "--apply", TOPLEVELS), names)
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
@@ -45,8 +46,9 @@ def test_outputs(kind, member, system):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_images_boot_everywhere_and_hold_no_way_in_but_the_declared_one(system):
     images = nix.inspect(f"packages.{system}", "images")
-    monitor = images.pop("monitor")
-    assert [(image["file"].rpartition(".")[2], image["passwords"]) for image in monitor] == [("iso", []), ("qcow2", [])]
+    for both, is_patched in (images.pop("monitor"), False), (images.pop("containers"), True):
+        found = [(image["file"].rpartition(".")[2], image["passwords"], image["isPatched"]) for image in both]
+        assert found == [("iso", [], is_patched), ("qcow2", [], is_patched)]
     assert images["iso"]["boots"] == {"bios": system == "x86_64-linux", "efi": True, "usb": True}
     assert "/boot" not in images["iso"]["mounts"] and "/var/lib/secrets" in images["iso"]["mounts"]
     assert images["qcow2"]["file"].endswith(".qcow2")

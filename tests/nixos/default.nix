@@ -9,6 +9,8 @@
 
   hooks = pkgs.testers.runNixOSTest ./hooks.nix;
 
+  containers = pkgs.testers.runNixOSTest ./containers.nix;
+
   options-doc = pkgs.runCommand "vpnguard-options-doc"
     { current = import ./options-doc.nix { inherit pkgs; }; passAsFile = [ "current" ]; }
     ''diff -u ${../../docs/options.md} "$currentPath" && touch $out'';

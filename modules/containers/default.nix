@@ -1,0 +1,59 @@
+{ config, lib, pkgs, ... }:
+
+let
+  inherit (import ../lib.nix { inherit lib; }) assertion;
+  cfg = config.services.vpnguard.containers;
+  kernel = pkgs.vpnguard-kernel or (import ../../kernel { inherit (pkgs) lib linux_6_12; });
+  isPatched = lib.any (patch: lib.hasSuffix "Hook-socket-options-and-control-messages" patch.name or "")
+    config.boot.kernelPackages.kernel.kernelPatches or [ ];
+
+  units = import ../keeper.nix { inherit config lib pkgs; } "containers" "container agent";
+  widen = unit: lib.recursiveUpdate unit {
+    path = unit.path ++ [ pkgs.nftables pkgs.conntrack-tools ];
+    serviceConfig = rec {
+      RestrictAddressFamilies = "AF_UNIX AF_NETLINK AF_INET AF_INET6";
+      # The kernel takes programs that rewrite system calls only from an administrator.
+      CapabilityBoundingSet = "${unit.serviceConfig.CapabilityBoundingSet} CAP_NET_BIND_SERVICE CAP_SYS_ADMIN";
+      AmbientCapabilities = CapabilityBoundingSet;
+      # It must see whether a container's process lives.
+      ProtectProc = "default";
+    };
+  };
+in
+{
+  imports = [ ./options.nix ./podman.nix ];
+
+  config = lib.mkIf cfg.enable {
+    assertions = [
+      (assertion config.networking.enableIPv6 "containers.enable" true
+        "containers have IPv6 addresses on lo; set networking.enableIPv6 = true")
+    ];
+    warnings = lib.optional (!isPatched)
+      "No container will start unless boot.kernelPackages has vpnguard's patches. Leave it unset, or use pkgs.vpnguard-kernel.";
+
+    boot.kernelPackages = lib.mkDefault (pkgs.linuxPackagesFor kernel);
+
+    services.vpnguard.json.containers = cfg;
+
+    systemd.services = lib.mkMerge [
+      (lib.mapAttrs (_: widen) units)
+      { vpnguard-containers.restartTriggers = [ cfg.pool.ipv4 cfg.pool.ipv6 cfg.dns.port ]; }
+    ];
+
+    # A published port arrives as a translated packet for the host itself.
+    networking.firewall = lib.mkMerge [
+      (lib.mkIf config.networking.nftables.enable {
+        extraInputRules = ''
+          ct status dnat ip daddr ${cfg.pool.ipv4} accept
+          ct status dnat ip6 daddr ${cfg.pool.ipv6} accept
+        '';
+      })
+      (lib.mkIf (!config.networking.nftables.enable) {
+        extraCommands = ''
+          iptables -w -A nixos-fw -d ${cfg.pool.ipv4} -m conntrack --ctstate DNAT -j nixos-fw-accept
+          ip6tables -w -A nixos-fw -d ${cfg.pool.ipv6} -m conntrack --ctstate DNAT -j nixos-fw-accept
+        '';
+      })
+    ];
+  };
+}
