@@ -1,6 +1,7 @@
 //! A blocklist; or a configuration, and all that is worked out from one that is accepted.
 #![no_main]
 
+use vpnguard_core::containers::{nat, roster::Roster};
 use vpnguard_core::{blocklist, config, exposure::Exposure, firewall, plan::Plan, rules::Table};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -10,6 +11,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = options.monitor.as_ref().map(|monitor| monitor.check(&options));
     for tap in options.tap.iter().filter(|tap| tap.check(options.gateway.as_ref()).is_ok()) {
         tap.sessions.values().for_each(|session| drop(Table::compile(&session.rules)));
+    }
+    for containers in options.containers.iter().filter(|containers| containers.check().is_ok()) {
+        assert!(nat::ruleset(&Roster::new(containers.clone(), Vec::new(), 0)).is_ascii());
     }
     let Some(Ok(plan)) = options.gateway.clone().map(Plan::new) else { return };
     let again =

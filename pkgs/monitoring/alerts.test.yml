@@ -283,3 +283,36 @@ tests:
           - exp_labels: { instance: bad, severity: warning }
             exp_annotations:
               summary: Suricata is too slow for its feeds; give it more cores, or have the taps copy less.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_containers_running{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_containers_running{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardContainerAgentDown
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: The container agent does not answer; containers stay isolated, but none can start, and names do not resolve.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_containers_healthy{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_containers_healthy{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardContainersUnhealthy
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: A hook is missing, or a container is not as declared; vpnguard status names the cause.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_containers_free_addresses{instance="good"}', values: 4000x40 }
+      - { series: 'vpnguard_containers_free_addresses{instance="bad"}', values: 3x40 }
+    alert_rule_test:
+      - alertname: VpnguardContainerPoolLow
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: Few addresses are left; widen containers.pool, or shorten containers.quarantine.

@@ -149,3 +149,21 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Suricata is too slow for its feeds; give it more cores, or have the taps copy less.
+      - alert: VpnguardContainerAgentDown
+        expr: vpnguard_containers_running == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The container agent does not answer; containers stay isolated, but none can start, and names do not resolve.
+      - alert: VpnguardContainersUnhealthy
+        expr: vpnguard_containers_healthy == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A hook is missing, or a container is not as declared; vpnguard status names the cause.
+      - alert: VpnguardContainerPoolLow
+        expr: vpnguard_containers_free_addresses < 10
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Few addresses are left; widen containers.pool, or shorten containers.quarantine.

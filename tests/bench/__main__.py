@@ -5,7 +5,7 @@ import sys
 
 from harness import lab
 
-from . import congestion, filter, hooks, ovs, saturated, seal, signalling, speed, tap
+from . import congestion, containers, filter, hooks, ovs, saturated, seal, signalling, speed, tap
 
 BENCHMARKS = {
     "speed": speed.goals,
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "tap": tap.goals,
     "ovs": ovs.goals,
     "hooks": hooks.goals,
+    "containers": containers.goals,
 }
 
 

@@ -3,6 +3,7 @@
 mod adaptive;
 mod config;
 mod congestion;
+mod containers;
 mod duplex;
 mod filter;
 mod framing;
@@ -13,6 +14,7 @@ mod mtu;
 mod offload;
 mod queue;
 mod receiving;
+mod requests;
 mod sas;
 mod shaping;
 mod sim;

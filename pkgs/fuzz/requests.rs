@@ -1,0 +1,18 @@
+//! What a container sends to the agent, taken as netlink and as DNS.
+#![no_main]
+
+use std::sync::LazyLock;
+use vpnguard_core::config;
+use vpnguard_core::containers::{dns, netlink, roster::Roster};
+
+static ROSTER: LazyLock<Roster> = LazyLock::new(|| {
+    let text = br#"{"containers": {"enable": true, "tenants": {"red": {"containers": {"web": {}}}}}}"#;
+    Roster::new(config::read(text).unwrap().containers.unwrap(), Vec::new(), 0)
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let asker = ROSTER.entry(1).unwrap();
+    let view = netlink::View { subnets: asker.subnets, number: asker.number, mtu: 1500, traffic: [[0; 4]; 2] };
+    assert!(netlink::answer(&view, 0, 1, bytes).iter().all(|reply| reply.len() <= 4096));
+    let _ = dns::answer(&ROSTER, asker, bytes);
+});

@@ -1,0 +1,42 @@
+"""server.py NAME [PORT]: answers all that comes, by TCP, UDP or an abstract socket, with its name and the sender."""
+
+import contextlib
+import select
+import socket
+import sys
+
+name, port = sys.argv[1], int([*sys.argv, 7][2])
+stream = socket.create_server(("::", port), family=socket.AF_INET6, dualstack_ipv6=True, reuse_port=True)
+stream.setsockopt(socket.SOL_TCP, socket.TCP_FASTOPEN, 8)
+datagrams = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+datagrams.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+datagrams.bind(("::", port))
+abstract = socket.socket(socket.AF_UNIX)
+abstract.bind(f"\0server-{port}")
+abstract.listen()
+clients = {}
+
+
+def greeting(sender):
+    return f"{name} {sender[0].removeprefix('::ffff:') if sender else 'unix'}".encode()
+
+
+def serve(ready):
+    if ready is datagrams:
+        _, control, _, sender = ready.recvmsg(2000, 100)
+        ready.sendmsg([greeting(sender)], control, 0, sender)
+    elif ready not in clients:
+        client, sender = ready.accept()
+        clients[client] = sender
+    else:
+        sender = clients.pop(ready)
+        if ready.recv(2000):
+            ready.send(greeting(sender))
+            clients[ready] = sender
+
+
+while True:
+    for ready in select.select([stream, datagrams, abstract, *clients], [], [])[0]:
+        with contextlib.suppress(OSError):
+            serve(ready)
