@@ -14,7 +14,7 @@ UNITS = "etc/systemd/system"
 
 def files_of(system: Tree) -> dict[str, str]:
     """Takes what tests/nix/rendered.nix gives, and returns each file's text by its path."""
-    files = {path: derivations.localise(text) for path, text in system["files"].items()}
+    files = {derivations.localise(f"/{path}")[1:]: derivations.localise(text) for path, text in system["files"].items()}
     if sensor := system["suricata"]:
         files[derivations.localise(sensor["file"])[1:]] = derivations.localise(suricata.yaml(sensor["settings"]))
     return files | {"etc/vpnguard/config.json": derivations.build(system["json"]).read_text()}

@@ -29,6 +29,8 @@ def test_the_package_runs_a_tunnel_with_nothing_from_the_checkout(packages, prom
     dashboard = json.loads((monitoring / "dashboards/vpnguard.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
     used = set(re.findall(r"vpnguard_\w+", " ".join(queries) + (monitoring / "alerts.yml").read_text()))
+    # The container host's need its kernel, so tests/kernel checks those.
+    used = {name for name in used if not name.startswith("vpnguard_container")}
     assert len(used) > 15 and used <= set(re.findall(r"# TYPE (\w+)", metrics))
     rules = [
         {"record": f"panel:{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(queries)

@@ -1,13 +1,15 @@
 """The example hosts' units, networkd files, firewall and JSON, under a real systemd."""
 
 import contextlib
+import json
+import os
 import re
 import sys
 
 import pytest
 from conftest import SYSTEM
 
-from harness import appliance, derivations, lab, nix, rendered, topology
+from harness import appliance, crun, derivations, lab, nix, rendered, topology
 from harness.machine import Machine
 from harness.shell import ENVIRONMENT, LabError
 
@@ -22,7 +24,7 @@ def booted(systems, packages, extra):
     sites, gateways = lab.prepare(3, {}), {}
     try:
         for name, system in systems.items():
-            site, role = (sites[0], "mon") if name == "monitor" else (sites["abc".index(name)], "gw")
+            site, role = (sites[0], "mon") if name in ("monitor", "machine") else (sites["abc".index(name)], "gw")
             gateways[name] = rendered.boot(site, system, packages, extra, role)
         for gateway in gateways.values():
             gateway.wait_until_succeeds("sleep 2; systemctl is-active basic.target", timeout=300)
@@ -58,6 +60,19 @@ def test_the_tap_and_the_monitor_pass_their_script(packages, monkeypatch):
             assert machine.succeed("systemd-analyze verify --man=no /etc/systemd/system/vpnguard-* 2>&1") == ""
             machine.succeed(f"systemd-analyze security --threshold=30 vpnguard-{part}")
             assert "vpnguard" not in machine.succeed("systemctl --failed")
+
+
+def test_the_container_host_passes_its_script(packages, monkeypatch):
+    test, image = nix.inspect(f"checks.{SYSTEM}.containers", "rendered"), f"--rootfs {crun.IMAGE}:O"
+    test = json.loads(json.dumps(test).replace("localhost/example", image))
+    monkeypatch.setenv("VPNGUARD_KERNEL", os.environ["VPNGUARD_PATCHED_KERNEL"])
+    with booted(test["sites"], packages, {}) as (machines, _, _):
+        machine = machines["machine"]
+        assert drive(test, machines, monkeypatch) == 3
+        assert machine.succeed("systemd-analyze verify --man=no /etc/systemd/system/vpnguard-* 2>&1") == ""
+        machine.succeed("systemctl reload vpnguard-containers", "systemctl stop podman-red-web", timeout=300)
+        assert "vpnguard" not in machine.succeed("systemctl --failed")
+        assert "red/web stopped" in " ".join(machine.succeed("vpnguard containers").split())
 
 
 def test_the_nixos_tests_script_passes_on_what_the_modules_render(test, packages, monkeypatch):

@@ -1,7 +1,12 @@
 """Real servers under podman, names, published ports and outbound rules."""
 
+import os
+import re
+import shlex
+
 from harness import containers, probes, tenants
 from harness.containers import DATABASE, PUBLISHED, WEB
+from harness.shell import ROOT, run
 from harness.tenants import OUTSIDE, evaluate
 
 POSTGRES = """
@@ -97,3 +102,11 @@ def test_a_namespace_of_its_own_is_left_alone(host):
     config["process"]["capabilities"] = dict.fromkeys(("bounding", "effective", "permitted"), ["CAP_SETFCAP"])
     lines = host.machine.succeed(f"crun run {host.bundle('red-nested', config)} 2>/dev/null", timeout=180).splitlines()
     assert [line.split()[0] for line in lines] == ["lo", "own", "inner"] and lines[2] == "inner 127.0.0.1"
+
+
+def test_the_alerts_and_the_dashboard_use_metrics_that_exist(host):
+    metrics = host.machine.succeed("vpnguard metrics")
+    run(*shlex.split(os.environ["VPNGUARD_PROMTOOL"]), "check", "metrics", stdin=metrics)
+    texts = [(ROOT / "pkgs/monitoring" / name).read_text() for name in ("alerts.yml", "dashboard.json")]
+    used = set(re.findall(r"vpnguard_container\w+", "".join(texts)))
+    assert len(used) > 3 and used <= set(re.findall(r"# TYPE (\w+)", metrics))
