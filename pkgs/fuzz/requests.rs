@@ -12,7 +12,8 @@ static ROSTER: LazyLock<Roster> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let asker = ROSTER.entry(1).unwrap();
-    let view = netlink::View { subnets: asker.subnets, number: asker.number, mtu: 1500, traffic: [[0; 4]; 2] };
+    let view =
+        netlink::View { subnets: asker.subnets, number: asker.number, mtu: 1500, traffic: [[0; 4]; 2] };
     assert!(netlink::answer(&view, 0, 1, bytes).iter().all(|reply| reply.len() <= 4096));
     let _ = dns::answer(&ROSTER, asker, bytes);
 });

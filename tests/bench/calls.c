@@ -77,7 +77,8 @@ static void measure(const char *name, void (*call)(void))
 		for (int turn = 0; turn < BATCH; turn++)
 			call();
 		clock_gettime(CLOCK_MONOTONIC, &end);
-		times[batch] = (end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec;
+		times[batch] =
+		    (end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec;
 		/* To stay within the limit on requests. */
 		usleep(10000);
 	}

@@ -70,7 +70,9 @@ def crun_times(host: CrunHost) -> None:
 def crowd(host: CrunHost, way: str, count: int, then: str = "true") -> tuple[float, dict[str, float]]:
     """Returns the KiB that each container's network takes, and what `then` prints meanwhile."""
     after = f"{MEMORY}; {then}"
-    printed = host.machine.succeed(f"{STARTS} {way} 200 {count} {shlex.quote(MEMORY)} {shlex.quote(after)}", timeout=3000)
+    printed = host.machine.succeed(
+        f"{STARTS} {way} 200 {count} {shlex.quote(MEMORY)} {shlex.quote(after)}", timeout=3000
+    )
     sizes = [int(size) for size in re.findall(r"(\d+) kB", printed)]
     calls = {name: float(cost) for name, cost in re.findall(r"^([a-z]+) (\d+)$", printed, re.M)}
     return (sum(sizes[4:]) - sum(sizes[:4])) / count, calls

@@ -1,4 +1,5 @@
-/* starts WAY TENANTS CONTAINERS [BEFORE AFTER]: prints the microseconds until all have their network.
+/* starts WAY TENANTS CONTAINERS [BEFORE AFTER]: prints the microseconds until all have their
+ * network.
  *
  * Each container is a process that already has its cgroup and its mount namespace, as at the time
  * of an OCI hook. With the two commands, they stay until AFTER has run, and SIGUSR1 makes each
@@ -28,7 +29,7 @@
 static struct {
 	long finished[MAX];
 	int pids[MAX], done;
-} *shared;
+} * shared;
 static int tenants, count, gate[2], all_done[2], tenant_made[2], lifeline[2];
 static const char *way;
 
@@ -75,8 +76,9 @@ static void enrol(const char *request)
 
 static void mount_views(void)
 {
-	static const char *const views[][2] = {
-	    {VIEW "net", "/proc/fs/nfsd"}, {VIEW "sysctl", "/proc/sys/net"}, {VIEW "class", "/sys/class/net"}};
+	static const char *const views[][2] = {{VIEW "net", "/proc/fs/nfsd"},
+					       {VIEW "sysctl", "/proc/sys/net"},
+					       {VIEW "class", "/sys/class/net"}};
 
 	for (int at = 0; at < 3; at++)
 		must(mount(views[at][0], views[at][1], NULL, MS_BIND, NULL));
@@ -137,11 +139,13 @@ static void container(int number)
 	must(stat(CGROUP, &top) | stat(path, &own));
 	must(write(must(open(strcat(path, "/cgroup.procs"), O_WRONLY)), "0", 1));
 	must(unshare(CLONE_NEWNS));
-	sprintf(request,
-		"{\"start\":{\"tenant\":\"t%d\",\"name\":\"c%d\",\"above\":[%lu],\"run\":{\"id\":\"%d\","
-		"\"pid\":%d,\"pid_started\":0,\"cgroup\":%lu,\"cgroup_path\":\"/bench/%d\",\"uts\":0,"
-		"\"hostname\":\"c\"}}}\n",
-		number % tenants, getpid(), top.st_ino, getpid(), getpid(), own.st_ino, getpid());
+	sprintf(
+	    request,
+	    "{\"start\":{\"tenant\":\"t%d\",\"name\":\"c%d\",\"above\":[%lu],\"run\":{\"id\":\"%"
+	    "d\","
+	    "\"pid\":%d,\"pid_started\":0,\"cgroup\":%lu,\"cgroup_path\":\"/bench/%d\",\"uts\":0,"
+	    "\"hostname\":\"c\"}}}\n",
+	    number % tenants, getpid(), top.st_ino, getpid(), getpid(), own.st_ino, getpid());
 	shared->pids[number] = getpid();
 	signal(SIGUSR1, serve);
 	must(write(all_done[1], "", 1));
@@ -178,7 +182,8 @@ int main(int argc, char **argv)
 		return hook();
 	tenants = atoi(argv[2]);
 	count = atoi(argv[3]);
-	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	shared =
+	    mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	must(pipe(gate) | pipe(all_done) | pipe(tenant_made) | pipe(lifeline));
 	mkdir(CGROUP, 0755);
 	/* The bridges go when this namespace does. */

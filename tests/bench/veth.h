@@ -143,7 +143,8 @@ static void configure(int number)
 	finish(inside);
 	add_addresses(inside, number, number);
 	for (int at = 0; at < 2; at++) {
-		struct rtmsg body = {families[at], .rtm_table = RT_TABLE_MAIN, .rtm_type = RTN_UNICAST};
+		struct rtmsg body = {families[at], .rtm_table = RT_TABLE_MAIN,
+				     .rtm_type = RTN_UNICAST};
 		unsigned char address[16];
 
 		begin(RTM_NEWROUTE, NLM_F_CREATE, &body, sizeof(body));

@@ -14,7 +14,9 @@ CAPABILITIES = [f"CAP_{name}" for name in ("CHOWN", "DAC_OVERRIDE", "KILL", "NET
 WEB, WEB6, DATABASE = "10.88.0.10", "fd88::a", "10.88.0.11"
 PUBLISHED = {"red": 8081, "blue": 8082}
 TENANTS = {
-    tenant: {"containers": {"web": {"address": WEB, "publish": [{"port": port, "to": 80}]}, "db": {"address": DATABASE}}}
+    tenant: {
+        "containers": {"web": {"address": WEB, "publish": [{"port": port, "to": 80}]}, "db": {"address": DATABASE}}
+    }
     for tenant, port in PUBLISHED.items()
 }
 NGINX = """
@@ -56,7 +58,10 @@ def spec(root: str, command: str, cgroup: str, mounts: Iterable[str] = ()) -> di
 
 def hooked(config: dict[str, Any], program: str, identity: str) -> dict[str, Any]:
     hook = [{"path": program, "args": ["vpnguard", "containers", "hook"]}]
-    return config | {"annotations": {"vpnguard.container": identity}, "hooks": {"createRuntime": hook, "poststop": hook}}
+    return config | {
+        "annotations": {"vpnguard.container": identity},
+        "hooks": {"createRuntime": hook, "poststop": hook},
+    }
 
 
 class Host:

@@ -21,7 +21,9 @@ TENANTS = lab.merge(
 
 def python(text: str) -> str:
     """The command that runs some lines with tests/probes/probing.py at hand."""
-    return f"python3 -S - <<'END'\nimport sys; sys.path.insert(0, '{probes.FOLDER}')\nfrom probing import *\n{text}\nEND"
+    return (
+        f"python3 -S - <<'END'\nimport sys; sys.path.insert(0, '{probes.FOLDER}')\nfrom probing import *\n{text}\nEND"
+    )
 
 
 def evaluate(machine: Machine, expression: str, container: str = "") -> Any:

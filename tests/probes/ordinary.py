@@ -57,7 +57,13 @@ def every_pair_of_addresses():
 
 @probe
 def chosen_sources():
-    pairs = [(OWN[0], LOOPBACK[0]), (LOOPBACK[0], OWN[0]), ("127.0.0.2", LOOPBACK[0]), (OWN[0], ANY[0]), (OWN[1], "::1")]
+    pairs = [
+        (OWN[0], LOOPBACK[0]),
+        (LOOPBACK[0], OWN[0]),
+        ("127.0.0.2", LOOPBACK[0]),
+        (OWN[0], ANY[0]),
+        (OWN[1], "::1"),
+    ]
     return [outcome(meet, "::", dial, kind, source) for source, dial in pairs for kind in (TCP, UDP)]
 
 
@@ -114,7 +120,9 @@ def conflicts():
             other.bind((second, port_of(one)))
 
     options = (0, s.SO_REUSEADDR, s.SO_REUSEPORT)
-    return [outcome(both, a, b, kind, option) for a in hosts for b in hosts for kind in (TCP, UDP) for option in options]
+    return [
+        outcome(both, a, b, kind, option) for a in hosts for b in hosts for kind in (TCP, UDP) for option in options
+    ]
 
 
 @probe
@@ -243,7 +251,9 @@ def command(name, text):
 
 
 # Those that have no counterpart here are taken out, and have probes of their own below.
-PLAIN = "sed -E 's/,?MULTICAST//; s/@if[0-9]+//; s/ link-netnsid.*//; s/flags=[0-9]+//; s/ nodad//' | grep -v 'fe80\\|ff00'"
+PLAIN = (
+    "sed -E 's/,?MULTICAST//; s/@if[0-9]+//; s/ link-netnsid.*//; s/flags=[0-9]+//; s/ nodad//' | grep -v 'fe80\\|ff00'"
+)
 for name, text in {
     "ip_link": f"ip link | {PLAIN}",
     "ip_address": f"ip -oneline address | {PLAIN}",

@@ -60,7 +60,8 @@ static int shows_wan(int file)
 int main(void)
 {
 	int fd = call32(SOCKET32, AF_INET, SOCK_STREAM, 0, 0, 0);
-	struct io_uring_sqe request = {.opcode = IORING_OP_SOCKET, .fd = AF_INET, .off = SOCK_STREAM};
+	struct io_uring_sqe request = {
+	    .opcode = IORING_OP_SOCKET, .fd = AF_INET, .off = SOCK_STREAM};
 
 	host = (struct sockaddr_in){AF_INET, htons(7), {htonl(INADDR_LOOPBACK)}};
 	say("compat connect", call32(CONNECT32, fd, (long)&host, sizeof(host), 0, 0));

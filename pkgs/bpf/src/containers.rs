@@ -81,15 +81,19 @@ impl Program {
         match self.target {
             Target::Cgroup(kind) => Link::create(program, on, kind, options),
             Target::Lsm => Link::create(program, 0, sys::BPF_LSM_MAC, options),
-            Target::Lookup => {
-                Link::create(program, File::open("/proc/self/ns/net")?.as_raw_fd(), sys::BPF_SK_LOOKUP, options)
-            }
+            Target::Lookup => Link::create(
+                program,
+                File::open("/proc/self/ns/net")?.as_raw_fd(),
+                sys::BPF_SK_LOOKUP,
+                options,
+            ),
             // Between connection tracking and translation. The link that this replaces holds one priority.
             Target::Netfilter { family, hook } => {
                 let mut attempts = (-140..-130).map(|priority| {
                     let mut options = sys::bpf_link_create_opts::default();
                     let place = &mut options.__bindgen_anon_1;
-                    (place.netfilter.pf, place.netfilter.hooknum, place.netfilter.priority) = (family, hook, priority);
+                    (place.netfilter.pf, place.netfilter.hooknum, place.netfilter.priority) =
+                        (family, hook, priority);
                     Link::create(program, 0, sys::BPF_NETFILTER, options)
                 });
                 let busy = || io::Error::from_raw_os_error(libc::EBUSY);
@@ -116,7 +120,9 @@ impl Program {
 fn targets(section: &str) -> Vec<(&'static str, Target)> {
     let both = |hook: i32| {
         let families = [("4", libc::NFPROTO_IPV4), ("6", libc::NFPROTO_IPV6)];
-        families.map(|(suffix, family)| (suffix, Target::Netfilter { family: family as _, hook: hook as _ })).into()
+        families
+            .map(|(suffix, family)| (suffix, Target::Netfilter { family: family as _, hook: hook as _ }))
+            .into()
     };
     let only = match section {
         "netfilter/in" => return both(libc::NF_INET_LOCAL_IN),
@@ -190,13 +196,19 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
             sys::bpf_program__set_expected_attach_type(raw, hook);
         }
     }
-    let loaded = open.load().context("the kernel refused the programs; it needs the options in kernel/config")?;
+    let loaded =
+        open.load().context("the kernel refused the programs; it needs the options in kernel/config")?;
     let mut programs = Vec::new();
     for program in loaded.object().progs() {
         let (name, section) = (program.name().to_string_lossy(), program.section().to_string_lossy());
         for (suffix, target) in targets(&section) {
             let fd = program.as_fd().try_clone_to_owned()?;
-            programs.push(Program { hook: format!("{section}{suffix}"), name: format!("{name}{suffix}"), target, fd });
+            programs.push(Program {
+                hook: format!("{section}{suffix}"),
+                name: format!("{name}{suffix}"),
+                target,
+                fd,
+            });
         }
     }
     Ok(programs)
@@ -204,6 +216,7 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
 
 /// A map for one file of the view.
 pub fn new_page() -> Result<Table<u32, page>> {
-    let options = sys::bpf_map_create_opts { sz: size_of::<sys::bpf_map_create_opts>() as _, ..Default::default() };
+    let options =
+        sys::bpf_map_create_opts { sz: size_of::<sys::bpf_map_create_opts>() as _, ..Default::default() };
     Table::new(MapHandle::create(MapType::Array, Some("vg_page"), 4, size_of::<page>() as _, 1, &options)?)
 }

@@ -63,7 +63,13 @@ pub fn find_below(root: BorrowedFd, path: &Path, create: bool) -> io::Result<Own
         how.flags = (libc::O_CLOEXEC | if create { libc::O_CREAT | libc::O_EXCL } else { libc::O_PATH }) as _;
         how.mode = if create { 0o644 } else { 0 };
         how.resolve = libc::RESOLVE_IN_ROOT | libc::RESOLVE_NO_MAGICLINKS;
-        owned(libc::syscall(libc::SYS_openat2, root.as_raw_fd(), path.as_ptr(), &raw const how, size_of_val(&how)))
+        owned(libc::syscall(
+            libc::SYS_openat2,
+            root.as_raw_fd(),
+            path.as_ptr(),
+            &raw const how,
+            size_of_val(&how),
+        ))
     }
 }
 

@@ -61,7 +61,14 @@ impl Server {
         let (socket, mut size) = (self.0.as_raw_fd(), size_of_val(&from) as libc::socklen_t);
         // SAFETY: each pointer comes with the length of what it points to.
         let length = checked(unsafe {
-            libc::recvfrom(socket, buffer.as_mut_ptr().cast(), buffer.len(), 0, (&raw mut from).cast(), &mut size)
+            libc::recvfrom(
+                socket,
+                buffer.as_mut_ptr().cast(),
+                buffer.len(),
+                0,
+                (&raw mut from).cast(),
+                &mut size,
+            )
         })?;
         Ok((length as usize, from.nl_pid))
     }
@@ -70,7 +77,14 @@ impl Server {
         let (socket, to) = (self.0.as_raw_fd(), address(port, 0));
         // SAFETY: each pointer comes with the length of what it points to.
         checked(unsafe {
-            libc::sendto(socket, message.as_ptr().cast(), message.len(), 0, (&raw const to).cast(), size_of_val(&to) as _)
+            libc::sendto(
+                socket,
+                message.as_ptr().cast(),
+                message.len(),
+                0,
+                (&raw const to).cast(),
+                size_of_val(&to) as _,
+            )
         })
         .map(drop)
     }

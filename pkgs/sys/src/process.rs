@@ -114,7 +114,13 @@ pub fn network_cookie() -> io::Result<u64> {
     let (socket, mut cookie, mut size) = (message_pair()?.0, 0_u64, size_of::<u64>() as libc::socklen_t);
     // SAFETY: the pointer and the length are those of `cookie`.
     checked(unsafe {
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_NETNS_COOKIE, (&raw mut cookie).cast(), &mut size)
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            SO_NETNS_COOKIE,
+            (&raw mut cookie).cast(),
+            &mut size,
+        )
     })?;
     Ok(cookie)
 }
@@ -123,8 +129,10 @@ pub fn network_cookie() -> io::Result<u64> {
 pub fn parents_stderr() -> io::Result<std::fs::File> {
     // SAFETY: the calls take no pointer, and each descriptor is new.
     unsafe {
-        let parent = OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_pidfd_open, libc::getppid(), 0))? as _);
-        let stream = checked(libc::syscall(libc::SYS_pidfd_getfd, parent.as_raw_fd(), libc::STDERR_FILENO, 0))?;
+        let parent =
+            OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_pidfd_open, libc::getppid(), 0))? as _);
+        let stream =
+            checked(libc::syscall(libc::SYS_pidfd_getfd, parent.as_raw_fd(), libc::STDERR_FILENO, 0))?;
         Ok(OwnedFd::from_raw_fd(stream as _).into())
     }
 }

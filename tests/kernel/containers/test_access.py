@@ -35,13 +35,20 @@ def test_two_tenants_run_nginx_and_postgres_at_the_same_addresses(host):
     containers.each_tenant_reaches_its_own_web_server(host)
     query = "select current_setting('cluster_name'), inet_server_addr(), inet_client_addr()"
     for tenant, port in PUBLISHED.items():
-        command = host.inside(f"{tenant}/client", f'/usr/lib/postgresql/*/bin/psql -At -h {DATABASE} -U postgres -c "{query}"')
+        command = host.inside(
+            f"{tenant}/client", f'/usr/lib/postgresql/*/bin/psql -At -h {DATABASE} -U postgres -c "{query}"'
+        )
         client = host.inspect(f"{tenant}/client")["addresses"][0]
         assert host.machine.wait_until_succeeds(command, timeout=180) == f"{tenant}|{DATABASE}|{client}\n"
-        assert OUTSIDE.succeed(f"exec 3<>/dev/tcp/192.0.2.1/{port}; echo 'GET /' >&3; cat <&3") == f"{tenant} {WEB} 192.0.2.254"
+        assert (
+            OUTSIDE.succeed(f"exec 3<>/dev/tcp/192.0.2.1/{port}; echo 'GET /' >&3; cat <&3")
+            == f"{tenant} {WEB} 192.0.2.254"
+        )
     seen = host.machine.succeed(host.inside("red/web", "uname -n; cat /etc/hostname; ip -brief -4 address"))
     assert seen.split() == ["web", "web", "lo", "UNKNOWN", "127.0.0.1/8", "eth0", "UP", f"{WEB}/24"]
-    assert ["red/web", "running", WEB] in [row.split()[:3] for row in host.machine.succeed("vpnguard containers").splitlines()]
+    assert ["red/web", "running", WEB] in [
+        row.split()[:3] for row in host.machine.succeed("vpnguard containers").splitlines()
+    ]
 
     host.machine.succeed(f"podman rm --force --time 0 {' '.join(names)}", timeout=300)
     host.delete("red/client", "blue/client")
@@ -49,7 +56,9 @@ def test_two_tenants_run_nginx_and_postgres_at_the_same_addresses(host):
 
 
 def test_names_resolve_within_a_tenant(host):
-    look_up = "[outcome(socket.gethostbyname, name) for name in ('b', 'B.red.internal', 'victim', 'victim.blue.internal')]"
+    look_up = (
+        "[outcome(socket.gethostbyname, name) for name in ('b', 'B.red.internal', 'victim', 'victim.blue.internal')]"
+    )
     found = evaluate(host.machine, look_up, "red-a")
     assert found[:2] == ["10.88.0.21"] * 2 and all("not known" in failure for failure in found[2:])
     assert evaluate(host.machine, "socket.gethostbyaddr('fd88::15')[0]", "red-a") == "b.red.internal"
@@ -65,7 +74,10 @@ def test_names_resolve_within_a_tenant(host):
 
 def test_published_ports(host):
     asking = "[ask(to, 7007, kind) for to in {} for kind in (1, 2)]"
-    assert evaluate(OUTSIDE, asking.format(["192.0.2.1", "2001:db8::1"])) == ["b 192.0.2.254"] * 2 + ["b 2001:db8::254"] * 2
+    assert (
+        evaluate(OUTSIDE, asking.format(["192.0.2.1", "2001:db8::1"]))
+        == ["b 192.0.2.254"] * 2 + ["b 2001:db8::254"] * 2
+    )
     assert evaluate(host.machine, asking.format(["127.0.0.1", "192.0.2.1"])) == ["b 10.88.0.1"] * 4
     host.machine.succeed("nft flush ruleset")
     tenants.wait_for(OUTSIDE, "ask('192.0.2.1', 7007)")

@@ -133,10 +133,14 @@ client = socket.socket(16, 3)
 while True: outcome(client.send, struct.pack('IHHII16x', 32, 18, 0x301, 1, 0) * 16)"""
     host.reload(requests={"perSecond": 50, "burst": "1s"})
     host.start("red/flood")
-    host.machine.succeed(*[f"crun exec red-flood {tenants.python(flood)}".replace("<<'END'", "<<'END' &>/dev/null &")] * 3)
+    host.machine.succeed(
+        *[f"crun exec red-flood {tenants.python(flood)}".replace("<<'END'", "<<'END' &>/dev/null &")] * 3
+    )
     try:
         host.machine.wait_until_succeeds("vpnguard containers inspect flood --json | grep -E 'throttled.: [0-9]{4}'")
-        asked = host.machine.succeed(host.inside("blue/victim", "for _ in $(seq 10); do ip -4 -o address; done"), timeout=300)
+        asked = host.machine.succeed(
+            host.inside("blue/victim", "for _ in $(seq 10); do ip -4 -o address; done"), timeout=300
+        )
         assert asked.count("10.88.0.30/24") == 10 and host.inspect("blue/victim")["throttled"] == 0
     finally:
         host.delete("red/flood")

@@ -29,7 +29,9 @@ def hold(host, address):
 
     def ask():
         turn = next(turns)
-        return json.loads(host.machine.wait_until_succeeds(f"touch {folder}/ask{turn}; sleep 0.5; cat {folder}/answer{turn}"))
+        return json.loads(
+            host.machine.wait_until_succeeds(f"touch {folder}/ask{turn}; sleep 0.5; cat {folder}/answer{turn}")
+        )
 
     return ask
 
@@ -132,7 +134,10 @@ def test_status_tells_of_hooks_on_the_wrong_cgroup(host):
     host.start("red/stray")
     host.machine.succeed(f"echo {host.inspect('red/stray')['pid']} >/sys/fs/cgroup/cgroup.procs")
     status = host.status()
-    assert not status["healthy"] and "its hooks are for the cgroup /machine/red-stray, but it runs in /;" in status["problems"][0]
+    assert (
+        not status["healthy"]
+        and "its hooks are for the cgroup /machine/red-stray, but it runs in /;" in status["problems"][0]
+    )
     assert status["hooks"]["cgroup_syscall/bind/entry"]["attached"][0] == "/machine"
     assert "containers: NOT healthy" in host.machine.execute("vpnguard status")[1]
     host.delete("red/stray")

@@ -214,8 +214,8 @@ __noinline int to_seen(__u32 zone, struct end *end)
 		return 0;
 	}
 	*address = is_v4 ? ipv4(bpf_htonl(container->subnet4 + number))
-			 : (struct address){
-			       {container->subnet6[0], container->subnet6[1], 0, bpf_htonl(number)}};
+			 : (struct address){{container->subnet6[0], container->subnet6[1], 0,
+					     bpf_htonl(number)}};
 	return 0;
 }
 

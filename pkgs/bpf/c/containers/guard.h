@@ -130,7 +130,8 @@ int vg_guard_out(const struct netfilter *ctx)
 
 	if (sk->sk_zone)
 		return from_container(ctx, &packet, sk->sk_zone, from, to);
-	if ((from.kind == OUTSIDE && to.kind == OUTSIDE) || BPF_CORE_READ_BITFIELD(sk, sk_kern_sock))
+	if ((from.kind == OUTSIDE && to.kind == OUTSIDE) ||
+	    BPF_CORE_READ_BITFIELD(sk, sk_kern_sock))
 		return ACCEPT;
 	/* The host's processes reach a container as its gateway, and as nothing else. */
 	return is_gateway(from) && to.kind == POOL ? ACCEPT : DROP;

@@ -79,7 +79,8 @@ struct open_call {
 	char *path;
 };
 
-/* The verifier allows no arithmetic on a context or a socket, which clang uses to merge two loads. */
+/* The verifier allows no arithmetic on a context or a socket, which clang uses to merge two loads.
+ */
 #define FIELD(place)                                                                               \
 	({                                                                                         \
 		__u32 loaded = (place);                                                            \

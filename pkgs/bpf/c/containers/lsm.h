@@ -41,7 +41,8 @@ int BPF_PROG(vg_lsm_create, __u32 family, __u32 type, __u32 protocol, int is_ker
 	/* Whoever has such a socket could take the server's port, or answer in its place. */
 	if (!container)
 		return family == AF_NETLINK && protocol == NETLINK_USERSOCK &&
-			       (cred->user_ns->level || !(cred->cap_effective.val & BIT(CAP_NET_ADMIN)))
+			       (cred->user_ns->level ||
+				!(cred->cap_effective.val & BIT(CAP_NET_ADMIN)))
 			   ? -EPERM
 			   : 0;
 	/* Without these two, the socket would be one of the host's. */
@@ -52,7 +53,8 @@ int BPF_PROG(vg_lsm_create, __u32 family, __u32 type, __u32 protocol, int is_ker
 }
 
 /* Returns 0 unless the call has an address of the socket's own namespace, which is the host's. */
-static __always_inline int read_argument(struct end *end, struct sock *sk, void *address, __u32 length)
+static __always_inline int read_argument(struct end *end, struct sock *sk, void *address,
+					 __u32 length)
 {
 	struct sockaddr_in6 name = {};
 	__u32 family = sk->__sk_common.skc_family;
@@ -77,8 +79,9 @@ int BPF_PROG(vg_lsm_bind, struct socket *socket, void *address, __u32 length)
 	struct place place = place_of(&end.address);
 
 	if (!sk->sk_zone)
-		return place.kind == OUTSIDE || (place.kind == POOL && !place.slot) ? 0
-										    : -EADDRNOTAVAIL;
+		return place.kind == OUTSIDE || (place.kind == POOL && !place.slot)
+			   ? 0
+			   : -EADDRNOTAVAIL;
 	return container && is_own(container, place) ? 0 : refuse(container, -EPERM);
 }
 
@@ -131,15 +134,16 @@ static __always_inline int judge_ioctl(struct file *file, __u32 command)
 	struct container *container;
 	struct sock *sk;
 
-	if (!is_network_ioctl(command) ||
-	    file->f_inode->i_sb->s_magic != SOCKFS_MAGIC || !(container = current_container()))
+	if (!is_network_ioctl(command) || file->f_inode->i_sb->s_magic != SOCKFS_MAGIC ||
+	    !(container = current_container()))
 		return 0;
 
 	sk = BPF_CORE_READ((struct socket *)file->private_data, sk);
 	if (BPF_CORE_READ(sk, __sk_common.skc_net.net, net_cookie) != settings.netns)
 		return 0;
 	/* One without a zone is the host's, such as a container's standard output can be. */
-	if (BPF_CORE_READ(sk, sk_zone) && in_force(BPF_CORE_READ(sk, sk_cgrp_data.cgroup), ENTRY(IOCTL)))
+	if (BPF_CORE_READ(sk, sk_zone) &&
+	    in_force(BPF_CORE_READ(sk, sk_cgrp_data.cgroup), ENTRY(IOCTL)))
 		return 0;
 	return refuse(container, -EPERM);
 }
@@ -160,8 +164,8 @@ int BPF_PROG(vg_lsm_ioctl32, struct file *file, __u32 command)
 SEC("lsm/capable")
 int BPF_PROG(vg_lsm_capable, const struct cred *cred, struct user_namespace *over, int capability)
 {
-	if ((capability == CAP_NET_ADMIN || capability == CAP_NET_RAW) &&
-	    !over->level && current_container())
+	if ((capability == CAP_NET_ADMIN || capability == CAP_NET_RAW) && !over->level &&
+	    current_container())
 		return -EPERM;
 	return 0;
 }
@@ -175,13 +179,14 @@ static __always_inline int is_host(const void *net)
 static __always_inline int is_host_proc(struct inode *inode)
 {
 	enum { DEEPEST = 6 };
-	struct proc_inode *node = (void *)inode - bpf_core_field_offset(struct proc_inode, vfs_inode);
+	struct proc_inode *node =
+	    (void *)inode - bpf_core_field_offset(struct proc_inode, vfs_inode);
 	struct proc_dir_entry *entry = BPF_CORE_READ(node, pde);
 	void *set = BPF_CORE_READ(node, sysctl, set);
 
 	if (set)
 		return in_host_network() && set == (void *)BPF_CORE_READ(task(), nsproxy, net_ns) +
-							bpf_core_field_offset(struct net, sysctls);
+						       bpf_core_field_offset(struct net, sysctls);
 	for (int depth = 0; entry && depth < DEEPEST; depth++) {
 		struct net___proc *net = BPF_CORE_READ(entry, data);
 

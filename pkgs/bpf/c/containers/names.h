@@ -21,7 +21,8 @@ int vg_uname(struct uname_call *ctx)
 	struct container *container = renamed_container();
 
 	if (container)
-		__builtin_memcpy(ctx->names->node, container->hostname, sizeof(ctx->names->node) - 1);
+		__builtin_memcpy(ctx->names->node, container->hostname,
+				 sizeof(ctx->names->node) - 1);
 	return PASS;
 }
 
@@ -44,7 +45,8 @@ int vg_renamed(struct uname_call *ctx)
 		same;                                                                              \
 	})
 
-/* This is for convenience. A path that it misses leads to the host's files, which the LSM guards. */
+/* This is for convenience. A path that it misses leads to the host's files, which the LSM guards.
+ */
 SEC("cgroup_syscall/open/entry")
 int vg_open(struct open_call *ctx)
 {

@@ -51,7 +51,8 @@ int vg_set_option(struct option_call *ctx)
 		return ANSWER(use_device(bpf_ntohl(*value)));
 
 	refuse(in_zone(zone), 0);
-	if (level == SOL_IP ? IN_SET(name, JOINS_IP) : level == SOL_IPV6 && IN_SET(name, JOINS_IPV6))
+	if (level == SOL_IP ? IN_SET(name, JOINS_IP)
+			    : level == SOL_IPV6 && IN_SET(name, JOINS_IPV6))
 		return ANSWER(-ENODEV);
 	return ANSWER(level == SOL_TCP ? -ENOENT : -EPERM);
 }
@@ -149,9 +150,9 @@ int vg_got_control(struct option_call *ctx)
 		v4->ipi_addr.s_addr = v4->ipi_spec_dst.s_addr = address.words[3];
 	} else if (is_ipv6_info(level, name)) {
 		v6->ipi6_ifindex = show_arrival(zone, (struct address *)&v6->ipi6_addr);
-	} else if (level == SOL_IP ? name == IP_ORIGDSTADDR
-				   : level == SOL_IPV6 &&
-					 (name == IPV6_ORIGDSTADDR || name == IPV6_PATHMTU)) {
+	} else if (level == SOL_IP
+		       ? name == IP_ORIGDSTADDR
+		       : level == SOL_IPV6 && (name == IPV6_ORIGDSTADDR || name == IPV6_PATHMTU)) {
 		show(zone, ctx->data, length);
 	} else if (level == SOL_IP ? name == IP_RECVERR
 				   : level == SOL_IPV6 && name == IPV6_RECVERR) {

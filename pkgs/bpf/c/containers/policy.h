@@ -54,8 +54,8 @@ __noinline int reach(__u32 zone, const struct end *to, int opens)
 	if (place.kind == OUTSIDE)
 		return !opens || is_declared(container, 0, to) ? 0 : -ENETUNREACH;
 	if (!place.slot)
-		return !opens || to->protocol == IPPROTO_ICMP || to->port == settings.resolver_port ||
-			       is_declared(container, 1, to)
+		return !opens || to->protocol == IPPROTO_ICMP ||
+			       to->port == settings.resolver_port || is_declared(container, 1, to)
 			   ? 0
 			   : -ECONNREFUSED;
 	other = in_slot(place.slot);

@@ -94,8 +94,8 @@ static __always_inline struct address bound_address(const struct bpf_sock *sk)
 {
 	if (sk->family == AF_INET)
 		return ipv4(FIELD(sk->src_ip4));
-	return (struct address){
-	    {FIELD(sk->src_ip6[0]), FIELD(sk->src_ip6[1]), FIELD(sk->src_ip6[2]), FIELD(sk->src_ip6[3])}};
+	return (struct address){{FIELD(sk->src_ip6[0]), FIELD(sk->src_ip6[1]),
+				 FIELD(sk->src_ip6[2]), FIELD(sk->src_ip6[3])}};
 }
 
 /* Makes the call's destination real. Returns as to_real_peer() does. */
@@ -143,7 +143,8 @@ int vg_connect(struct address_call *ctx)
 	error = number < 0 ? number : sk->type == SOCK_STREAM ? reach(zone, &to, 1) : 0;
 	if (error)
 		return ANSWER(refuse(in_zone(zone), error));
-	if (sk->type == SOCK_DGRAM && (note = note_of(sk, number ? BPF_SK_STORAGE_GET_F_CREATE : 0)))
+	if (sk->type == SOCK_DGRAM &&
+	    (note = note_of(sk, number ? BPF_SK_STORAGE_GET_F_CREATE : 0)))
 		note->peer = number;
 	return PASS;
 }
@@ -156,8 +157,9 @@ static __always_inline int peer_is_there(struct bpf_sock *sk, __u32 zone)
 
 	if (!container || !note || !note->peer || sk->state == TCP_CLOSE)
 		return 1;
-	other = in_slot(bpf_ntohl(sk->family == AF_INET ? FIELD(sk->dst_ip4) : FIELD(sk->dst_ip6[3])) -
-			settings.pool4);
+	other =
+	    in_slot(bpf_ntohl(sk->family == AF_INET ? FIELD(sk->dst_ip4) : FIELD(sk->dst_ip6[3])) -
+		    settings.pool4);
 	return other && other->running && other->network == container->network &&
 	       other->number == note->peer;
 }
@@ -207,8 +209,9 @@ int vg_source(struct address_call *ctx)
 
 	if (!container || !read_end(&end, ctx->addr, family, ctx->addrlen))
 		return PASS;
-	make_real(&end.address, place_of(&end.address).kind == LOOPBACK ? real_loopback(container, 1)
-									: real_address(container));
+	make_real(&end.address, place_of(&end.address).kind == LOOPBACK
+				    ? real_loopback(container, 1)
+				    : real_address(container));
 	write_end(&end, ctx->addr, family);
 	return ANSWER(0);
 }

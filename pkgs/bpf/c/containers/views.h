@@ -74,8 +74,8 @@ int vg_view_page(struct iteration *ctx)
 		print_device(ctx, container, 1);
 		break;
 	case ADDRESSES6:
-		PRINT(ONE6 " 01 80 10 80       lo\n%08x%08x00000000%08x 02 40 00 80     eth0\n", high,
-		      low, container->number);
+		PRINT(ONE6 " 01 80 10 80       lo\n%08x%08x00000000%08x 02 40 00 80     eth0\n",
+		      high, low, container->number);
 		break;
 	case ROUTES4:
 		PRINT("eth0\t00000000\t%08X\t0003\t0\t0\t0\t00000000\t0\t0\t0\n"
@@ -91,12 +91,13 @@ int vg_view_page(struct iteration *ctx)
 		break;
 	case ARP:
 		address = container->subnet4 + GATEWAY;
-		PRINT("%u.%u.%u.%u        0x1         0x2         ", address >> 24, address >> 16 & 255,
-		      address >> 8 & 255, address & 255);
+		PRINT("%u.%u.%u.%u        0x1         0x2         ", address >> 24,
+		      address >> 16 & 255, address >> 8 & 255, address & 255);
 		/* fall through */
 	case HARDWARE:
 		PRINT("02:00:%02x:%02x:%02x:%02x%s\n", address >> 24, address >> 16 & 255,
-		      address >> 8 & 255, address & 255, page->extra == ARP ? "     *        eth0" : "");
+		      address >> 8 & 255, address & 255,
+		      page->extra == ARP ? "     *        eth0" : "");
 		break;
 	case HOSTNAME:
 		PRINT("%s\n", container->hostname);

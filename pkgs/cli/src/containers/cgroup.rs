@@ -14,13 +14,16 @@ pub fn folder(path: &str) -> PathBuf {
 
 /// The root's children, by id.
 pub fn top() -> Result<BTreeMap<u64, String>> {
-    let entries = fs::read_dir(ROOT)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let entries =
+        fs::read_dir(ROOT)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     Ok(entries.map(|entry| (entry.ino(), format!("/{}", entry.file_name().display()))).collect())
 }
 
 pub fn of_process(pid: impl std::fmt::Display) -> Result<String> {
     let all = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
-    let only = all.strip_prefix("0::").context("this machine has cgroups of version 1; boot it with version 2 alone")?;
+    let only = all
+        .strip_prefix("0::")
+        .context("this machine has cgroups of version 1; boot it with version 2 alone")?;
     Ok(only.trim_end_matches('\n').into())
 }
 
@@ -39,7 +42,8 @@ pub fn has_ended(run: &Run) -> bool {
     let is_empty = match fs::metadata(&folder) {
         Err(error) => error.kind() == std::io::ErrorKind::NotFound,
         Ok(found) if found.ino() != run.cgroup => true,
-        Ok(_) => fs::read_to_string(folder.join("cgroup.events")).is_ok_and(|events| events.contains("populated 0")),
+        Ok(_) => fs::read_to_string(folder.join("cgroup.events"))
+            .is_ok_and(|events| events.contains("populated 0")),
     };
     is_empty && started(run.pid) != Some(run.pid_started)
 }
@@ -47,5 +51,6 @@ pub fn has_ended(run: &Run) -> bool {
 /// Where its first process is, if that is outside its cgroup.
 pub fn strayed_to(run: &Run) -> Option<String> {
     let now = of_process(run.pid).ok()?;
-    (!Path::new(&now).starts_with(&run.cgroup_path) && started(run.pid) == Some(run.pid_started)).then_some(now)
+    (!Path::new(&now).starts_with(&run.cgroup_path) && started(run.pid) == Some(run.pid_started))
+        .then_some(now)
 }

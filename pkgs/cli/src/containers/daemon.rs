@@ -47,7 +47,8 @@ fn top_of(path: &str) -> String {
 /// Undoes all that the agent has done, but for its pins.
 pub fn dismantle(folder: &Path) -> Result<()> {
     let entries = records::slots(folder)?.into_iter().filter_map(|slot| slot.entry);
-    let running = Vec::from_iter(entries.filter(|entry| entry.run.as_ref().is_some_and(|run| !cgroup::has_ended(run))));
+    let running =
+        Vec::from_iter(entries.filter(|entry| entry.run.as_ref().is_some_and(|run| !cgroup::has_ended(run))));
     if let Some(first) = running.first() {
         let (count, name) = (running.len(), format!("{}/{}", first.tenant, first.name));
         bail!("{count} running container(s), such as {name}, would get the host's network; stop them first");
@@ -131,7 +132,11 @@ impl Daemon {
         }
         let is_taken = above.iter().chain([&run.cgroup]).any(|cgroup| self.by_cgroup.contains_key(cgroup));
         ensure!(!is_taken, "its cgroup {} belongs to another container; give it its own", run.cgroup_path);
-        self.links.cover(*above.first().unwrap_or(&run.cgroup), &top_of(&run.cgroup_path), &self.records.tables)?;
+        self.links.cover(
+            *above.first().unwrap_or(&run.cgroup),
+            &top_of(&run.cgroup_path),
+            &self.records.tables,
+        )?;
 
         let (cgroup, id) = (run.cgroup, run.id.clone());
         let slot = self.change(|roster| roster.start(&tenant, &name, run, now()))??;
@@ -169,13 +174,24 @@ impl Daemon {
         let (plan, old) = (Plan::enabled(&self.config)?, self.shared.roster().options().clone());
         let new = &plan.options;
         if new.pool != old.pool {
-            bail!(Problem::new("containers.pool", &new.pool, "stop the containers, and then restart the agent"));
+            bail!(Problem::new(
+                "containers.pool",
+                &new.pool,
+                "stop the containers, and then restart the agent"
+            ));
         }
         if new.dns.port != old.dns.port {
-            bail!(Problem::new("containers.dns.port", &new.dns.port, "restart the agent, which containers outlive"));
+            bail!(Problem::new(
+                "containers.dns.port",
+                &new.dns.port,
+                "restart the agent, which containers outlive"
+            ));
         }
-        let constants = |one: &Containers| (one.mtu, one.unprivileged_port_start, one.extra_families.clone(), one.requests.clone());
-        let programs = (constants(new) != constants(&old)).then(|| load_programs(&self.folder, new)).transpose()?;
+        let constants = |one: &Containers| {
+            (one.mtu, one.unprivileged_port_start, one.extra_families.clone(), one.requests.clone())
+        };
+        let programs =
+            (constants(new) != constants(&old)).then(|| load_programs(&self.folder, new)).transpose()?;
         Ok((plan, programs))
     }
 
@@ -202,7 +218,9 @@ impl Kept for Daemon {
             Request::Unlabelled => match self.shared.clone().roster().options().unlabelled {
                 Verdict::Allow => Value::Null,
                 refuse => {
-                    let remedy = format!("it would have the host's network; annotate it with {ANNOTATION}=TENANT/NAME");
+                    let remedy = format!(
+                        "it would have the host's network; annotate it with {ANNOTATION}=TENANT/NAME"
+                    );
                     self.count_start(Err(Problem::new("containers.unlabelled", &refuse, remedy).into()))?
                 }
             },
@@ -230,7 +248,9 @@ impl Kept for Daemon {
 
     fn follow_links(&mut self) -> Result<()> {
         let roster = self.shared.roster();
-        let tops = Vec::from_iter(roster.entries().filter_map(|(_, entry)| Some(top_of(&entry.run.as_ref()?.cgroup_path))));
+        let tops = Vec::from_iter(
+            roster.entries().filter_map(|(_, entry)| Some(top_of(&entry.run.as_ref()?.cgroup_path))),
+        );
         let (pool, rules) = (roster.options().pool.clone(), nat::ruleset(&roster));
         drop(roster);
         // The guard comes first, since the routes make the pool reachable.

@@ -23,7 +23,8 @@ impl Workers {
     /// Returns false if the container has had its share.
     pub fn start(&self, (network, slot): (u64, u32), work: impl FnOnce() + Send + 'static) -> bool {
         let has_room = self.with(network, |busy| {
-            let fits = busy.len() < PER_TENANT && busy.iter().filter(|&&one| one == slot).count() < PER_CONTAINER;
+            let fits =
+                busy.len() < PER_TENANT && busy.iter().filter(|&&one| one == slot).count() < PER_CONTAINER;
             busy.extend(fits.then_some(slot));
             fits
         });
@@ -31,7 +32,9 @@ impl Workers {
             let workers = self.clone();
             spawn("dns", move || {
                 work();
-                workers.with(network, |busy| busy.iter().position(|&one| one == slot).map(|at| busy.swap_remove(at)));
+                workers.with(network, |busy| {
+                    busy.iter().position(|&one| one == slot).map(|at| busy.swap_remove(at))
+                });
             });
         }
         has_room
@@ -61,7 +64,8 @@ pub fn over_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 pub fn over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
-    let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let (socket, mut answer) = (UdpSocket::bind((any, 0))?, vec![0; u16::MAX.into()]);
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.connect(server)?;
@@ -72,6 +76,10 @@ pub fn over_udp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// The first server's answer that comes.
-pub fn ask(servers: &[IpAddr], query: &[u8], way: fn(SocketAddr, &[u8]) -> io::Result<Vec<u8>>) -> Option<Vec<u8>> {
+pub fn ask(
+    servers: &[IpAddr],
+    query: &[u8],
+    way: fn(SocketAddr, &[u8]) -> io::Result<Vec<u8>>,
+) -> Option<Vec<u8>> {
     servers.iter().find_map(|&server| way((server, 53).into(), query).ok())
 }

@@ -28,7 +28,8 @@ fn read_json<T: DeserializeOwned>(bytes: std::io::Result<impl AsRef<[u8]>>, what
 }
 
 fn ask<T: DeserializeOwned>(runtime: &Path, request: &Request) -> Result<T> {
-    let cause = |error: Error| if error.is::<NotRunning>() { require_hooks().err().unwrap_or(error) } else { error };
+    let cause =
+        |error: Error| if error.is::<NotRunning>() { require_hooks().err().unwrap_or(error) } else { error };
     admin::ask(runtime, Part::Containers, request).map_err(cause)
 }
 
@@ -49,8 +50,12 @@ fn own_cgroup(pid: u32) -> Result<(String, Vec<u64>)> {
     let is_alone = !has_children && fs::read_to_string(folder.join("cgroup.procs"))? == format!("{pid}\n");
     ensure!(is_alone, "it shares the cgroup {path} with other processes; {remedy}");
     let below_root = folder.ancestors().take_while(|folder| *folder != Path::new(cgroup::ROOT));
-    let mut ids: Vec<u64> = below_root.map(|folder| Ok(fs::metadata(folder)?.ino())).collect::<Result<_>>()?;
-    ensure!(ids.len() <= MAX_LEVELS && path.len() <= MAX_PATH, "keep its cgroup {path} to {MAX_LEVELS} levels and {MAX_PATH} bytes");
+    let mut ids: Vec<u64> =
+        below_root.map(|folder| Ok(fs::metadata(folder)?.ino())).collect::<Result<_>>()?;
+    ensure!(
+        ids.len() <= MAX_LEVELS && path.len() <= MAX_PATH,
+        "keep its cgroup {path} to {MAX_LEVELS} levels and {MAX_PATH} bytes"
+    );
     ids.reverse();
     Ok((path, ids))
 }
@@ -62,7 +67,8 @@ fn etc_file(file: EtcFile, hostname: &str, name: &Label, started: &Started) -> S
         EtcFile::Resolver => format!("nameserver {gateway}\nsearch {domain}\n"),
         EtcFile::Hosts => {
             let is_plain = hostname.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-            let alias = if is_plain && hostname != name.as_str() { format!(" {hostname}") } else { String::new() };
+            let alias =
+                if is_plain && hostname != name.as_str() { format!(" {hostname}") } else { String::new() };
             let own = addresses.map(|address| format!("{address}\t{name}.{domain} {name}{alias}\n"));
             format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{}", own.concat())
         }
@@ -86,13 +92,17 @@ fn furnish(pid: u32, root: &Path, mounts: Vec<(Tree, String)>) -> Result<()> {
         let find = |create| mount::find_below(root.as_fd(), Path::new(&path), create);
         let target = match find(false) {
             // With no /proc or /sys there is nothing to cover, and a read-only image may have no /etc.
-            Err(error) if error.kind() == ErrorKind::NotFound => match path.starts_with("/etc/").then(|| find(true)) {
-                Some(Ok(made)) => Ok(made),
-                _ => continue,
-            },
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                match path.starts_with("/etc/").then(|| find(true)) {
+                    Some(Ok(made)) => Ok(made),
+                    _ => continue,
+                }
+            }
             found => found,
         };
-        target.and_then(|target| tree.mount_on(target.as_fd())).with_context(|| format!("cannot mount over {path}"))?;
+        target
+            .and_then(|target| tree.mount_on(target.as_fd()))
+            .with_context(|| format!("cannot mount over {path}"))?;
     }
     Ok(())
 }
@@ -102,16 +112,23 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
     let (tenant, name) = match (identity, shares(pid, "net")?) {
         (None, false) => return Ok(()),
         (None, true) => return ask(runtime, &Request::Unlabelled),
-        (Some(_), false) => return Err(anyhow!("it has a network namespace of its own; run it with --network=host")),
+        (Some(_), false) => {
+            return Err(anyhow!("it has a network namespace of its own; run it with --network=host"));
+        }
         (Some(identity), true) => identity,
     };
     ensure!(state.id.len() <= MAX_ID, "keep its id to {MAX_ID} bytes");
-    let spec: Spec = read_json(load::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")?;
-    let [mounts, pids, users, cgroups, uts] = ["mnt", "pid", "user", "cgroup", "uts"].map(|kind| shares(pid, kind));
-    spec.check(Shared { mounts: mounts?, pids: pids?, users: users?, cgroups: cgroups? }).map_err(Error::msg)?;
+    let spec: Spec =
+        read_json(load::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")?;
+    let [mounts, pids, users, cgroups, uts] =
+        ["mnt", "pid", "user", "cgroup", "uts"].map(|kind| shares(pid, kind));
+    spec.check(Shared { mounts: mounts?, pids: pids?, users: users?, cgroups: cgroups? })
+        .map_err(Error::msg)?;
 
     // podman gives a container on the host's network the host's name.
-    let is_named = !uts? && !spec.hostname.is_empty() && spec.hostname != fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end();
+    let is_named = !uts?
+        && !spec.hostname.is_empty()
+        && spec.hostname != fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end();
     let hostname = if is_named { spec.hostname.clone() } else { name.to_string() };
     let (cgroup_path, mut above) = own_cgroup(pid)?;
     let run = Run {
@@ -123,12 +140,18 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         uts: if is_named { 0 } else { namespace(pid, "uts")? as u32 },
         hostname: hostname.clone(),
     };
-    let started: Started = ask(runtime, &Request::Start(Box::new(Start { tenant, name: name.clone(), run, above })))?;
+    let started: Started =
+        ask(runtime, &Request::Start(Box::new(Start { tenant, name: name.clone(), run, above })))?;
 
     let (mut mounts, mut drafts) = (Vec::new(), Vec::new());
-    for (view, path) in views::MOUNTS.into_iter().chain((!is_named).then_some((views::HOSTNAME, "/proc/sys/kernel/hostname"))) {
+    for (view, path) in
+        views::MOUNTS.into_iter().chain((!is_named).then_some((views::HOSTNAME, "/proc/sys/kernel/hostname")))
+    {
         let view = pins.join(views::FOLDER).join(view);
-        mounts.push((Tree::of(&view, false).with_context(|| format!("cannot mount {}", view.display()))?, path.into()));
+        mounts.push((
+            Tree::of(&view, false).with_context(|| format!("cannot mount {}", view.display()))?,
+            path.into(),
+        ));
     }
     for &file in &started.files {
         let draft = Draft(runtime.join(format!("{pid}-{file}")));
@@ -144,7 +167,8 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
 /// crun discards what a hook prints, and reports only its exit status. So this goes to crun's own stream.
 fn tell_runtime(error: &Error) {
     if fs::read_link("/proc/self/fd/2").is_ok_and(|stream| stream == Path::new("/dev/null")) {
-        let _ = vpnguard_sys::process::parents_stderr().map(|mut stream| writeln!(stream, "vpnguard: {error:#}"));
+        let _ =
+            vpnguard_sys::process::parents_stderr().map(|mut stream| writeln!(stream, "vpnguard: {error:#}"));
     }
 }
 
@@ -157,5 +181,7 @@ pub fn run(runtime: &Path, pins: &Path) -> Result<()> {
         let _ = admin::ask::<()>(runtime, Part::Containers, &Request::Stop(state.id));
         return Ok(());
     }
-    isolate(&state, runtime, pins).context("the container cannot be isolated, and will not start").inspect_err(tell_runtime)
+    isolate(&state, runtime, pins)
+        .context("the container cannot be isolated, and will not start")
+        .inspect_err(tell_runtime)
 }

@@ -15,7 +15,8 @@ fn our_routes() -> Result<Vec<(&'static str, String, String)>> {
     let mut found = Vec::new();
     for family in ["-4", "-6"] {
         for route in links::query(&[family, "route", "show", "table", "local", "proto", PROTOCOL])? {
-            let [prefix, source] = ["dst", "prefsrc"].map(|key| route[key].as_str().unwrap_or_default().to_string());
+            let [prefix, source] =
+                ["dst", "prefsrc"].map(|key| route[key].as_str().unwrap_or_default().to_string());
             found.push((family, prefix, source));
         }
     }
@@ -40,17 +41,20 @@ pub fn converge_routes(pool: Option<&Pool>) -> Result<()> {
         if *family == "-6" {
             commands += &format!("address replace {source}/128 dev lo nodad noprefixroute preferred_lft 0\n");
         }
-        commands += &format!("route replace local {prefix} dev lo src {source} proto {PROTOCOL} table local\n");
+        commands +=
+            &format!("route replace local {prefix} dev lo src {source} proto {PROTOCOL} table local\n");
     }
     if !commands.is_empty() {
-        tool::run("ip", &["-batch", "-"], &commands).context("cannot route the pool; lo must be up, with IPv6")?;
+        tool::run("ip", &["-batch", "-"], &commands)
+            .context("cannot route the pool; lo must be up, with IPv6")?;
     }
     Ok(())
 }
 
 /// The kernel takes LSM programs even when it will never run them.
 pub fn require_lsm(pool: &Pool) -> Result<()> {
-    let refused = UdpSocket::bind((pool.addresses().ipv4(1), 0)).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable);
+    let refused = UdpSocket::bind((pool.addresses().ipv4(1), 0))
+        .is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable);
     ensure!(refused, "the kernel does not run BPF LSM programs; add bpf to the lsm= boot parameter");
     Ok(())
 }
@@ -88,7 +92,8 @@ impl Translation {
     }
 
     pub fn remove() -> Result<()> {
-        let commands = ["ip", "ip6"].map(|family| format!("table {family} {TABLE}\ndelete table {family} {TABLE}\n"));
+        let commands =
+            ["ip", "ip6"].map(|family| format!("table {family} {TABLE}\ndelete table {family} {TABLE}\n"));
         tool::run("nft", &["-f", "-"], &commands.concat()).map(drop)
     }
 }

@@ -95,10 +95,16 @@ impl Links {
         fs::create_dir_all(&place)?;
         for program in self.wanted(top.is_some()) {
             ensure_attached(program, &place.join(&program.name), cgroup.as_ref().map(File::as_fd))
-                .with_context(|| format!("cannot attach {} to {}", program.hook, top.map_or("the host", |top| top.1)))?;
+                .with_context(|| {
+                    format!("cannot attach {} to {}", program.hook, top.map_or("the host", |top| top.1))
+                })?;
         }
-        let is_wanted = |entry: &fs::DirEntry| self.wanted(top.is_some()).any(|one| entry.file_name() == *one.name);
-        fs::read_dir(&place)?.flatten().filter(|entry| !is_wanted(entry)).try_for_each(|entry| detach(&entry.path()))
+        let is_wanted =
+            |entry: &fs::DirEntry| self.wanted(top.is_some()).any(|one| entry.file_name() == *one.name);
+        fs::read_dir(&place)?
+            .flatten()
+            .filter(|entry| !is_wanted(entry))
+            .try_for_each(|entry| detach(&entry.path()))
     }
 
     /// Puts the hooks on a child of the root cgroup, unless they are there.
@@ -150,7 +156,10 @@ impl Links {
             }
             (program.hook.clone(), hook)
         };
-        let alive = self.tops.iter().filter(|(id, path)| fs::metadata(cgroup::folder(path)).is_ok_and(|it| it.ino() == **id));
+        let alive = self
+            .tops
+            .iter()
+            .filter(|(id, path)| fs::metadata(cgroup::folder(path)).is_ok_and(|it| it.ino() == **id));
         let tops = Vec::from_iter(alive.map(|(&id, path)| (self.place(Some(id)), path.as_str())));
         let on_host = self.wanted(false).map(|program| describe(program, &[(self.place(None), HOST)]));
         on_host.chain(self.wanted(true).map(|program| describe(program, &tops))).collect()

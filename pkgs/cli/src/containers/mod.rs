@@ -77,15 +77,18 @@ impl Plan {
     }
 
     fn enabled(file: &Path) -> Result<Self> {
-        Self::new(&load::config(file)?)?
-            .ok_or_else(|| Problem::new("containers.enable", &false, "set it to true to run the agent").into())
+        Self::new(&load::config(file)?)?.ok_or_else(|| {
+            Problem::new("containers.enable", &false, "set it to true to run the agent").into()
+        })
     }
 }
 
 /// Other failures are left for the loader to explain.
 fn require_hooks() -> Result<()> {
     if vpnguard_bpf::containers::probe_hooks().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
-        bail!("this kernel lacks vpnguard's system call hooks; boot vpnguard-kernel, or one with all of kernel/patches");
+        bail!(
+            "this kernel lacks vpnguard's system call hooks; boot vpnguard-kernel, or one with all of kernel/patches"
+        );
     }
     Ok(())
 }
@@ -99,7 +102,10 @@ fn pick(all: Vec<Container>, wanted: &str) -> Result<Container> {
     match found.len() {
         1 => Ok(found.remove(0)),
         0 => Err(anyhow!("there is no container {wanted:?}; `vpnguard containers` lists them")),
-        count => Err(anyhow!("{count} containers match {wanted:?}; write TENANT/NAME, such as {}", found[0].full_name())),
+        count => Err(anyhow!(
+            "{count} containers match {wanted:?}; write TENANT/NAME, such as {}",
+            found[0].full_name()
+        )),
     }
 }
 

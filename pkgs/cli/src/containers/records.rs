@@ -39,7 +39,11 @@ pub fn settings(options: &Containers) -> Result<settings> {
     Ok(settings {
         netns: vpnguard_sys::process::network_cookie()?,
         families: options.extra_families.iter().map(bit).fold(0, |all, one| all | one),
-        requests: limit { packet_cost: (SECOND << 16) / u64::from(requests.per_second), byte_cost: 0, burst: requests.burst.0 },
+        requests: limit {
+            packet_cost: (SECOND << 16) / u64::from(requests.per_second),
+            byte_cost: 0,
+            burst: requests.burst.0,
+        },
         slots: options.slots(),
         pool4: options.pool.addresses().0.network().to_bits(),
         pool6: [first, second, third],
@@ -71,7 +75,15 @@ fn decode(record: &container) -> Slot {
     });
     let names = Label::parse(&text(&record.tenant_name)).zip(Label::parse(&text(&record.name)));
     let container { zone, network, number, since, .. } = *record;
-    let entry = names.map(|(tenant, name)| Entry { tenant, name, subnets: subnets(record), network, number, run, since });
+    let entry = names.map(|(tenant, name)| Entry {
+        tenant,
+        name,
+        subnets: subnets(record),
+        network,
+        number,
+        run,
+        since,
+    });
     Slot { zone, entry }
 }
 
@@ -165,7 +177,8 @@ impl Records {
             records.keys.entry(slot).or_default().cgroup = Some(cgroup);
         }
         records.store(roster)?;
-        let known = Vec::from_iter(records.keys.keys().copied().chain(roster.entries().map(|(slot, _)| slot)));
+        let known =
+            Vec::from_iter(records.keys.keys().copied().chain(roster.entries().map(|(slot, _)| slot)));
         known.into_iter().try_for_each(|slot| records.index(roster, slot))?;
         Ok(records)
     }
@@ -201,9 +214,16 @@ impl Records {
     }
 
     pub fn set_policies(&self, options: &Containers) -> Result<()> {
-        let tenants = options.tenants.iter().map(|(name, one)| (stable_id(name.as_str()), &one.outbound, &one.host_ports));
-        let members = options.declared().map(|(tenant, name, one)| (member_id(tenant, name), &one.outbound, &one.host_ports));
-        let all = members.chain(tenants).filter(|(_, outbound, host)| policy::rules(outbound, host).next().is_some());
+        let tenants = options
+            .tenants
+            .iter()
+            .map(|(name, one)| (stable_id(name.as_str()), &one.outbound, &one.host_ports));
+        let members = options
+            .declared()
+            .map(|(tenant, name, one)| (member_id(tenant, name), &one.outbound, &one.host_ports));
+        let all = members
+            .chain(tenants)
+            .filter(|(_, outbound, host)| policy::rules(outbound, host).next().is_some());
         let (all, policies) = (Vec::from_iter(all), &self.tables.policies);
         let kept = HashSet::<u64>::from_iter(all.iter().map(|&(owner, ..)| owner));
         for owner in policies.keys().into_iter().filter(|owner| !kept.contains(owner)) {

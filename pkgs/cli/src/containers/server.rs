@@ -97,7 +97,9 @@ impl Server {
             let query = forward::read_message(stream).ok()?;
             let reply = match self.resolve(slot, &query)?.0 {
                 Outcome::Reply(reply) => reply,
-                Outcome::Forward { servers, failure } => forward::ask(&servers, &query, forward::over_tcp).unwrap_or(failure),
+                Outcome::Forward { servers, failure } => {
+                    forward::ask(&servers, &query, forward::over_tcp).unwrap_or(failure)
+                }
             };
             forward::write_message(stream, &reply).ok()
         })
@@ -119,10 +121,13 @@ impl Server {
             subnets: records::subnets(&record),
             number: record.number,
             mtu: self.shared.roster().options().mtu.0 as u32,
-            traffic: traffic.map(|(received, sent)| [received.packets, sent.packets, received.bytes, sent.bytes]),
+            traffic: traffic
+                .map(|(received, sent)| [received.packets, sent.packets, received.bytes, sent.bytes]),
         };
         // A caller that does not read loses its answers, as it would the kernel's.
-        netlink::answer(&view, caller.protocol, caller.port, request).iter().try_for_each(|reply| self.netlink.send(reply, port).ok())
+        netlink::answer(&view, caller.protocol, caller.port, request)
+            .iter()
+            .try_for_each(|reply| self.netlink.send(reply, port).ok())
     }
 
     /// The outer `None` means that the socket is empty.
@@ -130,7 +135,9 @@ impl Server {
         let Some(socket) = self.dns.get(source) else {
             let (length, port) = self.netlink.receive(buffer).ok()?;
             let caller = self.tables.callers.get(&port).ok().flatten();
-            return Some(caller.map(|caller| (caller.zone % (1 << SLOT_BITS), Origin::Netlink(port, caller), length)));
+            return Some(
+                caller.map(|caller| (caller.zone % (1 << SLOT_BITS), Origin::Netlink(port, caller), length)),
+            );
         };
         let (length, from) = socket.recv_from(buffer).ok()?;
         Some(self.slot_at(from).map(|slot| (slot, Origin::Dns(source, from), length)))
@@ -144,7 +151,8 @@ impl Server {
             for source in (0..ready.len()).filter(|&source| ready[source]) {
                 for _ in 0..READS_PER_ANSWER {
                     let Some(read) = self.read(source, &mut buffer) else { break };
-                    let queued = read.map(|(slot, origin, length)| queue.push(slot, (origin, buffer[..length].to_vec())));
+                    let queued = read
+                        .map(|(slot, origin, length)| queue.push(slot, (origin, buffer[..length].to_vec())));
                     self.shared.count_dropped(queued == Some(true));
                 }
             }
@@ -152,7 +160,9 @@ impl Server {
                 Some((slot, (Origin::Netlink(port, caller), request))) => {
                     self.shared.count_dropped(self.answer_netlink(slot, port, caller, &request).is_some())
                 }
-                Some((slot, (Origin::Dns(socket, from), query))) => self.answer_datagram(slot, socket, from, query),
+                Some((slot, (Origin::Dns(socket, from), query))) => {
+                    self.answer_datagram(slot, socket, from, query)
+                }
                 None => {}
             }
         }
@@ -162,15 +172,20 @@ impl Server {
 pub fn start(shared: Arc<Shared>, tables: Tables) -> Result<()> {
     let pool = shared.roster().options().pool.addresses();
     let port = shared.roster().options().dns.port;
-    let taken = || format!("services.vpnguard.containers.dns.port = {port}: cannot listen there; choose another");
+    let taken =
+        || format!("services.vpnguard.containers.dns.port = {port}: cannot listen there; choose another");
     let [ipv4, ipv6] = pool.both(0).map(|gateway| UdpSocket::bind((gateway, port)).with_context(taken));
-    let (netlink, dns) = (Netlink::new(NETLINK_PORT).context("cannot take the netlink server's port")?, [ipv4?, ipv6?]);
+    let (netlink, dns) =
+        (Netlink::new(NETLINK_PORT).context("cannot take the netlink server's port")?, [ipv4?, ipv6?]);
     force_buffers(netlink.as_fd(), BUFFER)?;
-    dns.iter().try_for_each(|socket| socket.set_nonblocking(true).and(force_buffers(socket.as_fd(), BUFFER)))?;
+    dns.iter()
+        .try_for_each(|socket| socket.set_nonblocking(true).and(force_buffers(socket.as_fd(), BUFFER)))?;
     let server = Arc::new(Server { shared, tables, pool, netlink, dns, workers: Workers::default() });
     for gateway in pool.both(0) {
         let (listener, server) = (TcpListener::bind((gateway, port)).with_context(taken)?, server.clone());
-        spawn("dns", move || listener.incoming().flatten().for_each(|stream| server.take_stream(stream).unwrap_or_default()));
+        spawn("dns", move || {
+            listener.incoming().flatten().for_each(|stream| server.take_stream(stream).unwrap_or_default())
+        });
     }
     spawn("requests", move || server.serve());
     Ok(())

@@ -12,16 +12,21 @@ fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 fn ports(ports: &[Ports]) -> String {
-    joined(ports.iter().map(|&Numbers(first, last)| if first == last { first.to_string() } else { format!("{first}-{last}") }))
+    joined(ports.iter().map(
+        |&Numbers(first, last)| if first == last { first.to_string() } else { format!("{first}-{last}") },
+    ))
 }
 
 fn published(one: &Published) -> String {
-    let from = one.address.map_or(one.port.to_string(), |host| std::net::SocketAddr::new(host.0, one.port).to_string());
+    let from = one
+        .address
+        .map_or(one.port.to_string(), |host| std::net::SocketAddr::new(host.0, one.port).to_string());
     format!("{from}->{}/{}", one.to.unwrap_or(one.port), one.protocol)
 }
 
 fn outbound(rule: &Outbound) -> String {
-    let protocols = if rule.protocols.is_empty() { String::new() } else { format!(" by {}", joined(&rule.protocols)) };
+    let protocols =
+        if rule.protocols.is_empty() { String::new() } else { format!(" by {}", joined(&rule.protocols)) };
     let ports = if rule.ports.is_empty() { String::new() } else { format!(" on {}", ports(&rule.ports)) };
     format!("{} {}{protocols}{ports}", rule.action, joined(&rule.networks))
 }
@@ -36,19 +41,24 @@ fn state(one: &Container) -> &'static str {
 
 pub fn list(all: &[Container]) -> String {
     let row = |one: &Container| {
-        let ([ipv4, ipv6], id) = (one.addresses.map(|it| it.to_string()), one.id.as_deref().unwrap_or_default());
+        let ([ipv4, ipv6], id) =
+            (one.addresses.map(|it| it.to_string()), one.id.as_deref().unwrap_or_default());
         let id = format!("{:.12}", id.escape_debug().to_string());
         [one.full_name(), state(one).into(), ipv4, ipv6, id, joined(one.publish.iter().map(published))]
     };
     let head = ["CONTAINER", "STATE", "IPV4", "IPV6", "ID", "PUBLISHED"].map(String::from);
     let rows = Vec::from_iter([head].into_iter().chain(all.iter().map(row)));
-    let widths: [usize; 6] = std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
-    let line = |row: &[String; 6]| String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")));
+    let widths: [usize; 6] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
+    let line = |row: &[String; 6]| {
+        String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")))
+    };
     rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }
 
 pub fn container(one: &Container) -> String {
-    let (counts, text) = (&one.counts, |value: &Option<String>| value.as_ref().map(|text| text.escape_debug().to_string()));
+    let (counts, text) =
+        (&one.counts, |value: &Option<String>| value.as_ref().map(|text| text.escape_debug().to_string()));
     let host_ports = [("tcp", &one.host_ports.tcp), ("udp", &one.host_ports.udp)];
     let mut lines = Vec::from_iter([
         ("id", text(&one.id)),
@@ -60,11 +70,23 @@ pub fn container(one: &Container) -> String {
         ("outbound", one.outbound.is_empty().then(|| "none".into())),
     ]);
     lines.extend(one.outbound.iter().map(|rule| ("outbound", Some(outbound(rule)))));
-    lines.extend(host_ports.map(|(protocol, all)| ("host ports", (!all.is_empty()).then(|| format!("{protocol} {}", ports(all))))));
+    lines.extend(host_ports.map(|(protocol, all)| {
+        ("host ports", (!all.is_empty()).then(|| format!("{protocol} {}", ports(all))))
+    }));
     lines.extend(one.publish.iter().map(|port| ("published", Some(published(port)))));
     lines.extend([
-        ("traffic", one.running.then(|| format!("{} sent, {} received", bytes(counts.sent_bytes), bytes(counts.received_bytes)))),
-        ("refused", one.running.then(|| format!("{} calls and packets; {} requests throttled", counts.refused, counts.throttled))),
+        (
+            "traffic",
+            one.running.then(|| {
+                format!("{} sent, {} received", bytes(counts.sent_bytes), bytes(counts.received_bytes))
+            }),
+        ),
+        (
+            "refused",
+            one.running.then(|| {
+                format!("{} calls and packets; {} requests throttled", counts.refused, counts.throttled)
+            }),
+        ),
     ]);
     lines.extend(one.problems.iter().map(|problem| ("problem", Some(problem.clone()))));
     let lines = lines.into_iter().filter_map(|(name, value)| Some(format!("  {name:10} {}\n", value?)));
@@ -78,8 +100,14 @@ pub fn status(status: &Status) -> String {
     }
     let mut lines = vec![
         format!("running    {}, with {} addresses free", status.containers.len(), status.free_addresses),
-        format!("starts     {}, and {} refused; {} reclaimed after a crash", totals.starts, totals.refused_starts, totals.reclaimed),
-        format!("requests   {} netlink, {} DNS, {} dropped", totals.netlink_requests, totals.dns_requests, totals.dropped_requests),
+        format!(
+            "starts     {}, and {} refused; {} reclaimed after a crash",
+            totals.starts, totals.refused_starts, totals.reclaimed
+        ),
+        format!(
+            "requests   {} netlink, {} DNS, {} dropped",
+            totals.netlink_requests, totals.dns_requests, totals.dropped_requests
+        ),
     ];
     for (place, hooks) in places {
         lines.push(format!("hooks on {}:", if place.is_empty() { "no cgroup" } else { &place }));
@@ -90,10 +118,12 @@ pub fn status(status: &Status) -> String {
 }
 
 pub fn plan(Plan { options, .. }: &Plan) -> String {
-    let mut text = format!("containers: {} tenant(s), room for {}\n", options.tenants.len(), options.slots() - 1);
+    let mut text =
+        format!("containers: {} tenant(s), room for {}\n", options.tenants.len(), options.slots() - 1);
     for (name, tenant) in &options.tenants {
         let ports = joined(tenant.containers.values().flat_map(|one| &one.publish).map(published));
-        let is_sealed = tenant.outbound.is_empty() && tenant.containers.values().all(|one| one.outbound.is_empty());
+        let is_sealed =
+            tenant.outbound.is_empty() && tenant.containers.values().all(|one| one.outbound.is_empty());
         text += &format!(
             "  {name:10} {}, {}; {} declared; {} outbound access; publishes {}\n",
             tenant.subnet,

@@ -4,24 +4,28 @@ use super::report::{Container, Counts, Status, Totals};
 use super::{cgroup, daemon::Daemon};
 use anyhow::Result;
 use std::sync::atomic::Ordering::Relaxed;
+use vpnguard_core::SECOND;
 use vpnguard_core::config::Problem;
 use vpnguard_core::config::containers::HostPorts;
 use vpnguard_core::containers::nat::TABLE;
 use vpnguard_core::containers::roster::{Entry, Roster};
-use vpnguard_core::SECOND;
 
 /// From the roster alone, which is locked meanwhile.
 fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
     let tenant = roster.options().tenants.get(&entry.tenant);
     let own = tenant.and_then(|tenant| tenant.containers.get(&entry.name));
-    let both = own.map(|one| (&one.outbound, &one.host_ports)).into_iter().chain(tenant.map(|one| (&one.outbound, &one.host_ports)));
+    let both = own
+        .map(|one| (&one.outbound, &one.host_ports))
+        .into_iter()
+        .chain(tenant.map(|one| (&one.outbound, &one.host_ports)));
     let (mut outbound, mut host_ports, run) = (Vec::new(), HostPorts::default(), entry.run.as_ref());
     for (rules, ports) in both {
         outbound.extend(rules.iter().cloned());
         host_ports.tcp.extend(&ports.tcp);
         host_ports.udp.extend(&ports.udp);
     }
-    let outdated = roster.is_outdated(entry).then(|| "its tenant or address has changed or gone; restart it".into());
+    let outdated =
+        roster.is_outdated(entry).then(|| "its tenant or address has changed or gone; restart it".into());
     Container {
         tenant: entry.tenant.to_string(),
         name: entry.name.to_string(),
@@ -46,7 +50,9 @@ impl Daemon {
     pub fn list(&self) -> Result<Vec<Container>> {
         let (roster, now, tables) = (self.shared.roster(), vpnguard_sys::now(), &self.records.tables);
         let named = roster.entries().filter(|(_, entry)| entry.number != 0);
-        let mut all = Vec::from_iter(named.map(|(slot, entry)| (slot, entry.run.clone(), describe(&roster, slot, entry, now))));
+        let mut all = Vec::from_iter(
+            named.map(|(slot, entry)| (slot, entry.run.clone(), describe(&roster, slot, entry, now))),
+        );
         drop(roster);
         for (slot, run, container) in &mut all {
             let (Some(run), Some(record)) = (run, tables.containers.get(slot)?) else { continue };
@@ -57,10 +63,15 @@ impl Daemon {
                 throttled: record.throttled,
             };
             container.problems.extend(cgroup::strayed_to(run).map(|now| {
-                format!("NOT isolated: its hooks are for the cgroup {}, but it runs in {now}; restart it", run.cgroup_path)
+                format!(
+                    "NOT isolated: its hooks are for the cgroup {}, but it runs in {now}; restart it",
+                    run.cgroup_path
+                )
             }));
             if tables.cgroups.get(&run.cgroup)? != Some(*slot) {
-                container.problems.push("NOT isolated: the kernel does not know its cgroup; restart the agent".into());
+                container
+                    .problems
+                    .push("NOT isolated: the kernel does not know its cgroup; restart the agent".into());
             }
         }
         all.sort_by_key(|(.., one)| one.full_name());
@@ -69,12 +80,18 @@ impl Daemon {
 
     pub fn status(&self) -> Result<Status> {
         let (containers, hooks) = (self.list()?, self.links.describe());
-        let mut problems = Vec::from_iter(
-            containers.iter().flat_map(|one| one.problems.iter().map(|problem| format!("{}: {problem}", one.full_name()))),
-        );
+        let mut problems =
+            Vec::from_iter(containers.iter().flat_map(|one| {
+                one.problems.iter().map(|problem| format!("{}: {problem}", one.full_name()))
+            }));
         let lacking = hooks.iter().filter(|(_, hook)| !hook.missing.is_empty());
-        problems.extend(lacking.map(|(name, hook)| format!("{name} is not attached to {}", hook.missing.join(", "))));
-        problems.extend((!self.translation.holds()).then(|| format!("the nftables table {TABLE} is not as it was loaded")));
+        problems.extend(
+            lacking.map(|(name, hook)| format!("{name} is not attached to {}", hook.missing.join(", "))),
+        );
+        problems.extend(
+            (!self.translation.holds())
+                .then(|| format!("the nftables table {TABLE} is not as it was loaded")),
+        );
         let ping_groups = std::fs::read_to_string("/proc/sys/net/ipv4/ping_group_range").unwrap_or_default();
         let no_ping = ping_groups.split_whitespace().eq(["1", "0"]);
         let warnings = self.warnings.iter().map(Problem::to_string).chain(self.views.warnings.clone());
@@ -83,7 +100,11 @@ impl Daemon {
             pid: std::process::id(),
             healthy: problems.is_empty(),
             hooks,
-            containers: containers.iter().filter(|one| one.running).map(|one| (one.full_name(), one.counts)).collect(),
+            containers: containers
+                .iter()
+                .filter(|one| one.running)
+                .map(|one| (one.full_name(), one.counts))
+                .collect(),
             free_addresses: shared.roster().free_slots(),
             totals: Totals {
                 netlink_requests: shared.netlink_requests.load(Relaxed),
@@ -92,7 +113,9 @@ impl Daemon {
                 ..self.totals
             },
             problems,
-            warnings: warnings.chain(no_ping.then(|| "containers cannot ping; set net.ipv4.ping_group_range".into())).collect(),
+            warnings: warnings
+                .chain(no_ping.then(|| "containers cannot ping; set net.ipv4.ping_group_range".into()))
+                .collect(),
         })
     }
 }

@@ -13,11 +13,13 @@ use vpnguard_core::config::containers::Containers;
 
 pub const FOLDER: &str = "view";
 /// What goes where. The open hook sends /proc/net to the first.
-pub const MOUNTS: [(&str, &str); 3] = [("net", "/proc/fs/nfsd"), ("sysctl", "/proc/sys/net"), ("class", "/sys/class/net")];
+pub const MOUNTS: [(&str, &str); 3] =
+    [("net", "/proc/fs/nfsd"), ("sysctl", "/proc/sys/net"), ("class", "/sys/class/net")];
 pub const HOSTNAME: &str = "hostname";
 
 const SOCKET_LISTS: [&str; 5] = ["tcp", "tcp6", "udp", "udp6", "unix"];
-const NO_SOCKETS: &str = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n";
+const NO_SOCKETS: &str =
+    "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n";
 #[rustfmt::skip]
 const NET: [(&str, &str, extra); 13] = [
     ("arp", "IP address       HW type     Flags       HW address            Mask     Device\n", extra::ARP),
@@ -54,10 +56,16 @@ fn interface(index: u32, mtu: usize) -> impl Iterator<Item = (String, page)> {
         ("tx_queue_len", ["1000", "1000"]),
         ("type", ["772", "1"]),
     ];
-    let facts = facts.map(|(file, values)| (file.to_string(), page(&format!("{}\n", values[at]), extra::NOTHING)));
+    let facts =
+        facts.map(|(file, values)| (file.to_string(), page(&format!("{}\n", values[at]), extra::NOTHING)));
     let address = [page("00:00:00:00:00:00\n", extra::NOTHING), page("", extra::HARDWARE)][at];
-    let counters = [("tx_packets", 0), ("tx_bytes", 1), ("rx_packets", 4), ("rx_bytes", 5)]
-        .map(|(file, first)| (format!("statistics/{file}"), page { counter: first + 2 * at as u32, ..page("", extra::COUNTER) }));
+    let counters =
+        [("tx_packets", 0), ("tx_bytes", 1), ("rx_packets", 4), ("rx_bytes", 5)].map(|(file, first)| {
+            (
+                format!("statistics/{file}"),
+                page { counter: first + 2 * at as u32, ..page("", extra::COUNTER) },
+            )
+        });
     let all = facts.into_iter().chain([("address".into(), address)]).chain(counters);
     all.map(move |(file, page)| (format!("class/{name}/{file}"), page))
 }
@@ -96,8 +104,10 @@ impl Views {
             let (path, name) = (root.join(file), format!("vg_view_{program}"));
             let program = programs.iter().find(|one| one.name == name).context("a view has no program")?;
             path.parent().map(open_folder).transpose()?;
-            pin_over(&program.attach(map)?, &path, |draft| fs::set_permissions(draft, fs::Permissions::from_mode(0o444)))
-                .with_context(|| format!("cannot pin {}", path.display()))?;
+            pin_over(&program.attach(map)?, &path, |draft| {
+                fs::set_permissions(draft, fs::Permissions::from_mode(0o444))
+            })
+            .with_context(|| format!("cannot pin {}", path.display()))?;
             kept.insert(path);
             anyhow::Ok(())
         };
@@ -117,7 +127,9 @@ impl Views {
             let path = name.as_str()["net.".len()..].replace('.', "/");
             match sysctl(&path) {
                 Ok(page) => views.sysctls.push((path.clone(), pin_page(&format!("sysctl/{path}"), &page)?)),
-                Err(error) => views.warnings.push(format!("containers.sysctls: cannot read {name} ({error}); remove it")),
+                Err(error) => views
+                    .warnings
+                    .push(format!("containers.sysctls: cannot read {name} ({error}); remove it")),
             }
         }
         open_folder(&root.join("sysctl"))?;

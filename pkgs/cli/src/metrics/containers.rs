@@ -6,17 +6,33 @@ use crate::containers::report::{Counts, Status};
 pub fn write(status: &Status, page: &mut Page) {
     let totals = &status.totals;
     let missing: usize = status.hooks.values().map(|hook| hook.missing.len()).sum();
-    page.single("containers_healthy", "Whether every hook is attached, and every container isolated.", flag(status.healthy));
+    page.single(
+        "containers_healthy",
+        "Whether every hook is attached, and every container isolated.",
+        flag(status.healthy),
+    );
     page.single("containers_hooks_missing", "Programs that are not where they must be.", missing as f64);
     page.single("containers", "Running containers.", status.containers.len() as f64);
     page.single("containers_free_addresses", "Addresses left in the pool.", status.free_addresses as f64);
     page.single("containers_starts_total", "Containers that were isolated.", totals.starts as f64);
-    page.single("containers_refused_starts_total", "Containers that the agent refused.", totals.refused_starts as f64);
-    page.single("containers_reclaimed_total", "Containers that ended with no word from their runtime.", totals.reclaimed as f64);
+    page.single(
+        "containers_refused_starts_total",
+        "Containers that the agent refused.",
+        totals.refused_starts as f64,
+    );
+    page.single(
+        "containers_reclaimed_total",
+        "Containers that ended with no word from their runtime.",
+        totals.reclaimed as f64,
+    );
     let requests = [("netlink", totals.netlink_requests), ("dns", totals.dns_requests)];
     let requests = requests.map(|(kind, count)| (format!("kind=\"{kind}\""), count as f64));
     page.family("containers_requests_total", "Requests that the agent took.", requests);
-    page.single("containers_dropped_requests_total", "Requests that got no answer.", totals.dropped_requests as f64);
+    page.single(
+        "containers_dropped_requests_total",
+        "Requests that got no answer.",
+        totals.dropped_requests as f64,
+    );
 
     let mut each = |name, help, value: fn(&Counts) -> u64| {
         let samples = status.containers.iter().filter_map(|(name, counts)| {

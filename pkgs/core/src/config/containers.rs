@@ -88,10 +88,14 @@ fn overlap(one: IpNet, other: IpNet) -> bool {
 
 /// Returns whether it is usable.
 fn check_subnet(path: &str, subnet: Subnet, is_ipv4: bool, lengths: (u8, u8), found: &mut Findings) -> bool {
-    const RESERVED: [&str; 7] = ["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "255.0.0.0/8", "::/8", "fe80::/10", "ff00::/8"];
+    const RESERVED: [&str; 7] =
+        ["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "255.0.0.0/8", "::/8", "fe80::/10", "ff00::/8"];
     let (Subnet(network), (shortest, longest)) = (subnet, lengths);
-    let remedy = if network.addr().is_ipv4() != is_ipv4 || !(shortest..=longest).contains(&network.prefix_len()) {
-        let lengths = if shortest == longest { format!("/{longest}") } else { format!("/{shortest} to /{longest}") };
+    let remedy = if network.addr().is_ipv4() != is_ipv4
+        || !(shortest..=longest).contains(&network.prefix_len())
+    {
+        let lengths =
+            if shortest == longest { format!("/{longest}") } else { format!("/{shortest} to /{longest}") };
         format!("write an IPv{} subnet of {lengths}", if is_ipv4 { 4 } else { 6 })
     } else if network != network.trunc() {
         format!("this is an address in a subnet; write {}", network.trunc())
@@ -138,7 +142,9 @@ impl Tenant {
         {
             return;
         }
-        for (option, subnet, real) in [("subnet", self.subnet, pool.ipv4), ("subnet6", self.subnet6, pool.ipv6)] {
+        for (option, subnet, real) in
+            [("subnet", self.subnet, pool.ipv4), ("subnet6", self.subnet6, pool.ipv6)]
+        {
             if overlap(subnet.0, real.0) {
                 found.refuse(&at(option), &subnet, format!("it overlaps the pool, {real}; choose another"));
             }
@@ -186,7 +192,8 @@ impl Containers {
         let mut taken = BTreeMap::<(bool, u16, Option<IpAddr>), String>::new();
         for (tenant, name, container) in self.declared() {
             for (at, one) in container.publish.iter().enumerate() {
-                let path = |option: &str| format!("tenants.{tenant}.containers.{name}.publish[{at}].{option}");
+                let path =
+                    |option: &str| format!("tenants.{tenant}.containers.{name}.publish[{at}].{option}");
                 found.within(&path("port"), one.port, 1..=u16::MAX);
                 one.to.inspect(|&to| found.within(&path("to"), to, 1..=u16::MAX));
                 if one.protocol == Transport::Ping {
@@ -194,7 +201,11 @@ impl Containers {
                 }
                 let key = (one.protocol == Transport::Tcp, one.port, one.address.map(|host| host.0));
                 if let Some(other) = taken.insert(key, format!("{tenant}/{name}")) {
-                    found.refuse(&path("port"), &one.port, format!("{other} has it; choose another port or address"));
+                    found.refuse(
+                        &path("port"),
+                        &one.port,
+                        format!("{other} has it; choose another port or address"),
+                    );
                 }
             }
         }
@@ -208,12 +219,22 @@ impl Containers {
             return found.verdict();
         }
         if self.tenants.is_empty() {
-            found.warn("tenants", &self.tenants, "no container can start; declare one, such as tenants.red = { }");
+            found.warn(
+                "tenants",
+                &self.tenants,
+                "no container can start; declare one, such as tenants.red = { }",
+            );
         }
         check_subnet("pool.ipv6", self.pool.ipv6, false, (96, 96), &mut found);
         let declared = self.declared().count();
-        if check_subnet("pool.ipv4", self.pool.ipv4, true, (18, 30), &mut found) && declared >= self.slots() as usize {
-            found.refuse("pool.ipv4", &self.pool.ipv4, format!("it has no room for {declared} containers; widen it"));
+        if check_subnet("pool.ipv4", self.pool.ipv4, true, (18, 30), &mut found)
+            && declared >= self.slots() as usize
+        {
+            found.refuse(
+                "pool.ipv4",
+                &self.pool.ipv4,
+                format!("it has no room for {declared} containers; widen it"),
+            );
         }
         for (name, tenant) in &self.tenants {
             tenant.check(&format!("tenants.{name}"), &self.pool, &mut found);
@@ -223,7 +244,11 @@ impl Containers {
             found.refuse("sysctls", &self.sysctls, format!("keep to {MAX_SYSCTLS}"));
         }
         if self.extra_families.contains(&Family::Vsock) {
-            found.warn("extraFamilies", &self.extra_families, "every container can reach the others over vsock; remove it");
+            found.warn(
+                "extraFamilies",
+                &self.extra_families,
+                "every container can reach the others over vsock; remove it",
+            );
         }
         found.within("quarantine", self.quarantine, Span(SECOND)..=Span(3600 * SECOND));
         found.within("mtu", self.mtu, Size(1280)..=Size(65_535));

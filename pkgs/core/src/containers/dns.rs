@@ -14,7 +14,10 @@ const TTL: u32 = 5;
 pub enum Outcome {
     Reply(Vec<u8>),
     /// To these, in turn. If none answers, the reply is `failure`.
-    Forward { servers: Vec<IpAddr>, failure: Vec<u8> },
+    Forward {
+        servers: Vec<IpAddr>,
+        failure: Vec<u8>,
+    },
 }
 
 fn reversed(labels: &[&str]) -> Option<IpAddr> {
@@ -33,12 +36,17 @@ fn records(roster: &Roster, asker: &Entry, name: &str) -> Option<Option<Vec<RDat
     let (tenant, domain) = (&asker.tenant, roster.options().dns.domain.as_str());
     let visible = |slot: Option<u32>| {
         let entry = roster.entry(slot?)?;
-        (entry.network == asker.network && (entry.run.is_some() || roster.is_declared(entry))).then_some(entry)
+        (entry.network == asker.network && (entry.run.is_some() || roster.is_declared(entry)))
+            .then_some(entry)
     };
-    if let Some(number) = reversed(&Vec::from_iter(name.split('.'))).and_then(|address| asker.subnets.number(address)) {
+    if let Some(number) =
+        reversed(&Vec::from_iter(name.split('.'))).and_then(|address| asker.subnets.number(address))
+    {
         let full_name = |entry: &Entry| format!("{}.{tenant}.{domain}", entry.name);
         let entry = visible(roster.numbered(asker.network, number));
-        return Some(entry.map(|entry| vec![RData::PTR(PTR(Name::new_unchecked(&full_name(entry)).into_owned()))]));
+        return Some(
+            entry.map(|entry| vec![RData::PTR(PTR(Name::new_unchecked(&full_name(entry)).into_owned()))]),
+        );
     }
     if name.is_empty() || name.contains('.') && !name.ends_with(&format!(".{domain}")) {
         return None;
@@ -75,7 +83,9 @@ pub fn answer(roster: &Roster, asker: &Entry, query: &[u8]) -> Option<Outcome> {
         Some(Some(records)) => {
             let wanted = |kind: TYPE| question.qtype == QTYPE::ANY || question.qtype == kind.into();
             let records = records.into_iter().filter(|data| wanted(data.type_code()));
-            reply.answers.extend(records.map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL, data)));
+            reply.answers.extend(
+                records.map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL, data)),
+            );
             reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER);
             RCODE::NoError
         }

@@ -49,7 +49,9 @@ impl Subnets {
 
     pub fn number(&self, address: IpAddr) -> Option<u32> {
         match address {
-            IpAddr::V4(address) if self.0.contains(&address) => Some(address.to_bits() - self.0.network().to_bits()),
+            IpAddr::V4(address) if self.0.contains(&address) => {
+                Some(address.to_bits() - self.0.network().to_bits())
+            }
             IpAddr::V6(address) if self.1.contains(&address) => {
                 (address.to_bits() - self.1.network().to_bits()).try_into().ok()
             }

@@ -20,7 +20,13 @@ pub fn ruleset(roster: &Roster) -> String {
         for (tenant, name, container) in options.declared() {
             let Some(slot) = roster.named(tenant, name) else { continue };
             for one in &container.publish {
-                let entry = format!("{} . {} : {} . {}", one.protocol, one.port, real(slot), one.to.unwrap_or(one.port));
+                let entry = format!(
+                    "{} . {} : {} . {}",
+                    one.protocol,
+                    one.port,
+                    real(slot),
+                    one.to.unwrap_or(one.port)
+                );
                 match one.address.map(|host| host.0) {
                     None => anywhere.push(entry),
                     Some(address) if IpAddr::is_ipv4(&address) == gateway.is_ipv4() => {
@@ -30,8 +36,9 @@ pub fn ruleset(roster: &Roster) -> String {
                 }
             }
         }
-        let [anywhere, addressed] = [anywhere, addressed]
-            .map(|list| if list.is_empty() { String::new() } else { format!("elements = {{ {} }};", list.join(", ")) });
+        let [anywhere, addressed] = [anywhere, addressed].map(|list| {
+            if list.is_empty() { String::new() } else { format!("elements = {{ {} }};", list.join(", ")) }
+        });
         text += &format!(
             include_str!("nat.nft"),
             table = TABLE,

@@ -69,11 +69,14 @@ pub struct Shared {
 impl State {
     /// The tenant and the name, if it has the annotation.
     pub fn identity(&self) -> Result<Option<(Label, Label)>, String> {
-        let Some(value) = self.annotations.as_ref().and_then(|all| all.get(ANNOTATION)) else { return Ok(None) };
+        let Some(value) = self.annotations.as_ref().and_then(|all| all.get(ANNOTATION)) else {
+            return Ok(None);
+        };
         let short_id = String::from_iter(self.id.chars().filter(char::is_ascii_alphanumeric).take(12));
         let (tenant, name) = value.split_once('/').unwrap_or((value, &short_id));
         let label = |text: &str| Label::parse(&text.trim().to_ascii_lowercase());
-        let remedy = || format!("{ANNOTATION}={value:.200?}: write TENANT or TENANT/NAME, each {}", Label::EXPECTED);
+        let remedy =
+            || format!("{ANNOTATION}={value:.200?}: write TENANT or TENANT/NAME, each {}", Label::EXPECTED);
         label(tenant).zip(label(name)).map(Some).ok_or_else(remedy)
     }
 }
@@ -87,7 +90,10 @@ impl Spec {
             mount.kind.starts_with("cgroup") && !mount.options.iter().flatten().any(|option| option == "ro")
         });
         Err(if !held.is_empty() {
-            format!("it could undo its isolation with {}; drop them, or give it a user namespace", held.join(", "))
+            format!(
+                "it could undo its isolation with {}; drop them, or give it a user namespace",
+                held.join(", ")
+            )
         } else if shared.mounts {
             "it shares the host's mount namespace; give it its own".into()
         } else if shared.pids {

@@ -18,9 +18,16 @@ pub struct Rule {
 
 /// It is lazy, since a short list of options can come to very many.
 pub fn rules<'a>(outbound: &'a [Outbound], host: &'a HostPorts) -> impl Iterator<Item = Rule> + 'a {
-    let to_host = [(Transport::Tcp, &host.tcp), (Transport::Udp, &host.udp)].into_iter().flat_map(|(protocol, ports)| {
-        ports.iter().map(move |&ports| Rule { network: None, protocol: Some(protocol), ports, verdict: Verdict::Allow })
-    });
+    let to_host = [(Transport::Tcp, &host.tcp), (Transport::Udp, &host.udp)].into_iter().flat_map(
+        |(protocol, ports)| {
+            ports.iter().map(move |&ports| Rule {
+                network: None,
+                protocol: Some(protocol),
+                ports,
+                verdict: Verdict::Allow,
+            })
+        },
+    );
     let outwards = outbound.iter().flat_map(|rule| {
         let protocols = match (&rule.protocols[..], &rule.ports[..]) {
             ([], []) => vec![None],
@@ -30,7 +37,12 @@ pub fn rules<'a>(outbound: &'a [Outbound], host: &'a HostPorts) -> impl Iterator
         let ports = if rule.ports.is_empty() { &[Numbers(0, u16::MAX)] } else { &rule.ports[..] };
         protocols.into_iter().flat_map(move |protocol| {
             rule.networks.iter().flat_map(move |network| {
-                ports.iter().map(move |&ports| Rule { network: Some(network.0), protocol, ports, verdict: rule.action })
+                ports.iter().map(move |&ports| Rule {
+                    network: Some(network.0),
+                    protocol,
+                    ports,
+                    verdict: rule.action,
+                })
             })
         })
     });

@@ -67,7 +67,12 @@ impl Network {
     fn of(name: &Label, tenant: &Tenant) -> Self {
         let subnets = tenant.subnets();
         let reserved = tenant.containers.values().filter_map(|one| subnets.number(one.address?.0)).collect();
-        Self { id: stable_id(&format!("{name} {} {}", subnets.0, subnets.1)), subnets, reserved, last_given: 0 }
+        Self {
+            id: stable_id(&format!("{name} {} {}", subnets.0, subnets.1)),
+            subnets,
+            reserved,
+            last_given: 0,
+        }
     }
 }
 
@@ -88,14 +93,16 @@ impl Roster {
             }
         }
         let (networks, changed) = Default::default();
-        let mut roster = Self { options: options.clone(), slots, networks, by_name, by_number, free, changed };
+        let mut roster =
+            Self { options: options.clone(), slots, networks, by_name, by_number, free, changed };
         roster.adopt(options, now);
         roster
     }
 
     /// The pool must be the same. Running containers keep their addresses.
     pub fn adopt(&mut self, options: Containers, now: Nanos) {
-        self.networks = options.tenants.iter().map(|(name, tenant)| (name.clone(), Network::of(name, tenant))).collect();
+        self.networks =
+            options.tenants.iter().map(|(name, tenant)| (name.clone(), Network::of(name, tenant))).collect();
         self.options = options;
         self.settle(now);
     }
@@ -152,7 +159,10 @@ impl Roster {
     }
 
     fn declared_number(&self, tenant: &Label, name: &Label) -> Option<u32> {
-        self.networks.get(tenant)?.subnets.number(self.options.tenants[tenant].containers.get(name)?.address?.0)
+        self.networks
+            .get(tenant)?
+            .subnets
+            .number(self.options.tenants[tenant].containers.get(name)?.address?.0)
     }
 
     /// Whether it has an address that the options would not give it.
@@ -161,7 +171,8 @@ impl Roster {
             Some(number) => number == entry.number,
             None => !network.reserved.contains(&entry.number),
         };
-        entry.number != 0 && !self.networks.get(&entry.tenant).is_some_and(|one| one.id == entry.network && fits(one))
+        entry.number != 0
+            && !self.networks.get(&entry.tenant).is_some_and(|one| one.id == entry.network && fits(one))
     }
 
     fn change(&mut self, slot: u32) -> &mut Slot {
@@ -183,8 +194,8 @@ impl Roster {
         let (id, numbers) = (network.id, network.subnets.numbers());
         let next = (network.last_given + 1).max(*numbers.start());
         let mut in_turn = (next..=*numbers.end()).chain(*numbers.start()..next);
-        if let Some(number) =
-            in_turn.find(|number| !network.reserved.contains(number) && !self.by_number.contains_key(&(id, *number)))
+        if let Some(number) = in_turn
+            .find(|number| !network.reserved.contains(number) && !self.by_number.contains_key(&(id, *number)))
         {
             network.last_given = number;
             return Some(number);
@@ -192,30 +203,45 @@ impl Roster {
         // Within a tenant, an address needs no quarantine.
         let stopped = |entry: &Entry| entry.network == id && entry.number != 0 && entry.run.is_none();
         let spare = self.entries().filter(|(_, entry)| stopped(entry) && !self.is_declared(entry));
-        let (slot, number) = spare.min_by_key(|(_, entry)| entry.since).map(|(slot, entry)| (slot, entry.number))?;
+        let (slot, number) =
+            spare.min_by_key(|(_, entry)| entry.since).map(|(slot, entry)| (slot, entry.number))?;
         self.retire(slot, now);
         Some(number)
     }
 
     fn place(&mut self, tenant: &Label, name: &Label, now: Nanos) -> Result<u32, Problem> {
-        let (path, Network { id: network, subnets, .. }) = (format!("containers.tenants.{tenant}"), &self.networks[tenant]);
+        let (path, Network { id: network, subnets, .. }) =
+            (format!("containers.tenants.{tenant}"), &self.networks[tenant]);
         let (network, subnets) = (*network, *subnets);
         let Some(&slot) = self.free.front() else {
-            let remedy = "every address is in use or in quarantine; widen it, or shorten containers.quarantine";
+            let remedy =
+                "every address is in use or in quarantine; widen it, or shorten containers.quarantine";
             return Err(Problem::new("containers.pool.ipv4", &self.options.pool.ipv4, remedy));
         };
-        let number = self.declared_number(tenant, name).or_else(|| self.unused_number(tenant, now)).ok_or_else(|| {
-            Problem::new(&format!("{path}.subnet"), &subnets.0.to_string(), "every address is in use; widen it")
-        })?;
+        let number = self
+            .declared_number(tenant, name)
+            .or_else(|| self.unused_number(tenant, now))
+            .ok_or_else(|| {
+                Problem::new(
+                    &format!("{path}.subnet"),
+                    &subnets.0.to_string(),
+                    "every address is in use; widen it",
+                )
+            })?;
         if let Some(holder) = self.numbered(network, number).and_then(|slot| self.entry(slot)) {
             let remedy = format!("{tenant}/{} still runs at this address; restart it", holder.name);
-            return Err(Problem::new(&format!("{path}.containers.{name}.address"), &subnets.ipv4(number), remedy));
+            return Err(Problem::new(
+                &format!("{path}.containers.{name}.address"),
+                &subnets.ipv4(number),
+                remedy,
+            ));
         }
         self.free.pop_front();
         self.by_name.insert((tenant.clone(), name.clone()), slot);
         self.by_number.insert((network, number), slot);
         let (tenant, name) = (tenant.clone(), name.clone());
-        self.change(slot).entry = Some(Entry { tenant, name, subnets, network, number, run: None, since: now });
+        self.change(slot).entry =
+            Some(Entry { tenant, name, subnets, network, number, run: None, since: now });
         Ok(slot)
     }
 
@@ -229,7 +255,10 @@ impl Roster {
     pub fn start(&mut self, tenant: &Label, name: &Label, run: Run, now: Nanos) -> Result<u32, Problem> {
         let path = || format!("containers.tenants.{tenant}");
         let Some(options) = self.options.tenants.get(tenant) else {
-            return Err(Problem::at(&path(), "there is no such tenant; declare it, or correct the annotation"));
+            return Err(Problem::at(
+                &path(),
+                "there is no such tenant; declare it, or correct the annotation",
+            ));
         };
         if options.undeclared == Verdict::Refuse && !options.containers.contains_key(name) {
             let remedy = format!("declare containers.{name} there, or correct the annotation");
@@ -258,7 +287,10 @@ impl Roster {
     /// The slots whose quarantine is over.
     pub fn expired(&self, now: Nanos) -> Vec<u32> {
         let is_over = |entry: &Entry| entry.run.is_none() && now >= entry.since + self.options.quarantine.0;
-        self.entries().filter(|(_, entry)| is_over(entry) && !self.is_declared(entry)).map(|(slot, _)| slot).collect()
+        self.entries()
+            .filter(|(_, entry)| is_over(entry) && !self.is_declared(entry))
+            .map(|(slot, _)| slot)
+            .collect()
     }
 
     pub fn free(&mut self, slot: u32, now: Nanos) {

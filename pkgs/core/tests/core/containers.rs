@@ -36,7 +36,10 @@ fn a_bad_option_is_refused_with_a_remedy() {
     let many = Vec::from_iter(1..=65);
     for (tree, expected) in [
         (json!({ "tenants": { "a\"b": {} } }), "small letters"),
-        (json!({ "pool": { "ipv4": "240.0.0.0/8" } }), "pool.ipv4 = \"240.0.0.0/8\": write an IPv4 subnet of /18"),
+        (
+            json!({ "pool": { "ipv4": "240.0.0.0/8" } }),
+            "pool.ipv4 = \"240.0.0.0/8\": write an IPv4 subnet of /18",
+        ),
         (json!({ "pool": { "ipv4": "127.0.0.0/20" } }), "a meaning of their own"),
         (json!({ "dns": { "port": 5353 } }), "dns.port = 5353"),
         (json!({ "sysctls": ["net.../../kernel"] }), "sysctls[0]"),
@@ -49,7 +52,10 @@ fn a_bad_option_is_refused_with_a_remedy() {
         (web(json!({ "address": "10.88.0.1" })), "choose one from 10.88.0.2 to 10.88.0.254"),
         (web(json!({ "publish": [{ "to": 80 }] })), "publish[0].port = 0"),
         (red(json!({ "containers": { "a": at, "b": at } })), "container a has it"),
-        (json!({ "tenants": { "a": { "containers": { "a": at } }, "b": { "containers": { "b": at } } } }), "a/a has it"),
+        (
+            json!({ "tenants": { "a": { "containers": { "a": at } }, "b": { "containers": { "b": at } } } }),
+            "a/a has it",
+        ),
     ] {
         let error = judge(tree).unwrap_err();
         assert!(error.starts_with("services.vpnguard.containers.") && error.contains(expected), "{error}");
@@ -80,12 +86,15 @@ fn an_address_rests_before_another_tenant_gets_it() {
 
 #[test]
 fn a_running_container_keeps_its_address_through_a_change() {
-    let with = |containers: Value| judge(json!({ "tenants": { "red": { "containers": containers } } })).unwrap();
+    let with =
+        |containers: Value| judge(json!({ "tenants": { "red": { "containers": containers } } })).unwrap();
     let mut roster = Roster::new(with(json!({})), Vec::new(), 0);
     let early = start(&mut roster, "red", "early", 0).unwrap();
     roster.adopt(with(json!({ "web": { "address": "10.88.0.2" } })), 0);
     assert!(roster.is_outdated(roster.entry(early).unwrap()));
-    assert!(start(&mut roster, "red", "web", 0).unwrap_err().contains("red/early still runs at this address"));
+    assert!(
+        start(&mut roster, "red", "web", 0).unwrap_err().contains("red/early still runs at this address")
+    );
     roster.stop(early, 0);
     let web = start(&mut roster, "red", "web", 0).unwrap();
     assert_eq!(roster.entry(web).unwrap().number, 2);

@@ -13,7 +13,8 @@ use vpnguard_core::containers::roster::Roster;
 fn roster() -> (Roster, [u32; 2]) {
     let options = judge(json!({ "tenants": { "red": {}, "blue": { "nameservers": ["192.0.2.53"] } } }));
     let mut roster = Roster::new(options.unwrap(), Vec::new(), 0);
-    let slots = [("red", "web"), ("blue", "db")].map(|(tenant, name)| start(&mut roster, tenant, name, 0).unwrap());
+    let slots =
+        [("red", "web"), ("blue", "db")].map(|(tenant, name)| start(&mut roster, tenant, name, 0).unwrap());
     (roster, slots)
 }
 
@@ -26,12 +27,16 @@ fn query(name: &str, kind: TYPE) -> Vec<u8> {
 #[test]
 fn a_name_is_known_only_in_its_tenant() {
     let (roster, [red, blue]) = roster();
-    let ask = |slot, name, kind| match dns::answer(&roster, roster.entry(slot).unwrap(), &query(name, kind)).unwrap() {
+    let ask = |slot, name, kind| match dns::answer(&roster, roster.entry(slot).unwrap(), &query(name, kind))
+        .unwrap()
+    {
         Outcome::Forward { servers, .. } => format!("ask {}", servers[0]),
         Outcome::Reply(reply) => {
             let reply = Packet::parse(&reply).unwrap();
             match (reply.rcode(), reply.answers.first().map(|record| &record.rdata)) {
-                (RCODE::NoError, Some(RData::A(record))) => std::net::Ipv4Addr::from(record.address).to_string(),
+                (RCODE::NoError, Some(RData::A(record))) => {
+                    std::net::Ipv4Addr::from(record.address).to_string()
+                }
                 (RCODE::NoError, Some(RData::PTR(name))) => name.0.to_string(),
                 (code, _) => format!("{code:?}"),
             }
@@ -54,12 +59,14 @@ fn a_name_is_known_only_in_its_tenant() {
 
 fn answers(datagram: &[u8]) -> Vec<Vec<u8>> {
     let (roster, [slot, _]) = roster();
-    let view = View { subnets: roster.entry(slot).unwrap().subnets, number: 2, mtu: 1500, traffic: [[0; 4]; 2] };
+    let view =
+        View { subnets: roster.entry(slot).unwrap().subnets, number: 2, mtu: 1500, traffic: [[0; 4]; 2] };
     netlink::answer(&view, 0, 9, datagram)
 }
 
 fn request(kind: u16, flags: u16, body: &[u8]) -> Vec<u8> {
-    [&(16 + body.len() as u32).to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat()
+    [&(16 + body.len() as u32).to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body]
+        .concat()
 }
 
 #[test]

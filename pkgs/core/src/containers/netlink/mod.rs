@@ -56,7 +56,9 @@ fn get(view: &View, kind: u16, body: &[u8]) -> Result<Body, i32> {
         RTM_GETLINK => {
             let (index, name) = (u32_at(body, 4), attribute(body, 16, IFLA_IFNAME));
             let name = name.and_then(|name| name.split(|&byte| byte == 0).next());
-            let is_meant = |link: &(u32, &str)| if index == 0 { name == Some(link.1.as_bytes()) } else { index == link.0 };
+            let is_meant = |link: &(u32, &str)| {
+                if index == 0 { name == Some(link.1.as_bytes()) } else { index == link.0 }
+            };
             LINKS.into_iter().find(is_meant).map(|link| view.link(link)).ok_or(ENODEV)
         }
         RTM_GETROUTE => {
@@ -87,10 +89,18 @@ pub fn answer(view: &View, protocol: u32, port: u32, datagram: &[u8]) -> Vec<Vec
                 replies.push(parts.chain(done).collect());
                 continue;
             }
-            _ => get(view, kind, body).map(|body| replies.push(body.framed(kind - 2, 0, request, port))).err().unwrap_or(0),
+            _ => get(view, kind, body)
+                .map(|body| replies.push(body.framed(kind - 2, 0, request, port)))
+                .err()
+                .unwrap_or(0),
         };
         if error != 0 || flags & ACK != 0 {
-            replies.push(Body::new(&[&(-error).to_ne_bytes(), &request[..HEADER]]).framed(NLMSG_ERROR, CAPPED, request, port));
+            replies.push(Body::new(&[&(-error).to_ne_bytes(), &request[..HEADER]]).framed(
+                NLMSG_ERROR,
+                CAPPED,
+                request,
+                port,
+            ));
         }
     }
     replies

@@ -43,9 +43,17 @@ impl Route {
     fn body(&self, flags: u32) -> Body {
         const KERNEL: u8 = 2;
         const BOOT: u8 = 3;
-        let (is_ipv4, is_local, is_default) = (self.source.is_ipv4(), self.kind == RTN_LOCAL, self.to.prefix_len() == 0);
-        let (table, origin) = (if is_local { LOCAL } else { MAIN }, if self.via.is_some() { BOOT } else { KERNEL });
-        let scope = if !is_ipv4 || self.via.is_some() { 0 } else if is_local { SCOPE_HOST } else { SCOPE_LINK };
+        let (is_ipv4, is_local, is_default) =
+            (self.source.is_ipv4(), self.kind == RTN_LOCAL, self.to.prefix_len() == 0);
+        let (table, origin) =
+            (if is_local { LOCAL } else { MAIN }, if self.via.is_some() { BOOT } else { KERNEL });
+        let scope = if !is_ipv4 || self.via.is_some() {
+            0
+        } else if is_local {
+            SCOPE_HOST
+        } else {
+            SCOPE_LINK
+        };
         let fixed = [family(self.source), self.to.prefix_len(), 0, 0, table, origin, scope, self.kind];
         let body = Body::new(&[&fixed, &flags.to_ne_bytes()])
             .number(15, table.into()) // RTA_TABLE
@@ -53,7 +61,13 @@ impl Route {
             .address(7, (flags != 0 || is_ipv4 && !is_default).then_some(self.source)) // RTA_PREFSRC
             .address(5, self.via) // RTA_GATEWAY
             .number(4, self.link); // RTA_OIF
-        let metric = if is_local { 0 } else if self.via.is_some() { 1024 } else { 256 };
+        let metric = if is_local {
+            0
+        } else if self.via.is_some() {
+            1024
+        } else {
+            256
+        };
         // RTA_PRIORITY and RTA_PREF
         if is_ipv4 { body } else { body.number(6, metric).with(20, &[0]) }
     }
@@ -72,19 +86,25 @@ impl View {
             _ => (1, 2, self.mtu, 6, own, [255; 6]),
         };
         let counters = || self.traffic[index as usize - 1].into_iter().chain([0; 20]);
-        Body::new(&[&[0, 0], &kind.to_ne_bytes(), &index.to_ne_bytes(), &(UP_AND_RUNNING | flag).to_ne_bytes(), &[0; 4]])
-            .text(IFLA_IFNAME, name)
-            .number(13, 1000) // IFLA_TXQLEN
-            .with(16, &[state]) // IFLA_OPERSTATE
-            .with(17, &[0]) // IFLA_LINKMODE
-            .number(4, mtu) // IFLA_MTU
-            .number(27, 0) // IFLA_GROUP
-            .with(33, &[1]) // IFLA_CARRIER
-            .text(6, "noqueue") // IFLA_QDISC
-            .with(1, &address) // IFLA_ADDRESS
-            .with(2, &broadcast) // IFLA_BROADCAST
-            .with(23, &Vec::from_iter(counters().flat_map(u64::to_ne_bytes))) // IFLA_STATS64
-            .with(7, &Vec::from_iter(counters().flat_map(|count| (count as u32).to_ne_bytes()))) // IFLA_STATS
+        Body::new(&[
+            &[0, 0],
+            &kind.to_ne_bytes(),
+            &index.to_ne_bytes(),
+            &(UP_AND_RUNNING | flag).to_ne_bytes(),
+            &[0; 4],
+        ])
+        .text(IFLA_IFNAME, name)
+        .number(13, 1000) // IFLA_TXQLEN
+        .with(16, &[state]) // IFLA_OPERSTATE
+        .with(17, &[0]) // IFLA_LINKMODE
+        .number(4, mtu) // IFLA_MTU
+        .number(27, 0) // IFLA_GROUP
+        .with(33, &[1]) // IFLA_CARRIER
+        .text(6, "noqueue") // IFLA_QDISC
+        .with(1, &address) // IFLA_ADDRESS
+        .with(2, &broadcast) // IFLA_BROADCAST
+        .with(23, &Vec::from_iter(counters().flat_map(u64::to_ne_bytes))) // IFLA_STATS64
+        .with(7, &Vec::from_iter(counters().flat_map(|count| (count as u32).to_ne_bytes()))) // IFLA_STATS
     }
 
     pub fn addresses(&self) -> Vec<Body> {
@@ -98,25 +118,45 @@ impl View {
                 .number(8, PERMANENT.into()); // IFA_FLAGS
             let broadcast = (index == ETH0).then(|| self.subnets.0.broadcast().into());
             // IFA_LOCAL, IFA_BROADCAST and IFA_LABEL
-            if address.is_ipv4() { body.address(2, address).address(4, broadcast).text(3, name) } else { body }
+            if address.is_ipv4() {
+                body.address(2, address).address(4, broadcast).text(3, name)
+            } else {
+                body
+            }
         };
         let of_family = |at: usize| {
-            [describe(LINKS[0], LOOPBACKS[at], [8, 128][at]), describe(LINKS[1], own[at], self.networks()[at].prefix_len())]
+            [
+                describe(LINKS[0], LOOPBACKS[at], [8, 128][at]),
+                describe(LINKS[1], own[at], self.networks()[at].prefix_len()),
+            ]
         };
         [0, 1].into_iter().flat_map(of_family).collect()
     }
 
     /// Of each family, the least specific comes first.
     fn table(&self) -> impl Iterator<Item = Route> {
-        let (own, gateways, networks) = (self.subnets.both(self.number), self.subnets.both(GATEWAY), self.networks());
+        let (own, gateways, networks) =
+            (self.subnets.both(self.number), self.subnets.both(GATEWAY), self.networks());
         (0..2).flat_map(move |at| {
             let (source, loopback) = (own[at], LOOPBACKS[at]);
             let prefix = |address, length| IpNet::new_assert(address, length).trunc();
             [
-                Route { to: prefix(source, 0), link: ETH0, kind: RTN_UNICAST, via: Some(gateways[at]), source },
+                Route {
+                    to: prefix(source, 0),
+                    link: ETH0,
+                    kind: RTN_UNICAST,
+                    via: Some(gateways[at]),
+                    source,
+                },
                 Route { to: networks[at], link: ETH0, kind: RTN_UNICAST, via: None, source },
                 Route { to: source.into(), link: ETH0, kind: RTN_LOCAL, via: None, source },
-                Route { to: prefix(loopback, [8, 128][at]), link: LO, kind: RTN_LOCAL, via: None, source: loopback },
+                Route {
+                    to: prefix(loopback, [8, 128][at]),
+                    link: LO,
+                    kind: RTN_LOCAL,
+                    via: None,
+                    source: loopback,
+                },
             ]
         })
     }
@@ -136,9 +176,14 @@ impl View {
     pub fn neighbours(&self) -> Vec<Body> {
         const REACHABLE: u16 = 2;
         let describe = |address| {
-            Body::new(&[&[family(address), 0, 0, 0], &ETH0.to_ne_bytes(), &REACHABLE.to_ne_bytes(), &[0, RTN_UNICAST]])
-                .address(1, address) // NDA_DST
-                .with(2, &hardware_address(self.subnets.ipv4(GATEWAY))) // NDA_LLADDR
+            Body::new(&[
+                &[family(address), 0, 0, 0],
+                &ETH0.to_ne_bytes(),
+                &REACHABLE.to_ne_bytes(),
+                &[0, RTN_UNICAST],
+            ])
+            .address(1, address) // NDA_DST
+            .with(2, &hardware_address(self.subnets.ipv4(GATEWAY))) // NDA_LLADDR
         };
         self.subnets.both(GATEWAY).map(describe).into()
     }
@@ -148,7 +193,9 @@ impl View {
         let rules = [(2, 0, LOCAL), (2, 32_766, MAIN), (2, 32_767, 253), (10, 0, LOCAL), (10, 32_766, MAIN)];
         let describe = |(family, priority, table): (u8, u32, u8)| {
             // FRA_TABLE and FRA_PRIORITY
-            Body::new(&[&[family, 0, 0, 0, table, 0, 0, TO_TABLE], &[0; 4]]).number(15, table.into()).number(6, priority)
+            Body::new(&[&[family, 0, 0, 0, table, 0, 0, TO_TABLE], &[0; 4]])
+                .number(15, table.into())
+                .number(6, priority)
         };
         rules.map(describe).into()
     }

@@ -65,7 +65,14 @@ impl Body {
     /// As an answer to `request`, for the socket that believes it has `port`.
     pub fn framed(&self, kind: u16, flags: u16, request: &[u8], port: u32) -> Vec<u8> {
         let length = (HEADER + self.0.len()) as u32;
-        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &request[8..12], &port.to_ne_bytes(), &self.0]
-            .concat()
+        [
+            &length.to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            &request[8..12],
+            &port.to_ne_bytes(),
+            &self.0,
+        ]
+        .concat()
     }
 }
