@@ -258,7 +258,7 @@ for name, text in {
     "ip_link": f"ip link | {PLAIN}",
     "ip_address": f"ip -oneline address | {PLAIN}",
     "ip_route": f"ip route; ip -6 route | {PLAIN}",
-    "ip_route_get": "for to in 10.88.0.21 192.0.2.9 127.0.0.1 10.88.0.20; do ip route get $to | sed 's/uid.*//;q'; done",
+    "ip_route_get": "for a in 10.88.0.21 192.0.2.9 127.0.0.1 10.88.0.20; do ip route get $a | sed 's/uid.*//;q'; done",
     "ip_rule": "ip rule; ip -6 rule",
     "ip_changes": "ip link set eth0 down; ip address add 10.88.0.3/24 dev eth0; ip route del default",
     "ip_missing": "ip link show wan0",

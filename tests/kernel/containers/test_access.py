@@ -86,7 +86,8 @@ def test_published_ports(host):
 def test_outbound_access_is_declared(host):
     def reached():
         places = ["192.0.2.254", "2001:db8::254", "10.88.0.1", "192.0.2.1"]
-        asking = f"[outcome(ask, to, 7, kind) for to in {places} for kind in (1, 2)] + [outcome(ping, to, 3) for to in {places[::3]}]"
+        asking = f"[outcome(ask, to, 7, kind) for to in {places} for kind in (1, 2)]"
+        asking += f" + [outcome(ping, to, 3) for to in {places[::3]}]"
         return evaluate(host.machine, asking, "red-a")
 
     def declare(tenant, own, ports):
@@ -111,7 +112,7 @@ def test_a_namespace_of_its_own_is_left_alone(host):
     script += f" until {tenants.python('''print(ask('127.9.9.9'))''')}\ndo sleep 1; done; kill $!"
     config = host.isolated("red/nested")
     config["process"]["args"] = ["unshare", "--user", "--map-root-user", "--net", "sh", "-ec", script]
-    config["process"]["capabilities"] = dict.fromkeys(("bounding", "effective", "permitted"), ["CAP_SETFCAP"])
+    config["process"]["capabilities"] = {key: ["CAP_SETFCAP"] for key in ("bounding", "effective", "permitted")}
     lines = host.machine.succeed(f"crun run {host.bundle('red-nested', config)} 2>/dev/null", timeout=180).splitlines()
     assert [line.split()[0] for line in lines] == ["lo", "own", "inner"] and lines[2] == "inner 127.0.0.1"
 

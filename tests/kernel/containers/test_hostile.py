@@ -30,8 +30,8 @@ REFUSALS = {
     "abstract_sockets": NO_PORT,
     "files": [],
     "sockets_of_others": ["0"],
-    "ioctls": dict.fromkeys(("index", "address", "ethtool"), ["ENODEV"])
-    | dict.fromkeys(("arp", "namespace"), ["EPERM"]),
+    "ioctls": {key: ["ENODEV"] for key in ("index", "address", "ethtool")}
+    | {key: ["EPERM"] for key in ("arp", "namespace")},
     "netlink_families": ["EPROTONOSUPPORT"],
     "netlink_in_anothers_name": ["its own"],
     "netlink_to_another": ["EPERM"] * 3,
