@@ -4,7 +4,7 @@ let
   inherit (import ../lib.nix { inherit lib; }) assertion;
   cfg = config.services.vpnguard.containers;
   kernel = pkgs.vpnguard-kernel or (import ../../kernel { inherit (pkgs) lib linux_6_12; });
-  isPatched = lib.any (patch: lib.hasSuffix "Hook-socket-options-and-control-messages" patch.name or "")
+  isPatched = lib.any (patch: lib.hasSuffix "Let-a-socket-go-by-other-addresses-and-ports" patch.name or "")
     config.boot.kernelPackages.kernel.kernelPatches or [ ];
 
   units = import ../keeper.nix { inherit config lib pkgs; } "containers" "container agent";

@@ -24,9 +24,9 @@ const VERSION: &str = "v1";
 const PROGRAM_TYPE: u32 = 62;
 const FIRST_HOOK: u32 = 0x1000;
 #[rustfmt::skip]
-const CALLS: [&str; 19] = [
+const CALLS: [&str; 20] = [
     "socket", "socketpair", "bind", "listen", "connect", "accept", "getsockname", "getpeername", "sendmsg", "recvmsg",
-    "ioctl", "uname", "sethostname", "setdomainname", "open", "source", "setsockopt", "getsockopt", "cmsg",
+    "ioctl", "uname", "sethostname", "setdomainname", "open", "source", "setsockopt", "getsockopt", "cmsg", "alias",
 ];
 
 fn system_call_hook(section: &str) -> Option<u32> {

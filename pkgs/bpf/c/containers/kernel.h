@@ -39,6 +39,7 @@ struct socket_call {
 	struct bpf_sock *sk, *peer_sk;
 	__u32 zone, addrlen;
 	void *addr;
+	__u32 skip;
 };
 
 /* Also the beginning of accept's context. Only sending and receiving have more than addr. */

@@ -35,6 +35,9 @@ static __always_inline int put_in_zone(struct socket_call *ctx)
 	if (!container || !sk || !in_host_network())
 		return PASS;
 	ctx->zone = container->zone;
+	/* Only datagrams carry addresses. */
+	if (sk->type == SOCK_STREAM || sk->family == AF_UNIX)
+		ctx->skip = BIT(CALL_SENDMSG) | BIT(CALL_RECVMSG);
 	if (sk->family == AF_NETLINK)
 		netlink_created(ctx, sk);
 	return PASS;
