@@ -67,7 +67,8 @@ pub struct Translation {
 }
 
 fn listing() -> Option<String> {
-    tool::run("nft", &["--stateless", &format!("list table ip {TABLE}; list table ip6 {TABLE}")], "").ok()
+    let list = |family| tool::run("nft", &["--stateless", "list", "table", family, TABLE], "").ok();
+    Some(list("ip")? + &list("ip6")?)
 }
 
 impl Translation {
