@@ -8,32 +8,19 @@
 /* What may follow the folder: more than any of the view's names. */
 #define REST 32
 
-static __always_inline struct container *renamed_container(void)
-{
-	struct container *container = current_container();
-
-	return container && container->uts == task()->nsproxy->uts_ns->ns.inum ? container : NULL;
-}
-
 SEC("cgroup_syscall/uname/exit")
 int vg_uname(struct uname_call *ctx)
 {
-	struct container *container = renamed_container();
+	struct container *container = current_container();
+	char *name = ctx->names->node;
+	int size = sizeof(ctx->names->node) - 1, is_renamed = 0;
 
-	if (container)
-		__builtin_memcpy(ctx->names->node, container->hostname,
-				 sizeof(ctx->names->node) - 1);
-	return PASS;
-}
-
-/* It owns its UTS namespace, and has now named it. */
-SEC("cgroup_syscall/sethostname/exit")
-int vg_renamed(struct uname_call *ctx)
-{
-	struct container *container = ctx->ret ? NULL : renamed_container();
-
-	if (container)
-		container->uts = 0;
+	if (!container || container->uts != task()->nsproxy->uts_ns->ns.inum)
+		return PASS;
+	for (int at = 0; at < size; at++)
+		is_renamed |= name[at] ^ container->hidden_name[at];
+	if (!is_renamed || !container->hidden_name[0])
+		__builtin_memcpy(name, container->hostname, sizeof(ctx->names->node) - 1);
 	return PASS;
 }
 

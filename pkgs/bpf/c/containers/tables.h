@@ -49,6 +49,8 @@ struct container {
 	__u64 refused, throttled;
 	struct bucket requests;
 	__u8 hostname[72];
+	/* What that replaces, until the container renames itself. If empty, any name. */
+	__u8 hidden_name[72];
 	/* Only the agent reads the rest. */
 	__u64 cgroup, since, pid_started;
 	__u32 pid, reserved;

@@ -126,9 +126,8 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         .map_err(Error::msg)?;
 
     // podman gives a container on the host's network the host's name.
-    let is_named = !uts?
-        && !spec.hostname.is_empty()
-        && spec.hostname != fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end();
+    let (has_uts, hosts_name) = (!uts?, fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end().to_string());
+    let is_named = has_uts && !spec.hostname.is_empty() && spec.hostname != hosts_name;
     let hostname = if is_named { spec.hostname.clone() } else { name.to_string() };
     let (cgroup_path, mut above) = own_cgroup(pid)?;
     let run = Run {
@@ -139,6 +138,7 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         cgroup_path,
         uts: if is_named { 0 } else { namespace(pid, "uts")? as u32 },
         hostname: hostname.clone(),
+        hidden_name: if has_uts { hosts_name } else { String::new() },
     };
     let started: Started =
         ask(runtime, &Request::Start(Box::new(Start { tenant, name: name.clone(), run, above })))?;

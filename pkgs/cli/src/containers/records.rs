@@ -72,6 +72,7 @@ fn decode(record: &container) -> Slot {
         cgroup_path: text(&record.cgroup_path),
         uts: record.uts,
         hostname: text(&record.hostname),
+        hidden_name: text(&record.hidden_name),
     });
     let names = Label::parse(&text(&record.tenant_name)).zip(Label::parse(&text(&record.name)));
     let container { zone, network, number, since, .. } = *record;
@@ -108,6 +109,7 @@ fn encode(Slot { zone, entry }: &Slot) -> container {
         number: entry.number,
         uts: run.uts,
         hostname: padded(&run.hostname),
+        hidden_name: padded(&run.hidden_name),
         cgroup: run.cgroup,
         since: entry.since,
         pid_started: run.pid_started,

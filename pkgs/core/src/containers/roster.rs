@@ -23,6 +23,9 @@ pub struct Run {
     /// The UTS namespace in which it must be given a host name, or 0.
     pub uts: u32,
     pub hostname: String,
+    /// The host's name, if that namespace is the container's own.
+    #[serde(default)]
+    pub hidden_name: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
