@@ -135,7 +135,8 @@ def files():
 
 @probe
 def sockets_of_others():
-    return output(f"{{ ss -Hanx; ss -Hantu; cat /proc/net/tcp6; }} 2>/dev/null | grep -c 'server-\\|:{PORT} \\|:0007 '")
+    lists = "ss -Hanx; ss -Hlntu; grep ' 0A ' /proc/net/tcp6"
+    return output(f"{{ {lists}; }} 2>/dev/null | grep -c 'server-\\|:{PORT} \\|:0007 '")
 
 
 @probe

@@ -107,6 +107,21 @@ def test_outbound_access_is_declared(host):
     declare([], [], {"tcp": []})
 
 
+def test_tracked_connections_end_before_an_address_is_used_again(host):
+    host.reload(tenants={"blue": {"outbound": [{"networks": ["0.0.0.0/0", "::/0"]}]}})
+    host.start("blue/caller")
+    asked = evaluate(host.machine, "[ask(to, 7, 2) for to in ('192.0.2.254', '2001:db8::254')]", "blue-caller")
+    assert [answer.split()[0] for answer in asked] == ["outside"] * 2
+    # Its timeout would otherwise end the test's wait.
+    host.machine.succeed("conntrack -U -p udp --dport 7 -t 3600")
+    tracked = [f"conntrack -L | grep -F 'src={address} '" for address in host.inspect("blue/caller")["realAddresses"]]
+    host.machine.succeed(*tracked)
+    host.delete("blue/caller")
+    for command in tracked:
+        host.machine.wait_until_fails(f"sleep 1; {command}")
+    host.reload(tenants={"blue": {"outbound": []}})
+
+
 def test_a_namespace_of_its_own_is_left_alone(host):
     script = f"ip link set lo up; ip link add own type bridge; ip -brief link; {probes.command('server', 'inner')} &"
     script += f" until {tenants.python('''print(ask('127.9.9.9'))''')}\ndo sleep 1; done; kill $!"

@@ -112,7 +112,7 @@ def annotated(value):
         (lambda config: config["process"].update(capabilities={"bounding": ["CAP_NET_RAW"]}), "with CAP_NET_RAW"),
         (without("pid"), "its own PID namespace"),
         (lambda config: config["linux"]["namespaces"].append({"type": "network"}), "--network=host"),
-        (lambda config: config["linux"].update(cgroupsPath="/machine/red-a/inner"), "belongs to another container"),
+        (lambda config: config["linux"].update(cgroupsPath="/machine/red-a/inner"), "it shares the cgroup"),
     ],
 )
 def test_what_cannot_be_isolated_does_not_start(host, change, message):

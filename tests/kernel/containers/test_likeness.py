@@ -13,7 +13,7 @@ def namespace(name, number):
 ip netns add {name}
 ip netns exec {name} sysctl -qw net.ipv4.ping_group_range='0 2147483647' net.ipv4.ip_unprivileged_port_start=0 \
   net.ipv4.tcp_fastopen=3 net.ipv6.conf.default.accept_dad=0
-ip -n switch link add {name} master bridge up type veth peer eth0 netns {name} index 2 \
+ip -n switch link add name {name} master bridge up type veth peer eth0 netns {name} index 2 \
   address 02:00:0a:58:00:{number:02x}
 ip -n {name} -batch - <<END
 link set lo up

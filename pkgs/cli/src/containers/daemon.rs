@@ -99,7 +99,8 @@ impl Daemon {
     /// Returns the warnings.
     fn install(&mut self, options: &Containers) -> Result<Vec<String>> {
         self.records.set_policies(options)?;
-        self.reclaim()?;
+        // It is tried again, and until then the addresses only rest longer.
+        self.reclaim().unwrap_or_else(|error| log!("warning: {error:#}"));
         self.follow_links()?;
         let status = self.status()?;
         let warnings = [status.problems, status.warnings].concat();

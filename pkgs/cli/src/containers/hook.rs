@@ -47,7 +47,8 @@ fn own_cgroup(pid: u32) -> Result<(String, Vec<u64>)> {
     let (path, remedy) = (cgroup::of_process(pid)?, "run it with cgroups enabled");
     let folder = cgroup::folder(&path);
     let has_children = fs::metadata(&folder)?.nlink() > 2;
-    let is_alone = !has_children && fs::read_to_string(folder.join("cgroup.procs"))? == format!("{pid}\n");
+    // A threaded cgroup has no such list, and is part of another's.
+    let is_alone = !has_children && fs::read_to_string(folder.join("cgroup.procs")).is_ok_and(|all| all == format!("{pid}\n"));
     ensure!(is_alone, "it shares the cgroup {path} with other processes; {remedy}");
     let below_root = folder.ancestors().take_while(|folder| *folder != Path::new(cgroup::ROOT));
     let mut ids: Vec<u64> =

@@ -2,6 +2,7 @@
 
 use crate::{links, log, tool};
 use anyhow::{Context, Result, ensure};
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::net::{IpAddr, UdpSocket};
 use vpnguard_core::config::containers::Pool;
@@ -101,6 +102,13 @@ impl Translation {
 
 /// Answers to an address's last owner must not reach the next.
 pub fn forget_connections(addresses: impl Iterator<Item = IpAddr>) -> Result<()> {
+    // Each deletion walks the whole table, and most containers have left nothing there.
+    let listed = tool::run("conntrack", &["--dump"], "")?;
+    let sources = listed.split_whitespace().filter_map(|word| word.strip_prefix("src=")?.parse().ok());
+    let sources = HashSet::<IpAddr>::from_iter(sources);
     let line = |address| format!("-D --orig-src {address}\n-D --reply-src {address}\n");
-    tool::run("conntrack", &["--load-file", "-"], &String::from_iter(addresses.map(line))).map(drop)
+    match String::from_iter(addresses.filter(|address| sources.contains(address)).map(line)) {
+        none if none.is_empty() => Ok(()),
+        lines => tool::run("conntrack", &["--load-file", "/proc/self/fd/0"], &lines).map(drop),
+    }
 }
