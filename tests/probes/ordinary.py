@@ -188,16 +188,23 @@ def control_messages():
     return [outcome(exchange, family, hosts[family]) for hosts in (LOOPBACK, OWN) for family in (0, 1)]
 
 
+def queued_error(family):
+    with new(PEER[family], UDP) as client:
+        client.setsockopt(*[(0, IP_RECVERR), (41, IPV6_RECVERR)][family], 1)
+        client.sendto(b"x", (PEER[family], 9))
+        select.select([client], [], [], 20)
+        _, [(_, _, error)], _, name = client.recvmsg(1, 200, s.MSG_ERRQUEUE)
+        return [name, error[:16].hex(), error[16:].hex()]
+
+
 @probe
 def the_error_queue():
-    def error(family):
-        with new(PEER[family], UDP) as client:
-            client.setsockopt(*[(0, IP_RECVERR), (41, IPV6_RECVERR)][family], 1)
-            client.sendto(b"x", (PEER[family], 9))
-            select.select([client], [], [], 20)
-            return repr(client.recvmsg(1, 200, s.MSG_ERRQUEUE))
+    return [queued_error(0), queued_error(1)[:2]]
 
-    return [error(0), error(1)]
+
+@probe
+def icmpv6_sender():
+    return queued_error(1)[2]
 
 
 @probe
@@ -284,7 +291,7 @@ def ss():
         client = new("")
         client.bind((OWN[0], 8003))
         client.connect((OWN[0], 8000))
-        lines = output("ss -Htuanp 2>/dev/null | grep :800; netstat -tuan | grep :800")
+        lines = output("ss -Htuanp 2>&1 | grep :800 | sed 's/pid=[0-9]*//'; netstat -tuan | grep :800")
         # The third field of a listener is its backlog, which /proc/net does not have.
         return sorted(" ".join(line.split()[:2] + line.split()[3:][line[4] != "0" :]) for line in lines)
 

@@ -128,9 +128,11 @@ def test_with_the_rewriting_programs_detached_the_second_line_refuses(host, kept
 
 
 def test_a_flood_of_requests_starves_nobody(host):
-    flood = """import struct
-client = socket.socket(16, 3)
-while True: outcome(client.send, struct.pack('IHHII16x', 32, 18, 0x301, 1, 0) * 16)"""
+    # It pauses, since a busy CPU all but stops the other in this emulator.
+    flood = """import struct, time
+while not time.sleep(0.2):
+    client = socket.socket(16, 3)
+    for _ in range(200): outcome(client.send, struct.pack('IHHII16x', 32, 18, 0x301, 1, 0))"""
     host.reload(requests={"perSecond": 50, "burst": "1s"})
     host.start("red/flood")
     host.machine.succeed(

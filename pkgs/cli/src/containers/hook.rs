@@ -6,6 +6,7 @@ use crate::admin::{self, NotRunning, Part};
 use crate::load;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -165,11 +166,21 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
     furnish(pid, &state.bundle.join(&spec.root.path), mounts)
 }
 
+/// The file that the runtime was told to log to.
+fn runtimes_log() -> Option<File> {
+    let line = fs::read(format!("/proc/{}/cmdline", std::os::unix::process::parent_id())).ok()?;
+    let mut words = line.split(|&byte| byte == 0).filter_map(|word| str::from_utf8(word).ok());
+    let option = words.find(|word| *word == "--log" || word.starts_with("--log="))?;
+    File::options().append(true).open(option.strip_prefix("--log=").or_else(|| words.next())?).ok()
+}
+
 /// crun discards what a hook prints, and reports only its exit status. So this goes to crun's own stream.
+/// podman shows that stream only if the log has more than crun's one line.
 fn tell_runtime(error: &Error) {
     if fs::read_link("/proc/self/fd/2").is_ok_and(|stream| stream == Path::new("/dev/null")) {
-        let _ =
-            vpnguard_sys::process::parents_stderr().map(|mut stream| writeln!(stream, "vpnguard: {error:#}"));
+        let message = format!("vpnguard: {error:#}");
+        let _ = vpnguard_sys::process::parents_stderr().map(|mut stream| writeln!(stream, "{message}"));
+        let _ = runtimes_log().map(|mut log| writeln!(log, "{}", json!({ "level": "error", "msg": message })));
     }
 }
 

@@ -46,7 +46,7 @@ impl Route {
         let (is_ipv4, is_local, is_default) =
             (self.source.is_ipv4(), self.kind == RTN_LOCAL, self.to.prefix_len() == 0);
         let (table, origin) =
-            (if is_local { LOCAL } else { MAIN }, if self.via.is_some() { BOOT } else { KERNEL });
+            (if is_local && !(is_ipv4 && flags != 0) { LOCAL } else { MAIN }, if self.via.is_some() { BOOT } else { KERNEL });
         let scope = if !is_ipv4 || self.via.is_some() {
             0
         } else if is_local {
@@ -113,16 +113,16 @@ impl View {
         let describe = |(index, name): (u32, &str), address: IpAddr, length: u8| {
             let scope = if index == LO { SCOPE_HOST } else { 0 };
             let body = Body::new(&[&[family(address), length, PERMANENT, scope], &index.to_ne_bytes()])
-                .address(1, address) // IFA_ADDRESS
-                .with(6, &[[255; 8], [0; 8]].concat()) // IFA_CACHEINFO: for ever
-                .number(8, PERMANENT.into()); // IFA_FLAGS
+                .address(1, address); // IFA_ADDRESS
             let broadcast = (index == ETH0).then(|| self.subnets.0.broadcast().into());
-            // IFA_LOCAL, IFA_BROADCAST and IFA_LABEL
-            if address.is_ipv4() {
-                body.address(2, address).address(4, broadcast).text(3, name)
-            } else {
-                body
+            // In the kernel's order, since Go takes the first that is not IFA_ADDRESS.
+            match (address.is_ipv4(), index) {
+                (true, _) => body.address(2, address).address(4, broadcast).text(3, name),
+                (false, LO) => body.with(11, &[1]), // IFA_PROTO: the kernel's loopback
+                (false, _) => body,
             }
+            .with(6, &[[255; 8], [0; 8]].concat()) // IFA_CACHEINFO: for ever
+            .number(8, PERMANENT.into()) // IFA_FLAGS
         };
         let of_family = |at: usize| {
             [
@@ -162,7 +162,10 @@ impl View {
     }
 
     pub fn routes(&self) -> Vec<Body> {
-        self.table().map(|route| route.body(0)).collect()
+        let mut routes = Vec::from_iter(self.table());
+        // The kernel lists IPv6's default route last.
+        routes.sort_by_key(|route| route.source.is_ipv6() && route.via.is_some());
+        routes.iter().map(|route| route.body(0)).collect()
     }
 
     pub fn route_to(&self, address: IpAddr) -> Option<Body> {
