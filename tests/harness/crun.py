@@ -36,8 +36,9 @@ HOOK = {
 class CrunHost(Host):
     machine: guest.Guest
 
-    def __init__(self, machine: guest.Guest, shared: Iterable[Path]) -> None:
+    def __init__(self, machine: guest.Guest, shared: Iterable[Path], number: int = 1) -> None:
         super().__init__(machine, f"--rootfs {IMAGE}:O")
+        self.site = Site(number)
         self.shared = [str(path) for path in shared]
 
     def prepare(self) -> None:
@@ -67,7 +68,7 @@ class CrunHost(Host):
 
     def configure(self, **options: object) -> None:
         """Merges them into the file."""
-        file = lab.Gateway(Site(1)).config
+        file = lab.Gateway(self.site).config
         merged = lab.merge(json.loads(self.machine.succeed(f"cat {file}")), {"containers": options})
         containers.write(self.machine, str(file), merged)
 

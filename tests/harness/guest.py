@@ -36,7 +36,7 @@ exec /vm-agent
 class Guest(Vm):
     def __init__(self, site: Site, paths: Iterable[Path] = (), cpus: list[str] = IN_TURNS) -> None:
         programs = [BUILD / "bin", BUILD / "libexec", *((swan.HOME / part).resolve() for part in ("lib", "libexec"))]
-        files = [*programs, *sorted(lab.Gateway(site).home.iterdir()), *paths]
+        files = [*programs, *sorted(path for path in lab.Gateway(site).home.iterdir() if path.suffix != ".tar"), *paths]
         super().__init__(site, {"vm-start": start_script(site)}, files, cpus=cpus)
 
     def start(self, part: str) -> None:

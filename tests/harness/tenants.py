@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import containers, crun, lab, probes, topology
@@ -28,13 +28,45 @@ def python(text: str) -> str:
 
 def evaluate(machine: Machine, expression: str, container: str = "") -> Any:
     """On the machine itself, or in the container that crun knows by this name."""
-    script = python(f"print(json.dumps(outcome(lambda: {expression})))")
+    return printed(machine, f"print(json.dumps(outcome(lambda: {expression})))", container)
+
+
+def printed(machine: Machine, lines: str, container: str = "") -> Any:
+    script = python(lines)
     return json.loads(machine.succeed(f"crun exec {container} {script}" if container else script, timeout=180))
 
 
 def wait_for(machine: Machine, expression: str, container: str = "") -> None:
     script = python(expression)
     machine.wait_until_succeeds(f"crun exec {container} {script}" if container else script, timeout=120)
+
+
+# It asks once for each file that appears, over the same sockets.
+HOLDER = """
+import os, time
+sockets = [new('', kind) for kind in (1, 2)]
+for each in sockets: each.connect(('{}', 7))
+for turn in range(9):
+    while not os.path.exists(f'/tmp/ask{{turn}}'): time.sleep(0.2)
+    answers = [outcome(lambda: each.send(b'?') and each.recv(99).decode()) for each in sockets]
+    Path('/tmp/draft').write_text(json.dumps(answers)); os.rename('/tmp/draft', f'/tmp/answer{{turn}}')
+"""
+
+
+def hold(host: CrunHost, address: str) -> Callable[[], Any]:
+    """Starts red/holder, and returns a function that makes it ask."""
+    config, turns = host.isolated("red/holder"), iter(range(9))
+    config["process"]["args"] = ["sh", "-c", python(HOLDER.format(address))]
+    host.launch("red-holder", config)
+    folder = f"/proc/{host.inspect('red/holder')['pid']}/root/tmp"
+
+    def ask() -> Any:
+        turn = next(turns)
+        return json.loads(
+            host.machine.wait_until_succeeds(f"touch {folder}/ask{turn}; sleep 0.5; cat {folder}/answer{turn}")
+        )
+
+    return ask
 
 
 @contextlib.contextmanager

@@ -84,6 +84,9 @@ class Vm(Machine):
 
     def _splice(self, link: str) -> None:
         """Joins a link to a tap, and leaves the namespace itself silent on it."""
+        # A machine that boots again finds it done.
+        if Machine(self.namespace).execute(f"ip link show tap-{link}")[0] == 0:
+            return
         commands = [f"address flush dev {link}", f"tuntap add tap-{link} mode tap vnet_hdr"]
         # It learns no address, or it would keep back a tap's copies.
         commands += [f"link add br-{link} type bridge mcast_snooping 0 ageing_time 0"]

@@ -1,4 +1,7 @@
-"""server.py NAME [PORT]: answers all that comes, by TCP, UDP or an abstract socket, with its name and the sender."""
+"""server.py NAME [PORT]: answers all that comes, by TCP, UDP or an abstract socket, with its name and the sender.
+
+To "ports", it answers with both ends as it sees them.
+"""
 
 import contextlib
 import select
@@ -22,17 +25,22 @@ def greeting(sender):
     return f"{name} {sender[0].removeprefix('::ffff:') if sender else 'unix'}".encode()
 
 
+def ends(sender, own):
+    return "{} {} to {} {}".format(*sender[:2], *own[:2]).replace("::ffff:", "").encode()
+
+
 def serve(ready):
     if ready is datagrams:
-        _, control, _, sender = ready.recvmsg(2000, 100)
-        ready.sendmsg([greeting(sender)], control, 0, sender)
+        asked, control, _, sender = ready.recvmsg(2000, 100)
+        own = (socket.inet_ntop(socket.AF_INET6, control[0][2][:16]), ready.getsockname()[1])
+        ready.sendmsg([ends(sender, own) if asked == b"ports" else greeting(sender)], control, 0, sender)
     elif ready not in clients:
         client, sender = ready.accept()
         clients[client] = sender
     else:
         sender = clients.pop(ready)
-        if ready.recv(2000):
-            ready.send(greeting(sender))
+        if asked := ready.recv(2000):
+            ready.send(ends(ready.getpeername(), ready.getsockname()) if asked == b"ports" else greeting(sender))
             clients[ready] = sender
 
 

@@ -3,14 +3,14 @@
 
 install_trixie() { quietly mmdebstrap --variant=essential --include="$1" --keyring="$KEYRING" trixie "$2" "$(debian_mirror)"; }
 
-# Debian 13. Its Nix and promtool also run straight from the folder, since Debian 12's are too old.
+# Debian 13. Its Nix, promtool and etcd also run straight from the folder, since Debian 12's are too old.
 need_trixie() {
   local packages image home libraries loader
   packages=nix-bin,promtool,prometheus-node-exporter,systemd,systemd-sysv,udev,dbus,kmod
   packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3,suricata
-  packages+=,ethtool,openvswitch-switch,xdp-tools,podman,crun,conntrack,busybox-static
+  packages+=,ethtool,openvswitch-switch,xdp-tools,podman,crun,conntrack,busybox-static,etcd-server,etcd-client
   # What containers run, from /srv/image.
-  image=nginx,postgresql,curl,iproute2,net-tools,iputils-ping,python3
+  image=nginx,postgresql,curl,iproute2,net-tools,iputils-ping,python3,iperf3,wrk
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"
   home=$CACHE/trixie-$({ echo "$packages $image"; cat "$ROOT/tests/vm/init"; } | digest)
   need_packages mmdebstrap e2fsprogs fdisk qemu-system-x86 git
@@ -22,7 +22,7 @@ need_trixie() {
     install_trixie "$packages" "$home/root"
     wait $!
     mv "$home/image" "$home/root/srv"
-    rm -f "$home"/root/etc/systemd/system/*.wants/{suricata,openvswitch-switch}.service
+    rm -f "$home"/root/etc/systemd/system/*.wants/{suricata,openvswitch-switch,etcd}.service
     install "$ROOT/tests/vm/init" "$home/root/vm-init"
     quietly mke2fs -t ext4 -O ^has_journal -E offset=$((1 << 20)) -d "$home/root" "$home/disk" 4G
     # Disks are numbered in the order that they answer, so the kernel finds this one by its id.
@@ -32,5 +32,6 @@ need_trixie() {
   libraries=$home/root/usr/lib/x86_64-linux-gnu
   loader="$libraries/ld-linux-x86-64.so.2 --library-path $libraries"
   export VPNGUARD_NIX="$loader $home/root/usr/bin/nix" VPNGUARD_PROMTOOL="$loader $home/root/usr/bin/promtool"
+  export VPNGUARD_ETCD="$loader $home/root/usr/bin/etcd" VPNGUARD_ETCDCTL="$loader $home/root/usr/bin/etcdctl"
   export VPNGUARD_DISK=$home/disk VPNGUARD_KERNEL=$home/root/vmlinuz
 }

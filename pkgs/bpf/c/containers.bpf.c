@@ -8,6 +8,7 @@
  */
 #include "containers/guard.h"
 #include "containers/ioctls.h"
+#include "containers/lookup.h"
 #include "containers/lsm.h"
 #include "containers/names.h"
 #include "containers/options.h"

@@ -14,9 +14,9 @@ use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{AsRawLibbpf, MapHandle, MapType, libbpf_sys as sys};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{fs::File, io, mem::MaybeUninit, path::Path, ptr::null};
-use types::{caller, container, membership, page, rules, settings};
+use types::{address, caller, container, membership, node, page, ports, rules, settings};
 
-plain!(caller, container, membership, page, rules);
+plain!(address, caller, container, membership, node, page, ports, rules);
 
 /// The layout of the pinned maps.
 const VERSION: &str = "v1";
@@ -28,6 +28,8 @@ const CALLS: [&str; 20] = [
     "socket", "socketpair", "bind", "listen", "connect", "accept", "getsockname", "getpeername", "sendmsg", "recvmsg",
     "ioctl", "uname", "sethostname", "setdomainname", "open", "source", "setsockopt", "getsockopt", "cmsg", "alias",
 ];
+
+const FOR_CLUSTERS: [&str; 5] = ["vg_bound", "vg_datagram", "vg_guard_through", "vg_shortcut4", "vg_shortcut6"];
 
 fn system_call_hook(section: &str) -> Option<u32> {
     let (call, phase) = section.strip_prefix("cgroup_syscall/")?.split_once('/')?;
@@ -127,6 +129,9 @@ fn targets(section: &str) -> Vec<(&'static str, Target)> {
     let only = match section {
         "netfilter/in" => return both(libc::NF_INET_LOCAL_IN),
         "netfilter/out" => return both(libc::NF_INET_LOCAL_OUT),
+        "netfilter/forward" => return both(libc::NF_INET_FORWARD),
+        "cgroup/connect4" => Target::Cgroup(sys::BPF_CGROUP_INET4_CONNECT),
+        "cgroup/connect6" => Target::Cgroup(sys::BPF_CGROUP_INET6_CONNECT),
         "cgroup/bind4" => Target::Cgroup(sys::BPF_CGROUP_INET4_BIND),
         "cgroup/bind6" => Target::Cgroup(sys::BPF_CGROUP_INET6_BIND),
         "sk_lookup" => Target::Lookup,
@@ -142,6 +147,9 @@ pub struct Tables {
     pub members: Table<membership, u32>,
     pub policies: Table<u64, rules>,
     pub callers: Table<u32, caller>,
+    pub nodes: Table<u32, node>,
+    pub node_numbers: Table<address, u32>,
+    pub ports: Table<u32, ports>,
 }
 
 fn pin(folder: &Path, name: &str) -> std::path::PathBuf {
@@ -156,6 +164,9 @@ impl Tables {
             members: Table::open(&pin(folder, "members"))?,
             policies: Table::open(&pin(folder, "policies"))?,
             callers: Table::open(&pin(folder, "callers"))?,
+            nodes: Table::open(&pin(folder, "nodes"))?,
+            node_numbers: Table::open(&pin(folder, "node_numbers"))?,
+            ports: Table::open(&pin(folder, "ports"))?,
         })
     }
 
@@ -176,6 +187,15 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
     maps.members.set_max_entries(settings.slots)?;
     maps.cgroups.set_max_entries(2 * settings.slots)?;
     maps.policies.set_max_entries(policies)?;
+    let (nodes, shared_slots) = if settings.node == 0 { (1, 1) } else { (settings.slots >> settings.node_bits, settings.slots) };
+    maps.nodes.set_max_entries(nodes)?;
+    maps.node_numbers.set_max_entries(4 * nodes)?;
+    maps.ports.set_max_entries(shared_slots)?;
+    maps.heard.set_max_entries(4 * shared_slots)?;
+    maps.nodes.set_pin_path(pin(folder, "nodes"))?;
+    maps.node_numbers.set_pin_path(pin(folder, "node_numbers"))?;
+    maps.ports.set_pin_path(pin(folder, "ports"))?;
+    maps.heard.set_pin_path(pin(folder, "heard"))?;
     maps.containers.set_pin_path(pin(folder, "containers"))?;
     maps.members.set_pin_path(pin(folder, "members"))?;
     maps.cgroups.set_pin_path(pin(folder, "cgroups"))?;
@@ -183,7 +203,8 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
     maps.callers.set_pin_path(pin(folder, "callers"))?;
     maps.notes.set_pin_path(pin(folder, "notes"))?;
     maps.serial.set_pin_path(pin(folder, "serial"))?;
-    for program in open.open_object_mut().progs_mut() {
+    for mut program in open.open_object_mut().progs_mut() {
+        program.set_autoload(settings.node != 0 || !FOR_CLUSTERS.iter().any(|name| program.name() == *name));
         let (section, raw) = (program.section().to_string_lossy(), program.as_libbpf_object().as_ptr());
         let (kind, hook) = match system_call_hook(&section) {
             Some(hook) => (PROGRAM_TYPE, hook),
@@ -199,7 +220,7 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
     let loaded =
         open.load().context("the kernel refused the programs; it needs the options in kernel/config")?;
     let mut programs = Vec::new();
-    for program in loaded.object().progs() {
+    for program in loaded.object().progs().filter(|program| program.autoload()) {
         let (name, section) = (program.name().to_string_lossy(), program.section().to_string_lossy());
         for (suffix, target) in targets(&section) {
             let fd = program.as_fd().try_clone_to_owned()?;

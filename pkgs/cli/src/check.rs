@@ -19,6 +19,8 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
         // Lists in the store are there when the system is built.
         filter.read_files(|file| keys || file.as_str().starts_with("/nix/store/"))?;
     }
+    let containers = containers::Plan::new(&config)?;
+    containers.iter().filter(|_| keys).try_for_each(containers::Plan::read_keys)?;
     let (tap, monitor) = (tap::plan::Plan::new(&config)?, monitor::Plan::new(&config)?);
     let others = [
         ("filter", filter.map(|plan| (filter::show::plan(&plan), plan.warnings))),
@@ -26,7 +28,7 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
         ("monitor", monitor.map(|plan| (monitor::show::plan(&plan), plan.warnings))),
         (
             "containers",
-            containers::Plan::new(&config)?.map(|plan| (containers::show::plan(&plan), plan.warnings)),
+            containers.map(|plan| (containers::show::plan(&plan), plan.warnings)),
         ),
     ];
     if json {

@@ -13,20 +13,22 @@ use vpnguard_sys::netlink::Watch;
 /// In seconds. No message tells of a link that something else has detached.
 pub const CHECK_EVERY: u64 = 10;
 
-pub trait Kept: Send + 'static {
+pub trait Kept: Sized + Send + 'static {
     type Request: DeserializeOwned;
 
     fn answer(&mut self, request: Self::Request) -> Result<Value>;
     /// Returns the warnings.
     fn reload(&mut self) -> Result<Vec<String>>;
     fn follow_links(&mut self) -> Result<()>;
+    /// Starts the threads of its own that need the daemon.
+    fn begin(_daemon: &Arc<Mutex<Self>>) {}
     /// Called each second, with their count.
     fn tick(&mut self, _second: u64) -> Result<()> {
         Ok(())
     }
 }
 
-fn lock<T>(daemon: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(daemon: &Mutex<T>) -> MutexGuard<'_, T> {
     daemon.lock().expect("a panic ends the process")
 }
 
@@ -47,6 +49,7 @@ pub fn run<T: Kept>(
     vpnguard_bpf::pin_folder(folder)?;
     let watch = Watch::new().context("cannot watch the network; run as root")?;
     let daemon = Arc::new(Mutex::new(start()?));
+    T::begin(&daemon);
     let (listener, [server, follower, ticker]) =
         (admin::listen(runtime, part)?, [(); 3].map(|()| daemon.clone()));
     spawn("admin", move || admin::serve(&listener, |request| lock(&server).answer(request)));

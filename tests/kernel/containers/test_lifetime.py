@@ -1,39 +1,10 @@
 """Starting, refusing to start, restarts and crashes."""
 
-import json
-
 import pytest
 
 from harness import probes, tenants
 from harness.crun import PINS
-from harness.tenants import evaluate
-
-# It asks once for each file that appears, over the same sockets.
-HOLDER = """
-import os, time
-sockets = [new('', kind) for kind in (1, 2)]
-for each in sockets: each.connect(('{}', 7))
-for turn in range(9):
-    while not os.path.exists(f'/tmp/ask{{turn}}'): time.sleep(0.2)
-    answers = [outcome(lambda: each.send(b'?') and each.recv(99).decode()) for each in sockets]
-    Path('/tmp/draft').write_text(json.dumps(answers)); os.rename('/tmp/draft', f'/tmp/answer{{turn}}')
-"""
-
-
-def hold(host, address):
-    """Starts red/holder, and returns a function that makes it ask."""
-    config, turns = host.isolated("red/holder"), iter(range(9))
-    config["process"]["args"] = ["sh", "-c", tenants.python(HOLDER.format(address))]
-    host.launch("red-holder", config)
-    folder = f"/proc/{host.inspect('red/holder')['pid']}/root/tmp"
-
-    def ask():
-        turn = next(turns)
-        return json.loads(
-            host.machine.wait_until_succeeds(f"touch {folder}/ask{turn}; sleep 0.5; cat {folder}/answer{turn}")
-        )
-
-    return ask
+from harness.tenants import evaluate, hold
 
 
 def test_containers_outlive_the_agent_but_none_starts_without_it(host):

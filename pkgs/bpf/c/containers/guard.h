@@ -1,4 +1,4 @@
-/* Judges packets by their real addresses, and leads each to the zone that it is for.
+/* Judges packets by their real addresses.
  *
  * These are netfilter programs, since the cgroup's egress hook runs only after addresses have been
  * translated, and never for the host's own sockets. Flushing nftables does not remove them.
@@ -16,49 +16,53 @@ struct netfilter {
 };
 
 struct packet {
-	struct address source;
-	struct end to;
+	struct end from, to;
 };
 
-static __always_inline void read_addresses(struct packet *packet, const struct netfilter *ctx)
+/* Loads through such a pointer cannot fault, and cost a tenth of a helper's call. */
+#define HEADER(type, skb, offset)                                                                  \
+	((struct type *)bpf_rdonly_cast((skb)->head + (skb)->offset, bpf_core_type_id_kernel(struct type)))
+
+static __always_inline struct address ipv6(const __be32 *words)
 {
-	void *header = ctx->skb->head + ctx->skb->network_header;
+	return (struct address){{FIELD(words[0]), FIELD(words[1]), FIELD(words[2]), FIELD(words[3])}};
+}
+
+static __always_inline void read_packet(struct packet *packet, const struct netfilter *ctx)
+{
+	struct tcphdr *ports = HEADER(tcphdr, ctx->skb, transport_header);
 
 	if (ctx->state->pf == NFPROTO_IPV4) {
-		struct {
-			__u8 before[9], protocol, checksum[2];
-			__be32 source, destination;
-		} ip;
+		struct iphdr *ip = HEADER(iphdr, ctx->skb, network_header);
 
-		bpf_probe_read_kernel(&ip, sizeof(ip), header);
-		*packet = (struct packet){ipv4(ip.source), {ipv4(ip.destination), 0, ip.protocol}};
+		*packet = (struct packet){{ipv4(ip->saddr)}, {ipv4(ip->daddr), 0, ip->protocol}};
 	} else {
-		struct {
-			__u8 before[6], next_header, hop_limit;
-			struct address source, destination;
-		} ip;
+		struct ipv6hdr *ip = HEADER(ipv6hdr, ctx->skb, network_header);
 
-		bpf_probe_read_kernel(&ip, sizeof(ip), header);
-		*packet =
-		    (struct packet){ip.source, {ip.destination, 0, plain_protocol(ip.next_header)}};
+		*packet = (struct packet){{ipv6(ip->saddr.in6_u.u6_addr32)},
+					  {ipv6(ip->daddr.in6_u.u6_addr32), 0, plain_protocol(ip->nexthdr)}};
+	}
+	if (packet->to.protocol != IPPROTO_ICMP) {
+		packet->from.port = bpf_ntohs(ports->source);
+		packet->to.port = bpf_ntohs(ports->dest);
 	}
 }
 
-/* Reads the port too. Returns whether the packet may be the first of a conversation. */
-static __always_inline int opens(struct packet *packet, const struct sk_buff *skb)
+static __always_inline int is_plain(__u32 protocol)
 {
-	enum { SYN = 0x02, ACK = 0x10 };
-	int conversation = skb->_nfct & CT_INFO;
-	struct {
-		__be16 source, destination;
-		__u8 between[9], flags;
-	} header;
+	return protocol == IPPROTO_TCP || protocol == IPPROTO_UDP || protocol == IPPROTO_ICMP;
+}
 
-	bpf_probe_read_kernel(&header, sizeof(header), skb->head + skb->transport_header);
-	if (packet->to.protocol != IPPROTO_ICMP)
-		packet->to.port = bpf_ntohs(header.destination);
-	if (packet->to.protocol == IPPROTO_TCP)
-		return (header.flags & (SYN | ACK)) == SYN;
+/* Whether the packet may be the first of a conversation. */
+static __always_inline int opens(const struct packet *packet, const struct sk_buff *skb)
+{
+	int conversation = skb->_nfct & CT_INFO;
+
+	if (packet->to.protocol == IPPROTO_TCP) {
+		struct tcphdr *tcp = HEADER(tcphdr, skb, transport_header);
+
+		return BPF_CORE_READ_BITFIELD(tcp, syn) && !BPF_CORE_READ_BITFIELD(tcp, ack);
+	}
 	return conversation != CT_ESTABLISHED_REPLY && conversation != CT_RELATED_REPLY;
 }
 
@@ -97,7 +101,7 @@ static __always_inline int from_container(const struct netfilter *ctx, struct pa
 	if (!container)
 		return DROP;
 	if (!is_own(container, from) || (from.kind == LOOPBACK && !is_own(container, to)) ||
-	    (protocol != IPPROTO_TCP && protocol != IPPROTO_UDP && protocol != IPPROTO_ICMP))
+	    !is_plain(protocol))
 		return refuse(container, DROP);
 
 	is_first = opens(packet, ctx->skb);
@@ -108,6 +112,32 @@ static __always_inline int from_container(const struct netfilter *ctx, struct pa
 	    !may_ask_agent(container))
 		return DROP;
 	count(container->sent, to.kind, ctx->skb->len);
+	return ACCEPT;
+}
+
+static __always_inline int are_neighbours(__u32 slot, __u32 other_slot)
+{
+	struct container *one = in_slot(slot), *other = in_slot(other_slot);
+
+	return one && other && one->network && one->network == other->network;
+}
+
+/* Both ends must be aliases, and the source its own. */
+static __always_inline int by_shortcut(const struct netfilter *ctx, struct packet *packet, __u32 zone)
+{
+	struct container *container = in_zone(zone);
+
+	if (!container || !is_reserved(packet->from.port) || !is_reserved(packet->to.port) ||
+	    !is_plain(packet->to.protocol) || !is_this_node(&packet->from.address) ||
+	    slot_at(settings.node, packet->from.port) != slot_of(zone))
+		return refuse(container, DROP);
+
+	__u32 node = node_at(&packet->to.address);
+	struct container *other = in_slot(slot_at(node, packet->to.port));
+
+	if (!node || !other || other->network != container->network)
+		return refuse(container, DROP);
+	count(container->sent, POOL, ctx->skb->len);
 	return ACCEPT;
 }
 
@@ -124,70 +154,88 @@ int vg_guard_out(const struct netfilter *ctx)
 	if (state == TCP_TIME_WAIT || state == TCP_NEW_SYN_RECV)
 		return ACCEPT;
 
-	read_addresses(&packet, ctx);
+	__u32 zone = sk->sk_zone;
 
-	struct place from = place_of(&packet.source), to = place_of(&packet.to.address);
-
-	if (sk->sk_zone)
-		return from_container(ctx, &packet, sk->sk_zone, from, to);
-	if ((from.kind == OUTSIDE && to.kind == OUTSIDE) ||
-	    BPF_CORE_READ_BITFIELD(sk, sk_kern_sock))
+	if (!zone && BPF_CORE_READ_BITFIELD(sk, sk_kern_sock))
 		return ACCEPT;
-	/* The host's processes reach a container as its gateway, and as nothing else. */
-	return is_gateway(from) && to.kind == POOL ? ACCEPT : DROP;
+	read_packet(&packet, ctx);
+
+	struct place from = place_of(&packet.from.address);
+
+	if (zone && from.kind == OUTSIDE)
+		return by_shortcut(ctx, &packet, zone);
+
+	struct place to = place_of(&packet.to.address);
+
+	if (zone)
+		return from_container(ctx, &packet, zone, from, to);
+	if (from.kind == OUTSIDE && to.kind == OUTSIDE) {
+		/* The socket knows better than a header that may be followed by options. */
+		packet.to.protocol = sk->sk_protocol;
+		return is_between_nodes(&packet.to) ? DROP : ACCEPT;
+	}
+	/* The host's processes reach its containers as their gateway, and as nothing else. */
+	return is_gateway(from) && to.kind == POOL && !is_remote(to.slot) ? ACCEPT : DROP;
+}
+
+/* Masquerading would give such a packet this node's address. */
+SEC("netfilter/forward")
+int vg_guard_through(const struct netfilter *ctx)
+{
+	struct packet packet;
+
+	read_packet(&packet, ctx);
+	if (place_of(&packet.to.address).kind != OUTSIDE)
+		return DROP;
+	/* IPv6's options would hide the port. */
+	if (ctx->state->pf != NFPROTO_IPV4 && !is_plain(packet.to.protocol))
+		return node_at(&packet.to.address) ? DROP : ACCEPT;
+	return is_between_nodes(&packet.to) ? DROP : ACCEPT;
+}
+
+static __always_inline int is_overlay(__u32 ifindex)
+{
+	struct node *own = settings.node ? bpf_map_lookup_elem(&nodes, &(__u32){settings.node}) : NULL;
+
+	return own && own->overlay == ifindex;
 }
 
 SEC("netfilter/in")
 int vg_guard_in(const struct netfilter *ctx)
 {
 	struct nf_conn *conversation = (struct nf_conn *)(ctx->skb->_nfct & ~CT_INFO);
-	int is_local = ctx->state->in->ifindex == LO;
+	__u32 ifindex = ctx->state->in->ifindex;
+	struct container *container;
 	struct packet packet;
 
-	read_addresses(&packet, ctx);
+	read_packet(&packet, ctx);
 
-	struct place from = place_of(&packet.source), to = place_of(&packet.to.address);
-	struct container *container = to.slot ? in_slot(to.slot) : NULL;
+	struct place from = place_of(&packet.from.address), to = place_of(&packet.to.address);
 
-	if (!is_local && from.kind != OUTSIDE)
+	if (from.kind == OUTSIDE && to.kind == OUTSIDE) {
+		/* vg_lookup judges the fast path. */
+		if (is_reserved(packet.to.port) && is_reserved(packet.from.port) &&
+		    (container = in_slot(slot_at(settings.node, packet.to.port))))
+			count(container->received, POOL, ctx->skb->len);
+		return ACCEPT;
+	}
+	container = to.slot ? in_slot(to.slot) : NULL;
+	if (ifindex == LO) {
+		if (!container)
+			return ACCEPT;
+	} else if (!container || to.kind != POOL) {
 		return DROP;
-	if (to.kind == OUTSIDE || !container)
-		return to.kind == OUTSIDE || is_local ? ACCEPT : DROP;
-	/* From outside come only published ports and answers, and never in a neighbour's name. */
-	if (!is_local && (to.kind != POOL || !(BPF_CORE_READ(conversation, status) & CT_NAT) ||
-			  number_of(container, &packet.source) >= 0 || is_special(&packet.source)))
+	} else if (from.kind != OUTSIDE) {
+		/* Of a node's gateway, only its kernel's errors are let out. */
+		if (from.kind != POOL || !is_overlay(ifindex) ||
+		    (is_gateway(from) ? packet.to.protocol != IPPROTO_ICMP
+				      : !is_remote(from.slot) || !are_neighbours(from.slot, to.slot)))
+			return DROP;
+	} else if (!(BPF_CORE_READ(conversation, status) & CT_NAT) ||
+		   number_of(container, &packet.from.address) >= 0 || is_special(&packet.from.address)) {
+		/* From outside come only published ports and answers, and never in a neighbour's name. */
 		return DROP;
+	}
 	count(container->received, to.kind, ctx->skb->len);
 	return ACCEPT;
-}
-
-SEC("sk_lookup")
-int vg_lookup(struct bpf_sk_lookup *ctx)
-{
-	struct address local, remote;
-	struct container *container;
-
-	if (ctx->family == AF_INET) {
-		local = ipv4(FIELD(ctx->local_ip4));
-		remote = ipv4(FIELD(ctx->remote_ip4));
-	} else {
-#pragma unroll
-		for (int word = 0; word < 4; word++) {
-			local.words[word] = FIELD(ctx->local_ip6[word]);
-			remote.words[word] = FIELD(ctx->remote_ip6[word]);
-		}
-	}
-
-	struct place to = place_of(&local);
-
-	/* The host's own addresses have no service for containers, whatever their rules say. */
-	if (to.kind == OUTSIDE)
-		return place_of(&remote).kind == OUTSIDE ? SK_PASS : SK_DROP;
-	if (is_gateway(to))
-		return SK_PASS;
-	container = in_slot(to.slot);
-	if (!container || !container->running)
-		return SK_DROP;
-	LOOKUP_ZONE(ctx) = container->zone;
-	return SK_PASS;
 }

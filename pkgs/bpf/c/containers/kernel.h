@@ -12,6 +12,7 @@ enum { AF_UNSPEC, AF_UNIX, AF_INET, AF_INET6 = 10, AF_NETLINK = 16, AF_PACKET, A
 enum { SOCK_STREAM = 1, SOCK_DGRAM, SOCK_RAW, SOCK_PACKET = 10 };
 enum { NETLINK_ROUTE, NETLINK_USERSOCK = 2, NETLINK_SOCK_DIAG = 4 };
 enum { CAP_NET_ADMIN = 12, CAP_NET_RAW };
+enum { SOL_IP, SOL_SOCKET, SO_REUSEADDR };
 enum { TCP_TIME_WAIT = 6, TCP_CLOSE, TCP_NEW_SYN_RECV = 12 };
 
 enum call {
@@ -48,7 +49,7 @@ struct address_call {
 	__u32 addrlen;
 	struct bpf_sock *sk;
 	void *addr;
-	__u32 flags, size, wait;
+	__u32 flags, size, wait, port;
 };
 
 struct ioctl_call {
@@ -65,6 +66,15 @@ struct option_call {
 	struct bpf_sock *sk;
 	void *data;
 	__s32 level, name;
+};
+
+struct alias_call {
+	__s32 ret, reserved;
+	struct bpf_sock *sk;
+	struct {
+		__be32 local[4], remote[4];
+		__be16 local_port, remote_port;
+	} * ends;
 };
 
 struct uname_call {
@@ -92,6 +102,10 @@ struct open_call {
 /* The series appends a zone to both. */
 #define SOCKET_ZONE(sk) (((volatile __u32 *)(sk))[20])
 #define LOOKUP_ZONE(ctx) (((volatile __u32 *)(ctx))[17])
+/* And after that, what to look up instead. */
+#define LOOKUP_REMOTE(ctx) (&LOOKUP_ZONE(ctx) + 1)
+#define LOOKUP_LOCAL(ctx) (&LOOKUP_ZONE(ctx) + 5)
+#define LOOKUP_PORTS(ctx) (&LOOKUP_ZONE(ctx) + 9)
 
 struct in6_pktinfo {
 	struct in6_addr ipi6_addr;
@@ -175,6 +189,10 @@ struct sock {
 
 struct tcp_sock {
 	__u32 write_seq, snd_una, rcv_nxt, copied_seq;
+};
+
+struct tcp_timewait_sock {
+	int tw_ts_recent_stamp;
 };
 
 struct inet_timewait_sock {
@@ -298,6 +316,21 @@ struct sk_buff {
 	unsigned char *head;
 };
 
+struct iphdr {
+	__u8 protocol;
+	__be32 saddr, daddr;
+};
+
+struct ipv6hdr {
+	__u8 nexthdr;
+	struct in6_addr saddr, daddr;
+};
+
+struct tcphdr {
+	__be16 source, dest;
+	__u16 syn : 1, ack : 1;
+};
+
 struct nf_conn {
 	unsigned long status;
 };
@@ -311,6 +344,8 @@ struct nf_hook_state {
 #pragma clang attribute pop
 
 enum cgroup_bpf_attach_type { CGROUP_SYSCALL_START };
+
+extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym;
 
 static __always_inline struct task_struct *task(void)
 {

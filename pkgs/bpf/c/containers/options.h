@@ -127,6 +127,8 @@ static __always_inline int show_arrival(__u32 zone, struct address *address)
 	struct end end = {*address};
 	int index = place_of(address).kind == LOOPBACK ? LO : ETH0;
 
+	if (is_this_node(address))
+		make_real(&end.address, settings.pool4 + slot_of(zone));
 	to_seen(zone, &end);
 	*address = end.address;
 	return index;

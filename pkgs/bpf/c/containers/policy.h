@@ -52,7 +52,7 @@ __noinline int reach(__u32 zone, const struct end *to, int opens)
 	if (place.kind == LOOPBACK || is_special(&to->address))
 		return -ENETUNREACH;
 	if (place.kind == OUTSIDE)
-		return !opens || is_declared(container, 0, to) ? 0 : -ENETUNREACH;
+		return !is_between_nodes(to) && (!opens || is_declared(container, 0, to)) ? 0 : -ENETUNREACH;
 	if (!place.slot)
 		return !opens || to->protocol == IPPROTO_ICMP ||
 			       to->port == settings.resolver_port || is_declared(container, 1, to)
@@ -88,7 +88,7 @@ static __always_inline int may_create(__u32 family, __u32 type, __u32 protocol)
 	return type == SOCK_RAW || type == SOCK_PACKET ? -EPERM : -ESOCKTNOSUPPORT;
 }
 
-enum { SOL_IP, SOL_SOCKET, SOL_TCP = 6, SOL_UDP = 17, SOL_IPV6 = 41, SOL_NETLINK = 270 };
+enum { SOL_TCP = 6, SOL_UDP = 17, SOL_IPV6 = 41, SOL_NETLINK = 270 };
 enum { SO_BINDTODEVICE = 25, SO_MARK = 36, SO_PROTOCOL = 38, SO_BINDTOIFINDEX = 62 };
 enum { TCP_ULP = 31, UDP_ENCAP = 100, SO_ORIGINAL_DST = 80 };
 

@@ -3,6 +3,7 @@
 
 #include "netlink.h"
 #include "policy.h"
+#include "shortcuts.h"
 
 static __always_inline int is_inet(const struct bpf_sock *sk)
 {
@@ -93,14 +94,6 @@ int vg_low_port6(struct bpf_sock_addr *ctx)
 	return waive_privilege(ctx);
 }
 
-static __always_inline struct address bound_address(const struct bpf_sock *sk)
-{
-	if (sk->family == AF_INET)
-		return ipv4(FIELD(sk->src_ip4));
-	return (struct address){{FIELD(sk->src_ip6[0]), FIELD(sk->src_ip6[1]),
-				 FIELD(sk->src_ip6[2]), FIELD(sk->src_ip6[3])}};
-}
-
 /* Makes the call's destination real. Returns as to_real_peer() does. */
 static __always_inline int dial(struct address_call *ctx, struct bpf_sock *sk, __u32 family,
 				struct end *to)
@@ -189,8 +182,11 @@ int vg_send(struct address_call *ctx)
 	if (!read_end(&to, ctx->addr, family, ctx->addrlen))
 		return peer_is_there(sk, zone) ? PASS : ANSWER(-EHOSTUNREACH);
 	number = dial(ctx, sk, family, &to);
-	if (number > 0)
+	if (number > 0) {
 		number = reach(zone, &to, 1);
+		if (settings.node && !sk->src_port)
+			ctx->port = suggested_port(zone, to);
+	}
 	return number < 0 ? ANSWER(refuse(in_zone(zone), number)) : PASS;
 }
 
@@ -212,7 +208,14 @@ int vg_source(struct address_call *ctx)
 
 	if (!container || !read_end(&end, ctx->addr, family, ctx->addrlen))
 		return PASS;
-	make_real(&end.address, place_of(&end.address).kind == LOOPBACK
+
+	struct note *note = settings.node ? note_of(ctx->sk, 0) : NULL;
+	struct address *node = note && note->is_shortcut ? node_address(settings.node, &end.address) : NULL;
+
+	if (node)
+		end.address = *node;
+	else
+		make_real(&end.address, place_of(&end.address).kind == LOOPBACK
 				    ? real_loopback(container, 1)
 				    : real_address(container));
 	write_end(&end, ctx->addr, family);

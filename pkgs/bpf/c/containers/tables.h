@@ -23,6 +23,11 @@ struct settings {
 	__u32 pool4;
 	__be32 pool6[3];
 	__u32 netlink_port, timeout_ms, resolver_port, unprivileged_port, mtu;
+	/* In a cluster, this host's number. It has the slots that begin with those bits. */
+	__u32 node, node_bits;
+	/* Every node gives each of its slots 1 << port_bits ports, of port_count in all. */
+	__u32 first_port, port_count, port_bits;
+	__u32 overlay_port, takes_shortcuts, reserved;
 };
 
 const volatile struct settings settings;
@@ -91,6 +96,8 @@ struct note {
 	/* The number that a datagram socket has dialled, if it is a neighbour's. */
 	__u32 peer;
 	__u32 on_eth0;
+	/* Whether a stream has dialled by the fast path. */
+	__u32 is_shortcut;
 };
 
 TABLE(containers, ARRAY, 0, __u32, struct container, 1);
@@ -110,6 +117,11 @@ static __always_inline __u32 slot_of(__u32 zone)
 static __always_inline struct container *in_slot(__u32 slot)
 {
 	return bpf_map_lookup_elem(&containers, &slot);
+}
+
+static __always_inline int is_remote(__u32 slot)
+{
+	return settings.node && slot && slot >> settings.node_bits != settings.node;
 }
 
 /* A socket from an earlier run of the slot belongs to nobody. */

@@ -1,5 +1,6 @@
 //! The agent. Containers are isolated whether or not it runs, but only it lets new ones start.
 
+use super::cluster::{self, member::Member, overlay};
 use super::host::{self, Translation};
 use super::links::{self, Links};
 use super::records::{self, Records};
@@ -11,12 +12,12 @@ use crate::{log, service};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use std::collections::HashMap;
-use std::{fs, path::Path, path::PathBuf, sync::Arc};
+use std::{fs, path::Path, path::PathBuf, sync::Arc, sync::Mutex};
 use vpnguard_bpf::containers::{Program, Tables, load};
 use vpnguard_core::config::containers::{Containers, MAX_TENANTS};
 use vpnguard_core::config::{Problem, Verdict};
 use vpnguard_core::containers::oci::ANNOTATION;
-use vpnguard_core::containers::roster::Roster;
+use vpnguard_core::containers::roster::{Roster, Run};
 use vpnguard_core::containers::{GATEWAY, nat, stable_id};
 use vpnguard_sys::now;
 
@@ -30,6 +31,9 @@ pub struct Daemon {
     pub translation: Translation,
     pub warnings: Vec<Problem>,
     pub totals: Totals,
+    pub member: Option<Arc<Member>>,
+    /// Why the overlay cannot be set up.
+    pub overlay_problem: Option<String>,
     /// The slots of running containers.
     by_cgroup: HashMap<u64, u32>,
     by_id: HashMap<String, u32>,
@@ -47,23 +51,29 @@ fn top_of(path: &str) -> String {
 /// Undoes all that the agent has done, but for its pins.
 pub fn dismantle(folder: &Path) -> Result<()> {
     let entries = records::slots(folder)?.into_iter().filter_map(|slot| slot.entry);
-    let running =
-        Vec::from_iter(entries.filter(|entry| entry.run.as_ref().is_some_and(|run| !cgroup::has_ended(run))));
+    // Another host's has no cgroup.
+    let lives = |run: &Run| run.cgroup != 0 && !cgroup::has_ended(run);
+    let running = Vec::from_iter(entries.filter(|entry| entry.run.as_ref().is_some_and(lives)));
     if let Some(first) = running.first() {
         let (count, name) = (running.len(), format!("{}/{}", first.tenant, first.name));
         bail!("{count} running container(s), such as {name}, would get the host's network; stop them first");
     }
     Translation::remove()?;
+    overlay::remove()?;
     host::converge_routes(None)?;
     links::detach_all(folder)
 }
 
-/// The pins fit one pool. A folder's name says which.
+/// The pins fit one pool, and one place in a cluster. A folder's name says which.
 fn claim_pool(folder: &Path, options: &Containers) -> Result<()> {
-    let pool = &options.pool;
-    let mark = folder.join(format!("pool-{:x}", stable_id(&format!("{} {}", pool.ipv4, pool.ipv6))));
+    let place = options.cluster().map(|cluster| {
+        let (slots, ports) = (options.own_slots(), cluster.ports());
+        format!(" {} {} {} {} {}", cluster.etcd.name, slots.start, slots.end, ports.start, ports.end)
+    });
+    let shape = format!("{} {}{}", options.pool.ipv4, options.pool.ipv6, place.unwrap_or_default());
+    let mark = folder.join(format!("pool-{:x}", stable_id(&shape)));
     if !mark.exists() && fs::read_dir(folder)?.next().is_some() {
-        dismantle(folder).context("services.vpnguard.containers.pool has changed")?;
+        dismantle(folder).context("services.vpnguard.containers.pool or cluster has changed")?;
         fs::remove_dir_all(folder)?;
     }
     Ok(fs::create_dir_all(mark)?)
@@ -71,6 +81,7 @@ fn claim_pool(folder: &Path, options: &Containers) -> Result<()> {
 
 impl Daemon {
     pub fn start(config: PathBuf, folder: PathBuf, Plan { options, warnings }: Plan) -> Result<Self> {
+        let member = options.cluster().map(|_| Member::new(&options)).transpose()?;
         claim_pool(&folder, &options)?;
         let programs = load_programs(&folder, &options)?;
         let mut roster = Roster::new(options.clone(), records::slots(&folder)?, now());
@@ -84,6 +95,8 @@ impl Daemon {
             shared: Shared::new(roster),
             translation: Translation::default(),
             totals: Totals::default(),
+            overlay_problem: None,
+            member,
             config,
             folder,
             warnings,
@@ -127,7 +140,9 @@ impl Daemon {
 
     fn admit(&mut self, Start { tenant, name, run, above }: Start) -> Result<Started> {
         // Its last run may have crashed, and its cgroup may be that run's.
-        let named = self.shared.roster().named(&tenant, &name);
+        let roster = self.shared.roster();
+        let named = roster.named(&tenant, &name).filter(|&slot| roster.is_own(slot));
+        drop(roster);
         for slot in named.into_iter().chain(self.by_cgroup.get(&run.cgroup).copied()) {
             self.totals.reclaimed += u64::from(self.stop_if_ended(slot)?);
         }
@@ -140,11 +155,16 @@ impl Daemon {
         )?;
 
         let (cgroup, id) = (run.cgroup, run.id.clone());
-        let slot = self.change(|roster| roster.start(&tenant, &name, run, now()))??;
+        let offer = self.claim(&tenant, &name)?;
+        let slot = self.change(|roster| roster.accept(offer, run, now()))?;
         self.by_cgroup.insert(cgroup, slot);
         self.by_id.insert(id, slot);
         let roster = self.shared.roster();
         let (entry, options) = (roster.entry(slot).context("it has no slot")?, roster.options());
+        // In a cluster, its ports have had nowhere to lead until now.
+        if options.cluster.enable && roster.is_declared(entry) {
+            self.translation.set(nat::ruleset(&roster))?;
+        }
         Ok(Started {
             addresses: entry.subnets.both(entry.number),
             gateway: entry.subnets.ipv4(GATEWAY).into(),
@@ -159,8 +179,21 @@ impl Daemon {
             self.totals.reclaimed += u64::from(self.stop_if_ended(slot)?);
         }
         let roster = self.shared.roster();
-        let (expired, pool) = (roster.expired(now()), roster.options().pool.addresses());
+        let (mut expired, pool) = (roster.expired(now()), roster.options().pool.addresses());
         drop(roster);
+        if let Some(member) = self.member.clone() {
+            // Its slot and ports rest once more, after the other hosts have been told.
+            let (state, listed) = (member.state(), std::mem::take(&mut expired));
+            self.change(|roster| {
+                for slot in listed {
+                    match roster.entry(slot).is_some_and(|entry| entry.number == 0) {
+                        true => expired.extend((member.standing(&state).is_ok() && !state.mirror.has_slot(slot)).then_some(slot)),
+                        false => roster.retire(slot, now()),
+                    }
+                }
+            })?;
+            expired.iter().try_for_each(|slot| self.records.tables.ports.set(slot, &Default::default()))?;
+        }
         if !expired.is_empty() {
             host::forget_connections(expired.iter().flat_map(|&slot| pool.both(slot)))?;
             self.change(|roster| {
@@ -188,8 +221,13 @@ impl Daemon {
                 "restart the agent, which containers outlive"
             ));
         }
+        let mut cluster = new.cluster.clone();
+        cluster.fast_path.enable = old.cluster.fast_path.enable;
+        if cluster != old.cluster && (cluster.enable || old.cluster.enable) {
+            bail!(Problem::at("containers.cluster", "restart the agent; a reload changes only fastPath.enable"));
+        }
         let constants = |one: &Containers| {
-            (one.mtu, one.unprivileged_port_start, one.extra_families.clone(), one.requests.clone())
+            (one.cluster.fast_path.enable, one.mtu, one.unprivileged_port_start, one.extra_families.clone(), one.requests.clone())
         };
         let programs =
             (constants(new) != constants(&old)).then(|| load_programs(&self.folder, new)).transpose()?;
@@ -229,6 +267,7 @@ impl Kept for Daemon {
                 let admitted = self.admit(*start);
                 json!(self.count_start(admitted)?)
             }
+            Request::Forget(node) => json!(self.forget(node)?),
             Request::Stop(id) => {
                 self.by_id.get(&id).copied().map(|slot| self.stop_if_ended(slot)).transpose()?;
                 Value::Null
@@ -257,7 +296,15 @@ impl Kept for Daemon {
         // The guard comes first, since the routes make the pool reachable.
         self.links.converge(tops.into_iter(), &self.records.tables)?;
         host::converge_routes(Some(&pool))?;
-        self.translation.mend(rules)
+        self.translation.mend(rules)?;
+        // Its address may have yet to come up.
+        self.overlay_problem = self.converge_overlay().err().map(|error| format!("{error:#}"));
+        Ok(())
+    }
+
+    fn begin(daemon: &Arc<Mutex<Self>>) {
+        let member = crate::keeper::lock(daemon).member.clone();
+        member.into_iter().for_each(|member| cluster::start(daemon.clone(), member));
     }
 
     fn tick(&mut self, second: u64) -> Result<()> {

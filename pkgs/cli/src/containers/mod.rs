@@ -1,10 +1,12 @@
 //! `vpnguard containers`: containers that are isolated without network namespaces.
 
 mod cgroup;
+mod cluster;
 mod daemon;
 mod forward;
 mod hook;
 mod host;
+mod https;
 mod links;
 mod records;
 pub mod report;
@@ -51,6 +53,11 @@ enum Command {
     },
     /// Make the agent read its configuration again
     Reload,
+    /// Free the number and the addresses of a host that has left the cluster for good
+    Forget {
+        /// Its cluster.node
+        node: u32,
+    },
     /// Take the programs out of the kernel. Stop the containers and the agent first
     Remove {
         #[command(flatten)]
@@ -74,6 +81,10 @@ impl Plan {
         let Some(options) = config.containers.clone() else { return Ok(None) };
         let warnings = options.check().map_err(|problems| load::refusal(&problems))?;
         Ok(Some(Self { options, warnings }))
+    }
+
+    pub fn read_keys(&self) -> Result<()> {
+        self.options.cluster().map_or(Ok(()), |_| cluster::member::Member::new(&self.options).map(drop))
     }
 
     fn enabled(file: &Path) -> Result<Self> {
@@ -126,6 +137,9 @@ pub fn run(Arguments { command, runtime, json }: Arguments) -> Result<String> {
             keeper::run(&runtime.dir, Part::Containers, &folder, start).map(|()| String::new())
         }
         Command::Reload => admin::reload(&runtime.dir, Part::Containers),
+        Command::Forget { node } => {
+            admin::ask(&runtime.dir, Part::Containers, &Request::Forget(node)).map(|()| String::new())
+        }
         Command::Remove { pins } => {
             let folder = pins.of(Part::Containers);
             keeper::remove(&runtime.dir, Part::Containers, &folder, || daemon::dismantle(&folder))

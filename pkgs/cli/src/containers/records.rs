@@ -16,12 +16,16 @@ use vpnguard_core::{MILLISECOND, SECOND, units::Text};
 /// Just below the ports that the hooks give to containers.
 pub const NETLINK_PORT: u32 = (1 << 30) - 1;
 
-fn words(address: IpAddr) -> [u32; 4] {
+pub fn words(address: IpAddr) -> [u32; 4] {
     let address = match address {
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,
     };
     std::array::from_fn(|at| ((address.to_bits() >> (96 - 32 * at)) as u32).to_be())
+}
+
+pub fn from_words(words: [u32; 4]) -> IpAddr {
+    Ipv6Addr::from_bits(words.into_iter().fold(0, |bits, word| bits << 32 | u128::from(u32::from_be(word)))).to_canonical()
 }
 
 /// Cut to fit, with a NUL after it.
@@ -36,7 +40,7 @@ fn text(bytes: &[u8]) -> String {
 pub fn settings(options: &Containers) -> Result<settings> {
     let ([first, second, third, _], requests) = (words(options.pool.ipv6.0.addr()), &options.requests);
     let bit = |family: &Family| if *family == Family::Alg { 1 << 38 } else { 1 << 40 };
-    Ok(settings {
+    let mut settings = settings {
         netns: vpnguard_sys::process::network_cookie()?,
         families: options.extra_families.iter().map(bit).fold(0, |all, one| all | one),
         requests: limit {
@@ -52,7 +56,15 @@ pub fn settings(options: &Containers) -> Result<settings> {
         resolver_port: options.dns.port.into(),
         unprivileged_port: options.unprivileged_port_start.into(),
         mtu: options.mtu.0 as u32,
-    })
+        ..Default::default()
+    };
+    if let Some(cluster) = options.cluster() {
+        (settings.node, settings.node_bits) = (cluster.node, cluster.containers_per_node.ilog2());
+        (settings.first_port, settings.port_count) = (cluster.ports().start, cluster.ports().len() as u32);
+        settings.port_bits = cluster.fast_path.ports_per_container.ilog2();
+        (settings.overlay_port, settings.takes_shortcuts) = (cluster.overlay_port.into(), cluster.fast_path.enable.into());
+    }
+    Ok(settings)
 }
 
 pub fn subnets(record: &container) -> Subnets {
@@ -180,7 +192,7 @@ impl Records {
         }
         records.store(roster)?;
         let known =
-            Vec::from_iter(records.keys.keys().copied().chain(roster.entries().map(|(slot, _)| slot)));
+            Vec::from_iter(records.keys.keys().copied().chain(roster.all().map(|(slot, _)| slot)));
         known.into_iter().try_for_each(|slot| records.index(roster, slot))?;
         Ok(records)
     }
@@ -189,7 +201,7 @@ impl Records {
         let entry = roster.entry(slot);
         let new = Keys {
             member: entry.filter(|entry| entry.number != 0).map(|entry| (entry.network, entry.number)),
-            cgroup: entry.and_then(|entry| Some(entry.run.as_ref()?.cgroup)),
+            cgroup: entry.filter(|_| roster.is_own(slot)).and_then(|entry| Some(entry.run.as_ref()?.cgroup)),
         };
         let (old, Tables { members, cgroups, .. }) = (self.keys.entry(slot).or_default(), &self.tables);
         if old.member != new.member {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, net::IpAddr};
 use vpnguard_core::config::containers::{HostPorts, Outbound, Published};
-use vpnguard_core::config::{EtcFile, Label};
+use vpnguard_core::config::{EtcFile, Host, Label};
 use vpnguard_core::containers::roster::Run;
 
 #[derive(Deserialize, Serialize)]
@@ -17,6 +17,8 @@ pub enum Request {
     Start(Box<Start>),
     /// With the container's id.
     Stop(String),
+    /// With a node's number.
+    Forget(u32),
 }
 
 #[derive(Deserialize, Serialize)]
@@ -46,6 +48,9 @@ pub struct Counts {
     pub refused: u64,
     /// Netlink and DNS requests over the limit.
     pub throttled: u64,
+    /// Connections and datagrams to other hosts, by each way.
+    pub fast_path: u64,
+    pub overlay: u64,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -54,6 +59,12 @@ pub struct Container {
     pub tenant: String,
     pub name: String,
     pub declared: bool,
+    /// In a cluster.
+    pub node: Option<u32>,
+    /// Whether it is on this host, which otherwise knows only its name, addresses and listeners.
+    pub local: bool,
+    /// The ports at which the fast path reaches it.
+    pub listeners: Vec<u16>,
     pub running: bool,
     /// Since it started or stopped.
     pub seconds: u64,
@@ -108,8 +119,27 @@ pub struct Status {
     /// The running ones, as TENANT/NAME.
     pub containers: BTreeMap<String, Counts>,
     pub free_addresses: usize,
+    pub cluster: Option<ClusterStatus>,
     #[serde(flatten)]
     pub totals: Totals,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Node {
+    pub name: String,
+    pub addresses: Vec<Host>,
+    /// Whether its lease stands.
+    pub alive: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct ClusterStatus {
+    pub node: u32,
+    /// Whether this host reaches etcd, and holds its number there.
+    pub joined: bool,
+    pub revision: u64,
+    pub resyncs: u64,
+    pub nodes: BTreeMap<u32, Node>,
 }

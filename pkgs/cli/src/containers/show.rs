@@ -43,7 +43,10 @@ pub fn list(all: &[Container]) -> String {
     let row = |one: &Container| {
         let ([ipv4, ipv6], id) =
             (one.addresses.map(|it| it.to_string()), one.id.as_deref().unwrap_or_default());
-        let id = format!("{:.12}", id.escape_debug().to_string());
+        let id = match one.node.filter(|_| !one.local) {
+            Some(node) => format!("on node {node}"),
+            None => format!("{:.12}", id.escape_debug().to_string()),
+        };
         [one.full_name(), state(one).into(), ipv4, ipv6, id, joined(one.publish.iter().map(published))]
     };
     let head = ["CONTAINER", "STATE", "IPV4", "IPV6", "ID", "PUBLISHED"].map(String::from);
@@ -59,8 +62,11 @@ pub fn list(all: &[Container]) -> String {
 pub fn container(one: &Container) -> String {
     let (counts, text) =
         (&one.counts, |value: &Option<String>| value.as_ref().map(|text| text.escape_debug().to_string()));
+    let is_counted = one.running && one.local;
     let host_ports = [("tcp", &one.host_ports.tcp), ("udp", &one.host_ports.udp)];
     let mut lines = Vec::from_iter([
+        ("node", one.node.map(|node| node.to_string())),
+        ("listeners", (!one.listeners.is_empty()).then(|| joined(&one.listeners))),
         ("id", text(&one.id)),
         ("pid", one.pid.map(|pid| pid.to_string())),
         ("cgroup", text(&one.cgroup)),
@@ -77,17 +83,19 @@ pub fn container(one: &Container) -> String {
     lines.extend([
         (
             "traffic",
-            one.running.then(|| {
+            is_counted.then(|| {
                 format!("{} sent, {} received", bytes(counts.sent_bytes), bytes(counts.received_bytes))
             }),
         ),
         (
             "refused",
-            one.running.then(|| {
+            is_counted.then(|| {
                 format!("{} calls and packets; {} requests throttled", counts.refused, counts.throttled)
             }),
         ),
     ]);
+    let ways = format!("{} by the fast path, {} by the overlay", counts.fast_path, counts.overlay);
+    lines.push(("to hosts", one.node.filter(|_| is_counted).map(|_| ways)));
     lines.extend(one.problems.iter().map(|problem| ("problem", Some(problem.clone()))));
     let lines = lines.into_iter().filter_map(|(name, value)| Some(format!("  {name:10} {}\n", value?)));
     format!("{}: {} for {} s\n{}", one.full_name(), state(one), one.seconds, String::from_iter(lines))
@@ -109,6 +117,10 @@ pub fn status(status: &Status) -> String {
             totals.netlink_requests, totals.dns_requests, totals.dropped_requests
         ),
     ];
+    for (number, node) in status.cluster.iter().flat_map(|cluster| &cluster.nodes) {
+        let state = if node.alive { "alive" } else { "its lease has ended" };
+        lines.push(format!("node {number:<5} {} at {}: {state}", node.name.escape_debug(), joined(&node.addresses)));
+    }
     for (place, hooks) in places {
         lines.push(format!("hooks on {}:", if place.is_empty() { "no cgroup" } else { &place }));
         lines.extend(hooks.chunks(5).map(|some| format!("  {}", some.join(" "))));
@@ -119,7 +131,11 @@ pub fn status(status: &Status) -> String {
 
 pub fn plan(Plan { options, .. }: &Plan) -> String {
     let mut text =
-        format!("containers: {} tenant(s), room for {}\n", options.tenants.len(), options.slots() - 1);
+        format!("containers: {} tenant(s), room for {}\n", options.tenants.len(), options.own_slots().len());
+    if let Some(cluster) = options.cluster() {
+        let (node, ports, overlay) = (cluster.node, cluster.ports(), cluster.overlay_port);
+        text += &format!("  as node {node}, it takes UDP port {overlay} and ports {} to {}\n", ports.start, ports.end - 1);
+    }
     for (name, tenant) in &options.tenants {
         let ports = joined(tenant.containers.values().flat_map(|one| &one.publish).map(published));
         let is_sealed =

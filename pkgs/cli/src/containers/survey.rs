@@ -19,18 +19,25 @@ fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
         .into_iter()
         .chain(tenant.map(|one| (&one.outbound, &one.host_ports)));
     let (mut outbound, mut host_ports, run) = (Vec::new(), HostPorts::default(), entry.run.as_ref());
+    let (local, running) = (roster.is_own(slot), run.is_some());
+    let run = run.filter(|_| local);
     for (rules, ports) in both {
         outbound.extend(rules.iter().cloned());
         host_ports.tcp.extend(&ports.tcp);
         host_ports.udp.extend(&ports.udp);
     }
-    let outdated =
-        roster.is_outdated(entry).then(|| "its tenant or address has changed or gone; restart it".into());
+    let outdated = match entry.number {
+        0 => Some("cut off: another host has taken its name or address; stop it".into()),
+        _ => (local && roster.is_outdated(entry)).then(|| "its tenant or address has changed or gone; restart it".into()),
+    };
     Container {
         tenant: entry.tenant.to_string(),
         name: entry.name.to_string(),
         declared: own.is_some(),
-        running: run.is_some(),
+        node: roster.options().cluster().map(|cluster| cluster.node_of(slot)),
+        local,
+        listeners: Vec::new(),
+        running,
         seconds: now.saturating_sub(entry.since) / SECOND,
         id: run.map(|run| run.id.clone()),
         pid: run.map(|run| run.pid),
@@ -49,18 +56,23 @@ fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
 impl Daemon {
     pub fn list(&self) -> Result<Vec<Container>> {
         let (roster, now, tables) = (self.shared.roster(), vpnguard_sys::now(), &self.records.tables);
-        let named = roster.entries().filter(|(_, entry)| entry.number != 0);
+        let named = roster.all().filter(|&(slot, entry)| entry.number != 0 || roster.is_own(slot) && entry.run.is_some());
         let mut all = Vec::from_iter(
             named.map(|(slot, entry)| (slot, entry.run.clone(), describe(&roster, slot, entry, now))),
         );
         drop(roster);
         for (slot, run, container) in &mut all {
-            let (Some(run), Some(record)) = (run, tables.containers.get(slot)?) else { continue };
+            let ports = tables.ports.get(slot)?.filter(|_| container.node.is_some()).unwrap_or_default();
+            container.listeners.extend(ports.listeners.iter().filter(|&&port| port != 0).map(|&port| port as u16));
+            let Some(run) = run.as_ref().filter(|_| container.local) else { continue };
+            let Some(record) = tables.containers.get(slot)? else { continue };
             container.counts = Counts {
                 sent_bytes: record.sent[1].bytes,
                 received_bytes: record.received[1].bytes,
                 refused: record.refused,
                 throttled: record.throttled,
+                fast_path: ports.shortcuts,
+                overlay: ports.detours,
             };
             container.problems.extend(cgroup::strayed_to(run).map(|now| {
                 format!(
@@ -92,6 +104,8 @@ impl Daemon {
             (!self.translation.holds())
                 .then(|| format!("the nftables table {TABLE} is not as it was loaded")),
         );
+        problems.extend(self.overlay_problem.clone());
+        let cluster = self.cluster_status(&mut problems);
         let ping_groups = std::fs::read_to_string("/proc/sys/net/ipv4/ping_group_range").unwrap_or_default();
         let no_ping = ping_groups.split_whitespace().eq(["1", "0"]);
         let warnings = self.warnings.iter().map(Problem::to_string).chain(self.views.warnings.clone());
@@ -100,9 +114,10 @@ impl Daemon {
             pid: std::process::id(),
             healthy: problems.is_empty(),
             hooks,
+            cluster,
             containers: containers
                 .iter()
-                .filter(|one| one.running)
+                .filter(|one| one.running && one.local)
                 .map(|one| (one.full_name(), one.counts))
                 .collect(),
             free_addresses: shared.roster().free_slots(),

@@ -1,5 +1,6 @@
 //! The container host's options, and what makes them valid.
 
+use super::cluster::Cluster;
 use super::{Domain, EtcFile, Family, Findings, Host, Label, Ports, Problem, Subnet, Sysctl};
 use super::{Transport, Verdict, options};
 use crate::blocklist::Network;
@@ -48,6 +49,7 @@ options! {
         sysctls: Vec<Sysctl> = SYSCTLS.map(known).into(),
         dns: Dns = Dns::default(),
         requests: Requests = Requests::default(),
+        cluster: Cluster = Cluster::default(),
     }
     Pool { ipv4: Subnet = known("240.0.0.0/20"), ipv6: Subnet = known("fd76:706e:6775::/96") }
     Dns { domain: Domain = known("internal"), port: u16 = 753 }
@@ -182,6 +184,15 @@ impl Containers {
         1 << (32 - self.pool.ipv4.0.prefix_len())
     }
 
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.enable.then_some(&self.cluster)
+    }
+
+    /// Those that this host gives out.
+    pub fn own_slots(&self) -> std::ops::Range<u32> {
+        self.cluster().map_or(1..self.slots(), |cluster| cluster.slots_of(cluster.node))
+    }
+
     pub fn declared(&self) -> impl Iterator<Item = (&Label, &Label, &Container)> {
         self.tenants.iter().flat_map(|(tenant, options)| {
             options.containers.iter().map(move |(name, container)| (tenant, name, container))
@@ -227,14 +238,12 @@ impl Containers {
         }
         check_subnet("pool.ipv6", self.pool.ipv6, false, (96, 96), &mut found);
         let declared = self.declared().count();
-        if check_subnet("pool.ipv4", self.pool.ipv4, true, (18, 30), &mut found)
-            && declared >= self.slots() as usize
-        {
-            found.refuse(
-                "pool.ipv4",
-                &self.pool.ipv4,
-                format!("it has no room for {declared} containers; widen it"),
-            );
+        if check_subnet("pool.ipv4", self.pool.ipv4, true, (18, 30), &mut found) {
+            if declared >= self.slots() as usize {
+                let remedy = format!("it has no room for {declared} containers; widen it");
+                found.refuse("pool.ipv4", &self.pool.ipv4, remedy);
+            }
+            self.cluster().inspect(|cluster| cluster.check(self, &mut found));
         }
         for (name, tenant) in &self.tenants {
             tenant.check(&format!("tenants.{name}"), &self.pool, &mut found);

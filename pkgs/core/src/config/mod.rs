@@ -1,5 +1,6 @@
 //! The `services.vpnguard` tree, as JSON. Every default lives here.
 
+pub mod cluster;
 pub mod containers;
 mod criteria;
 pub mod filter;

@@ -59,6 +59,8 @@ strings! {
         is_identity;
     FilePath: "an absolute path, such as \"/run/secrets/site-b\"",
         |text: &str| text.starts_with('/') && text.len() < 4096 && !text.contains(char::is_control);
+    Server: "https:// and a host with its port, such as \"https://192.0.2.10:2379\"",
+        |text: &str| text.strip_prefix("https://").is_some_and(is_server);
     Endpoint: "the peer's routable IPv4 or IPv6 address or its DNS name, with no port",
         is_endpoint;
 }
@@ -95,6 +97,11 @@ fn is_identity(text: &str) -> bool {
         Err(_) if text.contains('=') => made_of(text, 255, "-_.@=, '()+/&"),
         Err(_) => made_of(text, 255, "-_.@+") && !is_range,
     }
+}
+
+fn is_server(text: &str) -> bool {
+    let is_named = |(host, port): (&str, &str)| made_of(host, 253, "-_.") && port.parse::<u16>().is_ok();
+    text.parse::<std::net::SocketAddr>().is_ok() || text.rsplit_once(':').is_some_and(is_named)
 }
 
 fn is_endpoint(text: &str) -> bool {

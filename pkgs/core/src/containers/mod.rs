@@ -1,5 +1,6 @@
 //! The container host's decisions: who gets which address, and what a container is told.
 
+pub mod cluster;
 pub mod dns;
 pub mod fair;
 pub mod nat;
@@ -17,6 +18,8 @@ use std::ops::RangeInclusive;
 pub const GATEWAY: u32 = 1;
 /// As in the eBPF programs.
 pub const SLOT_BITS: u32 = 14;
+/// How many of a container's ports stand for those that it listens on.
+pub const ALIASES: usize = 16;
 const LOOPBACKS: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 0);
 const LOOPBACK_BITS: u8 = 9;
 

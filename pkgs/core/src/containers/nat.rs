@@ -1,9 +1,30 @@
 //! The nftables rules that publish ports and let containers out. They allow nothing: the guard decides.
 
+use super::cluster::OVERLAY;
 use super::roster::Roster;
+use crate::config::containers::Containers;
 use std::net::IpAddr;
 
 pub const TABLE: &str = "vpnguard_containers";
+
+/// Neither path takes room in the table of connections.
+fn between_hosts(options: &Containers, ip: &str) -> String {
+    let Some(cluster) = options.cluster() else { return String::new() };
+    let (ports, overlay) = (format!("{}-{}", cluster.ports().start, cluster.ports().end - 1), cluster.overlay_port);
+    let own = cluster.addresses.iter().find(|host| host.0.is_ipv4() == (ip == "ip"));
+    let [incoming, outgoing] = ["daddr", "saddr"].map(|end| {
+        own.map_or(String::new(), |own| {
+            format!(
+                "th sport {ports} th dport {ports} {ip} {end} {own} meta l4proto {{ tcp, udp }} notrack accept; \
+                 udp dport {overlay} {ip} {end} {own} notrack"
+            )
+        })
+    });
+    format!(
+        "chain from_hosts {{ type filter hook prerouting priority raw; iifname \"{OVERLAY}\" notrack accept; {incoming}; }}\n\
+         \tchain untracked {{ {outgoing}; }}"
+    )
+}
 
 pub fn ruleset(roster: &Roster) -> String {
     let options = roster.options();
@@ -18,7 +39,7 @@ pub fn ruleset(roster: &Roster) -> String {
         let (gateway, containers) = (real(0), format!("{}-{}", real(1), real(last)));
         let (mut anywhere, mut addressed) = (Vec::new(), Vec::new());
         for (tenant, name, container) in options.declared() {
-            let Some(slot) = roster.named(tenant, name) else { continue };
+            let Some(slot) = roster.named(tenant, name).filter(|&slot| roster.is_own(slot)) else { continue };
             for one in &container.publish {
                 let entry = format!(
                     "{} . {} : {} . {}",
@@ -42,6 +63,8 @@ pub fn ruleset(roster: &Roster) -> String {
         text += &format!(
             include_str!("nat.nft"),
             table = TABLE,
+            overlay = OVERLAY,
+            between_hosts = between_hosts(options, ip),
             ip = ip,
             kind = kind,
             all = all,

@@ -2,6 +2,9 @@
 //!
 //! A declared container keeps both while it is stopped, so that its published ports and its neighbours'
 //! sockets need no change. Any other keeps them for the quarantine, in case it comes back.
+//!
+//! In a cluster each host gives out a block of the slots, and learns the others' from etcd. A name and an
+//! address then move to the host on which their container starts.
 
 use super::{SLOT_BITS, Subnets, stable_id};
 use crate::Nanos;
@@ -64,6 +67,16 @@ pub struct Roster {
     /// Longest unused first.
     free: VecDeque<u32>,
     changed: BTreeSet<u32>,
+    /// The nodes whose lease has run out. Their containers' names may be taken.
+    pub lapsed: HashSet<u32>,
+}
+
+/// A place for a container, which in a cluster etcd must confirm.
+pub struct Offer {
+    pub slot: u32,
+    pub entry: Entry,
+    /// The slots that must give up their name or address for it.
+    pub displaces: Vec<u32>,
 }
 
 impl Network {
@@ -87,7 +100,7 @@ impl Roster {
         for (at, slot) in (0..).zip(&mut slots).skip(1) {
             slot.zone |= at;
             match &slot.entry {
-                None => free.push_back(at),
+                None => free.extend(options.own_slots().contains(&at).then_some(at)),
                 Some(Entry { number: 0, .. }) => {}
                 Some(entry) => {
                     by_name.insert((entry.tenant.clone(), entry.name.clone()), at);
@@ -95,9 +108,9 @@ impl Roster {
                 }
             }
         }
-        let (networks, changed) = Default::default();
+        let (networks, changed, lapsed) = Default::default();
         let mut roster =
-            Self { options: options.clone(), slots, networks, by_name, by_number, free, changed };
+            Self { options: options.clone(), slots, networks, by_name, by_number, free, changed, lapsed };
         roster.adopt(options, now);
         roster
     }
@@ -116,10 +129,12 @@ impl Roster {
         for slot in Vec::from_iter(stale.map(|(slot, _)| slot)) {
             self.retire(slot, now);
         }
-        let declared = self.options.declared().map(|(tenant, name, _)| (tenant.clone(), name.clone()));
+        // In a cluster, nobody knows yet where it will run.
+        let declared = self.options.declared().filter(|_| !self.options.cluster.enable);
+        let declared = declared.map(|(tenant, name, _)| (tenant.clone(), name.clone()));
         for (tenant, name) in Vec::from_iter(declared.filter(|key| !self.by_name.contains_key(key))) {
             // It will be told why when it tries to start.
-            let _ = self.place(&tenant, &name, now);
+            let _ = self.offer(&tenant, &name, now).map(|offer| self.place(offer, now));
         }
     }
 
@@ -135,8 +150,18 @@ impl Roster {
         self.slot(slot)?.entry.as_ref()
     }
 
+    /// This host's.
     pub fn entries(&self) -> impl Iterator<Item = (u32, &Entry)> {
+        self.options.own_slots().filter_map(|at| Some((at, self.entry(at)?)))
+    }
+
+    /// Every host's.
+    pub fn all(&self) -> impl Iterator<Item = (u32, &Entry)> {
         (0..).zip(&self.slots).filter_map(|(at, slot)| Some((at, slot.entry.as_ref()?)))
+    }
+
+    pub fn is_own(&self, slot: u32) -> bool {
+        self.options.own_slots().contains(&slot)
     }
 
     pub fn named(&self, tenant: &Label, name: &Label) -> Option<u32> {
@@ -183,69 +208,120 @@ impl Roster {
         &mut self.slots[slot as usize]
     }
 
-    fn retire(&mut self, slot: u32, now: Nanos) {
+    /// It gives up its name and its address.
+    pub fn retire(&mut self, slot: u32, now: Nanos) {
         let Some(entry) = self.change(slot).entry.as_mut().filter(|entry| entry.number != 0) else { return };
         entry.since = now;
         let number = (entry.network, std::mem::take(&mut entry.number));
         let name = (entry.tenant.clone(), entry.name.clone());
+        // Another host has taken them while it runs, so it must reach nobody.
+        if entry.run.is_some() {
+            entry.network = stable_id(&format!("slot {slot}"));
+        }
         self.by_name.remove(&name);
         self.by_number.remove(&number);
     }
 
-    fn unused_number(&mut self, tenant: &Label, now: Nanos) -> Option<u32> {
-        let network = self.networks.get_mut(tenant)?;
+    /// Its container, unless that has stopped or its host has lapsed.
+    fn holder(&self, slot: u32) -> Option<&Entry> {
+        let has_lapsed = !self.is_own(slot) && self.lapsed.contains(&self.options.cluster.node_of(slot));
+        self.entry(slot).filter(|entry| entry.run.is_some() && !has_lapsed)
+    }
+
+    fn unused_number(&self, network: &Network) -> Option<u32> {
         let (id, numbers) = (network.id, network.subnets.numbers());
         let next = (network.last_given + 1).max(*numbers.start());
         let mut in_turn = (next..=*numbers.end()).chain(*numbers.start()..next);
-        if let Some(number) = in_turn
-            .find(|number| !network.reserved.contains(number) && !self.by_number.contains_key(&(id, *number)))
-        {
-            network.last_given = number;
-            return Some(number);
-        }
-        // Within a tenant, an address needs no quarantine.
-        let stopped = |entry: &Entry| entry.network == id && entry.number != 0 && entry.run.is_none();
-        let spare = self.entries().filter(|(_, entry)| stopped(entry) && !self.is_declared(entry));
-        let (slot, number) =
-            spare.min_by_key(|(_, entry)| entry.since).map(|(slot, entry)| (slot, entry.number))?;
-        self.retire(slot, now);
-        Some(number)
+        let is_unused = |number: &u32| !network.reserved.contains(number) && self.numbered(id, *number).is_none();
+        in_turn.find(is_unused).or_else(|| {
+            // Within a tenant, an address needs no quarantine.
+            let stopped = |entry: &Entry| entry.network == id && entry.number != 0 && entry.run.is_none();
+            let spare = self.all().filter(|(_, entry)| stopped(entry) && !self.is_declared(entry));
+            spare.min_by_key(|(_, entry)| entry.since).map(|(_, entry)| entry.number)
+        })
     }
 
-    fn place(&mut self, tenant: &Label, name: &Label, now: Nanos) -> Result<u32, Problem> {
-        let (path, Network { id: network, subnets, .. }) =
-            (format!("containers.tenants.{tenant}"), &self.networks[tenant]);
-        let (network, subnets) = (*network, *subnets);
-        let Some(&slot) = self.free.front() else {
-            let remedy =
-                "every address is in use or in quarantine; widen it, or shorten containers.quarantine";
-            return Err(Problem::new("containers.pool.ipv4", &self.options.pool.ipv4, remedy));
+    fn free_slot(&self) -> Result<u32, Problem> {
+        let remedy = "every address is in use or in quarantine; widen it, or shorten containers.quarantine";
+        self.free.front().copied().ok_or_else(|| match self.options.cluster() {
+            Some(cluster) => Problem::new("containers.cluster.containersPerNode", &cluster.containers_per_node, remedy),
+            None => Problem::new("containers.pool.ipv4", &self.options.pool.ipv4, remedy),
+        })
+    }
+
+    fn check_name(&self, tenant: &Label, name: &Label, path: &str) -> Result<(), Problem> {
+        let Some(options) = self.options.tenants.get(tenant) else {
+            return Err(Problem::at(path, "there is no such tenant; declare it, or correct the annotation"));
         };
-        let number = self
-            .declared_number(tenant, name)
-            .or_else(|| self.unused_number(tenant, now))
-            .ok_or_else(|| {
-                Problem::new(
-                    &format!("{path}.subnet"),
-                    &subnets.0.to_string(),
-                    "every address is in use; widen it",
-                )
-            })?;
-        if let Some(holder) = self.numbered(network, number).and_then(|slot| self.entry(slot)) {
-            let remedy = format!("{tenant}/{} still runs at this address; restart it", holder.name);
-            return Err(Problem::new(
-                &format!("{path}.containers.{name}.address"),
-                &subnets.ipv4(number),
-                remedy,
-            ));
+        if options.undeclared == Verdict::Refuse && !options.containers.contains_key(name) {
+            let remedy = format!("declare containers.{name} there, or correct the annotation");
+            return Err(Problem::new(&format!("{path}.undeclared"), &options.undeclared, remedy));
         }
-        self.free.pop_front();
-        self.by_name.insert((tenant.clone(), name.clone()), slot);
-        self.by_number.insert((network, number), slot);
-        let (tenant, name) = (tenant.clone(), name.clone());
-        self.change(slot).entry =
-            Some(Entry { tenant, name, subnets, network, number, run: None, since: now });
-        Ok(slot)
+        let Some((slot, run)) = self.named(tenant, name).and_then(|slot| Some((slot, self.holder(slot)?.run.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        let place = match self.is_own(slot) {
+            true => format!("as {}", run.id),
+            false => format!("on node {}", self.options.cluster.node_of(slot)),
+        };
+        let remedy = format!("it is already running, {place}; stop that, or choose another name");
+        Err(Problem::at(&format!("{path}.containers.{name}"), remedy))
+    }
+
+    pub fn offer(&self, tenant: &Label, name: &Label, now: Nanos) -> Result<Offer, Problem> {
+        let path = format!("containers.tenants.{tenant}");
+        self.check_name(tenant, name, &path)?;
+        let last = self.named(tenant, name).and_then(|slot| Some((slot, self.entry(slot)?)));
+        if let Some((slot, entry)) = last.filter(|&(slot, _)| self.is_own(slot)) {
+            return Ok(Offer { slot, entry: entry.clone(), displaces: Vec::new() });
+        }
+        let (slot, network) = (self.free_slot()?, &self.networks[tenant]);
+        let kept = last.filter(|(_, entry)| !self.is_outdated(entry)).map(|(_, entry)| entry.number);
+        let number = self.declared_number(tenant, name).or(kept).or_else(|| self.unused_number(network));
+        let number = number.ok_or_else(|| {
+            let subnet = network.subnets.0.to_string();
+            Problem::new(&format!("{path}.subnet"), &subnet, "every address is in use; widen it")
+        })?;
+        let numbered = self.numbered(network.id, number);
+        if let Some(holder) = numbered.and_then(|slot| self.holder(slot)) {
+            let remedy = format!("{tenant}/{} still runs at this address; restart it", holder.name);
+            return Err(Problem::new(&format!("{path}.containers.{name}.address"), &network.subnets.ipv4(number), remedy));
+        }
+        let displaces = BTreeSet::from_iter(numbered.into_iter().chain(last.map(|(slot, _)| slot)));
+        let (tenant, name, Network { id, subnets, .. }) = (tenant.clone(), name.clone(), network);
+        let entry = Entry { tenant, name, subnets: *subnets, network: *id, number, run: None, since: now };
+        Ok(Offer { slot, entry, displaces: displaces.into_iter().collect() })
+    }
+
+    /// Whoever else has its name or its address loses both.
+    fn insert(&mut self, slot: u32, entry: Entry, now: Nanos) {
+        let (name, number) = ((entry.tenant.clone(), entry.name.clone()), (entry.network, entry.number));
+        for other in [Some(slot), self.by_name.get(&name).copied(), self.by_number.get(&number).copied()] {
+            other.inspect(|&other| self.retire(other, now));
+        }
+        self.by_name.insert(name, slot);
+        self.by_number.insert(number, slot);
+        self.change(slot).entry = Some(entry);
+    }
+
+    fn place(&mut self, Offer { slot, entry, .. }: Offer, now: Nanos) {
+        if self.free.front() == Some(&slot) {
+            self.free.pop_front();
+            self.networks.get_mut(&entry.tenant).into_iter().for_each(|network| network.last_given = entry.number);
+        }
+        self.insert(slot, entry, now);
+    }
+
+    /// Takes what another host has in one of its slots.
+    pub fn learn(&mut self, slot: u32, entry: Option<Entry>, now: Nanos) {
+        let known = |entry: &Entry| Entry { since: 0, ..entry.clone() };
+        if self.is_own(slot) || self.entry(slot).map(known) == entry.as_ref().map(known) {
+            return;
+        }
+        self.retire(slot, now);
+        self.change(slot).entry = None;
+        entry.into_iter().for_each(|entry| self.insert(slot, entry, now));
     }
 
     /// Sockets that outlive a run must not pass for the next one's.
@@ -255,27 +331,14 @@ impl Roster {
         slot
     }
 
-    pub fn start(&mut self, tenant: &Label, name: &Label, run: Run, now: Nanos) -> Result<u32, Problem> {
-        let path = || format!("containers.tenants.{tenant}");
-        let Some(options) = self.options.tenants.get(tenant) else {
-            return Err(Problem::at(
-                &path(),
-                "there is no such tenant; declare it, or correct the annotation",
-            ));
-        };
-        if options.undeclared == Verdict::Refuse && !options.containers.contains_key(name) {
-            let remedy = format!("declare containers.{name} there, or correct the annotation");
-            return Err(Problem::new(&format!("{}.undeclared", path()), &options.undeclared, remedy));
-        }
-        let slot = self.named(tenant, name).map_or_else(|| self.place(tenant, name, now), Ok)?;
-        if let Some(other) = self.entry(slot).and_then(|entry| entry.run.as_ref()) {
-            let remedy = format!("it is already running, as {}; stop that, or choose another name", other.id);
-            return Err(Problem::at(&format!("{}.containers.{name}", path()), remedy));
-        }
+    /// Nothing may have changed since the offer.
+    pub fn accept(&mut self, offer: Offer, run: Run, now: Nanos) -> u32 {
+        let slot = offer.slot;
+        self.place(offer, now);
         if let Some(entry) = &mut self.next_zone(slot).entry {
             (entry.run, entry.since) = (Some(run), now);
         }
-        Ok(slot)
+        slot
     }
 
     pub fn stop(&mut self, slot: u32, now: Nanos) {

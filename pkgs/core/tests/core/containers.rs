@@ -25,7 +25,8 @@ pub fn label(text: &str) -> Label {
 
 pub fn start(roster: &mut Roster, tenant: &str, name: &str, now: u64) -> Result<u32, String> {
     let run = Run { id: name.into(), ..Run::default() };
-    roster.start(&label(tenant), &label(name), run, now).map_err(|problem| problem.to_string())
+    let offer = roster.offer(&label(tenant), &label(name), now).map_err(|problem| problem.to_string())?;
+    Ok(roster.accept(offer, run, now))
 }
 
 #[test]
