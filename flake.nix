@@ -19,7 +19,7 @@
 
       overlays.default = import ./pkgs;
 
-      nixosConfigurations = lib.genAttrs [ "site-a" "site-b" "site-c" "monitor" "containers" ] (host "x86_64-linux");
+      nixosConfigurations = lib.genAttrs [ "site-a" "site-b" "site-c" "monitor" "containers" "cluster-1" "cluster-2" ] (host "x86_64-linux");
 
       packages = eachSystem (pkgs:
         let

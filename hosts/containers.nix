@@ -3,19 +3,6 @@
 
 let
   published = { red = 8081; blue = 8082; };
-
-  image = pkgs.dockerTools.buildLayeredImage {
-    name = "localhost/example";
-    tag = "latest";
-    contents = [ pkgs.busybox pkgs.curl pkgs.nginx pkgs.dockerTools.fakeNss ];
-    extraCommands = "mkdir -m 1777 tmp";
-  };
-
-  web = tenant: ''
-    echo 'events {} http { access_log off; server { listen 80; listen [::]:80;
-      return 200 "${tenant} $server_addr $remote_addr"; } }' >/tmp/nginx.conf
-    exec nginx -e stderr -c /tmp/nginx.conf -g "daemon off; pid /tmp/nginx.pid; user nobody $(id -gn nobody);"
-  '';
 in
 {
   imports = [ ../modules/appliance.nix ];
@@ -34,12 +21,7 @@ in
   };
 
   virtualisation.oci-containers.containers = lib.mapAttrs'
-    (tenant: _: lib.nameValuePair "${tenant}-web" {
-      vpnguard = { inherit tenant; name = "web"; };
-      image = "localhost/example";
-      imageFile = image;
-      cmd = [ "sh" "-ec" (web tenant) ];
-    })
+    (tenant: _: lib.nameValuePair "${tenant}-web" (import ./web.nix pkgs tenant))
     published;
 
   system.stateVersion = "26.05";

@@ -95,6 +95,15 @@ rec {
     message = "services.vpnguard.${path} = ${builtins.toJSON value}: ${remedy}";
   };
 
+  # Assertions on a file that systemd hands to a daemon.
+  keyFiles = part: {
+    outsideStore = path: file: assertion (file == null || !lib.hasPrefix "${builtins.storeDir}/" file) "${part}.${path}" file
+      "everyone can read the Nix store; name a run-time path as a string, such as \"/run/secrets/...\"";
+
+    plainPath = path: file: assertion (file == null || builtins.match "[^\\\\[:cntrl:]]*[^\\\\[:space:]]" file != null) "${part}.${path}" file
+      "systemd cannot take a backslash, a control character or a final space here; rename the file";
+  };
+
   pins = "/sys/fs/bpf/vpnguard";
 
   # What the daemons share. Only root can enter /sys/fs/bpf, so they get their folder elsewhere.

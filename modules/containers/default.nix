@@ -21,7 +21,7 @@ let
   };
 in
 {
-  imports = [ ./options.nix ./podman.nix ];
+  imports = [ ./cluster.nix ./options.nix ./podman.nix ];
 
   config = lib.mkIf cfg.enable {
     assertions = [

@@ -55,7 +55,7 @@ in
           after = wants;
           restartTriggers =
             let tenant = cfg.tenants.${container.vpnguard.tenant} or { }; in
-            [ (builtins.toJSON [ tenant.subnet or null tenant.subnet6 or null tenant.containers.${container.vpnguard.name}.address or null cfg.pool ]) ];
+            [ (builtins.toJSON [ tenant.subnet or null tenant.subnet6 or null tenant.containers.${container.vpnguard.name}.address or null cfg.pool cfg.cluster.enable cfg.cluster.node ]) ];
         })
         ours;
     })

@@ -3,6 +3,7 @@
 
 let
   inherit (import ../lib.nix { inherit lib; }) assertion isManaged;
+  inherit ((import ../lib.nix { inherit lib; }).keyFiles "gateway") outsideStore plainPath;
   prefix = import ../prefix.nix { inherit lib; };
   cfg = config.services.vpnguard.gateway;
 
@@ -16,12 +17,6 @@ let
     "gateway.${inner.path}"
     inner.subnet
     "it overlaps ${outer.subnet} in ${outer.path}; give each address one owner";
-
-  outsideStore = path: file: assertion (file == null || !lib.hasPrefix "${builtins.storeDir}/" file) "gateway.${path}" file
-    "everyone can read the Nix store; name a run-time path as a string, such as \"/run/secrets/...\"";
-
-  plainPath = path: file: assertion (file == null || builtins.match "[^\\\\[:cntrl:]]*[^\\\\[:space:]]" file != null) "gateway.${path}" file
-    "systemd cannot take a backslash, a control character or a final space here; rename the file";
 
   ofPeer = name: peer: [
     (outsideStore "peers.${name}.pskFile" peer.pskFile)

@@ -160,7 +160,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: A hook is missing, or a container is not as declared; vpnguard status names the cause.
+          summary: A hook is missing, a container is not as declared, or etcd does not answer; vpnguard status names the cause.
       - alert: VpnguardContainerPoolLow
         expr: vpnguard_containers_free_addresses < 10
         for: 10m

@@ -95,6 +95,10 @@ in
     unknownTenant = containers { } { vpnguard.tenant = "blue"; } { };
     docker = containers { } { } { virtualisation.oci-containers.backend = "docker"; };
     podmanPorts = containers { } { ports = [ "80:80" ]; } { };
+    etcdKeyInStore = containers
+      { cluster = { enable = true; etcd.certificate = { certFile = "/a"; caFile = "/b"; keyFile = "${builtins.storeDir}/key"; }; }; }
+      { }
+      { };
     noWayIn = (pkgs.nixos ../../modules/appliance.nix).config;
   };
 

@@ -6,7 +6,7 @@ let
 
   render = config:
     let
-      units = lib.filterAttrs (name: _: lib.match "(vpnguard|podman-.*-web).*" name != null || lib.elem name [ "prometheus-node-exporter.service" "suricata.service" ]) config.systemd.units;
+      units = lib.filterAttrs (name: _: lib.match "(vpnguard|podman-.*-web).*" name != null || lib.elem name [ "prometheus-node-exporter.service" "suricata.service" "etcd.service" ]) config.systemd.units;
       under = folder: lib.mapAttrs' (name: unit: lib.nameValuePair "${folder}/${name}" unit.text);
       links = name: unit: map (by: "${by}.wants/${name}") unit.wantedBy ++ map (by: "${by}.requires/${name}") unit.requiredBy;
       table = _: table: "table ${table.family} ${table.name} {\n${table.content}\n}\n";
@@ -31,7 +31,7 @@ let
         "etc/systemd/networkd.conf" = config.environment.etc."systemd/networkd.conf".text;
         "etc/nftables.conf" = lib.concatStrings (lib.mapAttrsToList table config.networking.nftables.tables);
         "etc/tmpfiles.d/nixos.conf" = lib.concatLines (lib.filter (rule: lib.match ".*(vpnguard|suricata).*" rule != null) config.systemd.tmpfiles.rules);
-        "etc/sysusers.d/nixos.conf" = lib.concatMapStrings user (lib.filter (name: config.users.users ? ${name}) [ "vpnguard" "node-exporter" "suricata" ]);
+        "etc/sysusers.d/nixos.conf" = lib.concatMapStrings user (lib.filter (name: config.users.users ? ${name}) [ "vpnguard" "node-exporter" "suricata" "etcd" ]);
       };
       links = map (link: "etc/systemd/system/${link}") (lib.concatLists (lib.mapAttrsToList links units));
       kernelParams = toString (lib.filter (param: lib.match "(isolcpus|irqaffinity)=.*" param != null) config.boot.kernelParams);

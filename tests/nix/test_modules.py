@@ -41,6 +41,7 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "unknownTenant": ("containers.tenants", "web is in blue; declare that tenant"),
     "docker": ("containers.enable", "with podman, as root"),
     "podmanPorts": ("containers.tenants.red.containers.web.publish", "declare them here"),
+    "etcdKeyInStore": ("containers.cluster.etcd.certificate.keyFile", "everyone can read"),
     "noWayIn": ("management.sshKeys", "consoleLogin"),
 }
 

@@ -28,7 +28,7 @@ def test_the_lock_file_is_complete():
 
 
 def test_hosts():
-    names = {"site-a", "site-b", "site-c", "monitor", "containers"}
+    names = {"site-a", "site-b", "site-c", "monitor", "containers", "cluster-1", "cluster-2"}
     assert_hosts(nix.evaluate("nixosConfigurations", "--apply", TOPLEVELS), names)
 
 

@@ -62,10 +62,21 @@ def test_the_tap_and_the_monitor_pass_their_script(packages, monkeypatch):
             assert "vpnguard" not in machine.succeed("systemctl --failed")
 
 
-def test_the_container_host_passes_its_script(packages, monkeypatch):
-    test, image = nix.inspect(f"checks.{SYSTEM}.containers", "rendered"), f"--rootfs {crun.IMAGE}:O"
-    test = json.loads(json.dumps(test).replace("localhost/example", image))
+def on_the_patched_kernel(name, monkeypatch):
+    """The test, with Debian's packages for its image."""
     monkeypatch.setenv("VPNGUARD_KERNEL", os.environ["VPNGUARD_PATCHED_KERNEL"])
+    test = json.dumps(nix.inspect(f"checks.{SYSTEM}.{name}", "rendered"))
+    return json.loads(test.replace("localhost/example", f"--rootfs {crun.IMAGE}:O"))
+
+
+def test_a_cluster_passes_its_script(packages, monkeypatch):
+    test = on_the_patched_kernel("cluster", monkeypatch)
+    with booted(test["sites"], packages, {}) as (machines, _, _):
+        assert drive(test, machines, monkeypatch) == 4
+
+
+def test_the_container_host_passes_its_script(packages, monkeypatch):
+    test = on_the_patched_kernel("containers", monkeypatch)
     with booted(test["sites"], packages, {}) as (machines, _, _):
         machine = machines["machine"]
         assert drive(test, machines, monkeypatch) == 3

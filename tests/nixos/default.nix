@@ -11,6 +11,8 @@
 
   containers = pkgs.testers.runNixOSTest ./containers.nix;
 
+  cluster = pkgs.testers.runNixOSTest ./cluster.nix;
+
   options-doc = pkgs.runCommand "vpnguard-options-doc"
     { current = import ./options-doc.nix { inherit pkgs; }; passAsFile = [ "current" ]; }
     ''diff -u ${../../docs/options.md} "$currentPath" && touch $out'';

@@ -1,0 +1,71 @@
+# A container host that is one of several.
+{ config, lib, ... }:
+
+let
+  inherit (lib) types;
+  inherit (import ../lib.nix { inherit lib; }) type required option optional list on file keyFiles;
+  inherit (keyFiles "containers") outsideStore plainPath;
+  inherit (config.services.vpnguard) containers;
+  cfg = containers.cluster;
+  device = "vgoverlay";
+
+  certificate.options = {
+    certFile = file required "/run/secrets/etcd-client.pem" "This host's certificate, then any intermediate ones.";
+    keyFile = file required "/run/secrets/etcd-client.key" "Its private key.";
+    caFile = file required "/run/secrets/etcd-ca.pem" "The authorities whose certificates etcd may show.";
+  };
+  files = lib.mapAttrs' (name: lib.nameValuePair "cluster.etcd.certificate.${name}") (lib.defaultTo { } cfg.etcd.certificate);
+
+  ports = between: with cfg.fastPath;
+    "${toString firstPort}${between}${toString (firstPort + cfg.containersPerNode * portsPerContainer - 1)}";
+  eachAddress = rule: lib.concatMapStringsSep "\n" (address: rule (lib.optionalString (lib.hasInfix ":" address) "6") address) cfg.addresses;
+in
+{
+  options.services.vpnguard.containers.cluster = {
+    enable = lib.mkEnableOption "tenants that span several hosts";
+    node = option types.ints.unsigned 0 1 "This host's number, from 1. It must be set, and no other host may have it.";
+    addresses = list type.address [ "192.0.2.1" "2001:db8::1" ]
+      "Where the other hosts reach this one, in one family or both. The overlay uses the first, and the fast path the one of a socket's family.";
+    containersPerNode = option types.ints.positive 128 256 "Each host's share of the pool, as a power of two.";
+    overlayPort = option types.port 8473 4789 "The UDP port of VXLAN.";
+    fastPath = {
+      enable = on "Whether this host's containers send by the fast path where they can.";
+      firstPort = option types.port 13000 40000 "The first of the ports that every host keeps for its containers.";
+      portsPerContainer = option types.ints.positive 128 256 "A power of two. 16 are for listeners, and each of the rest for one connection to each server.";
+    };
+    etcd = {
+      endpoints = list types.str [ "https://192.0.2.10:2379" ] "The members of etcd, which are tried in turn.";
+      certificate = optional (types.submodule certificate)
+        { certFile = "/run/secrets/etcd-client.pem"; keyFile = "/run/secrets/etcd-client.key"; caFile = "/run/secrets/etcd-ca.pem"; }
+        "Run-time files for TLS, which must be set.";
+      name = option types.str "default" "staging" "Tells apart clusters that share an etcd.";
+      lease = option type.span "15s" "1min" "How long a host may be silent before its containers' names can be taken.";
+    };
+  };
+
+  config = lib.mkIf (containers.enable && cfg.enable) {
+    assertions = [ (outsideStore "cluster.etcd.certificate.keyFile" (cfg.etcd.certificate.keyFile or null)) ]
+      ++ lib.mapAttrsToList plainPath files;
+
+    systemd.services.vpnguard-containers = {
+      restartTriggers = [ (builtins.toJSON (lib.recursiveUpdate cfg { fastPath.enable = null; })) ];
+      serviceConfig.LoadCredential = lib.mapAttrsToList (name: path: "${name}:${lib.replaceStrings [ "%" ] [ "%%" ] path}") files;
+    };
+
+    networking.dhcpcd.denyInterfaces = [ device ];
+    networking.networkmanager.unmanaged = [ "interface-name:${device}" ];
+    systemd.network.networks."10-vpnguard-overlay" = { matchConfig.Name = device; linkConfig.Unmanaged = true; };
+
+    # The eBPF programs let in only other hosts' containers at these.
+    networking.firewall = lib.mkMerge [
+      { trustedInterfaces = [ device ]; allowedUDPPorts = [ cfg.overlayPort ]; }
+      (lib.mkIf config.networking.nftables.enable {
+        extraInputRules = eachAddress (six: address: "ip${six} daddr ${address} meta l4proto { tcp, udp } th dport ${ports "-"} accept");
+      })
+      (lib.mkIf (!config.networking.nftables.enable) {
+        extraCommands = eachAddress (six: address: lib.concatMapStringsSep "\n"
+          (protocol: "ip${six}tables -w -A nixos-fw -d ${address} -p ${protocol} --dport ${ports ":"} -j nixos-fw-accept") [ "tcp" "udp" ]);
+      })
+    ];
+  };
+}
