@@ -304,7 +304,7 @@ tests:
         exp_alerts:
           - exp_labels: { instance: bad, severity: critical }
             exp_annotations:
-              summary: A hook is missing, or a container is not as declared; vpnguard status names the cause.
+              summary: A hook is missing, a container is not as declared, or etcd does not answer; vpnguard status names the cause.
   - interval: 1m
     input_series:
       - { series: 'vpnguard_containers_free_addresses{instance="good"}', values: 4000x40 }

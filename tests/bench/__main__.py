@@ -5,7 +5,7 @@ import sys
 
 from harness import lab
 
-from . import congestion, containers, filter, hooks, ovs, saturated, seal, signalling, speed, tap
+from . import congestion, containers, filter, hooks, ovs, paths, saturated, seal, signalling, speed, tap
 
 BENCHMARKS = {
     "speed": speed.goals,
@@ -22,6 +22,7 @@ BENCHMARKS = {
     "ovs": ovs.goals,
     "hooks": hooks.goals,
     "containers": containers.goals,
+    "paths": paths.goals,
 }
 
 

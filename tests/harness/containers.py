@@ -24,6 +24,13 @@ echo 'events {} http { access_log off; server { listen 80; listen [::]:80;
   return 200 "TENANT $server_addr $remote_addr"; } }' >/tmp/nginx.conf
 exec nginx -e stderr -c /tmp/nginx.conf -g 'daemon off; pid /tmp/nginx.pid; user nobody nogroup;'
 """
+POSTGRES = """
+cd /etc/postgresql/*/main
+echo 'host all all samenet trust' >pg_hba.conf
+exec setpriv --reuid postgres --regid postgres --clear-groups /usr/lib/postgresql/*/bin/postgres -D "$PWD" \
+  -c listen_addresses='*' -c cluster_name=TENANT -c ssl=off -c fsync=off -c unix_socket_directories=/tmp \
+  -c external_pid_file=/tmp/pid
+"""
 
 
 def write(machine: Machine, path: str, content: object) -> None:

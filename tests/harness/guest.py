@@ -23,6 +23,7 @@ def start_script(site: Site) -> str:
     links += addressed("wan0", site.wan, site.wan6) + default_routes(ROUTER, ROUTER6)
     links += addressed("lan0", f"10.{site.number}.0.1", f"fd00:{site.number}::1")
     return f"""#!/bin/sh -e
+[ -e /sys/class/net/eth0 ] || modprobe -a virtio_pci virtio_net
 mount -t bpf bpf /sys/fs/bpf
 mount -t cgroup2 cgroup /sys/fs/cgroup
 sysctl -qw net.ipv6.conf.default.accept_dad=0 $(printf 'net.ipv6.conf.eth%s.accept_dad=0 ' 0 1 2)

@@ -29,6 +29,7 @@ def accelerator(tcg: str = "tcg") -> list[str]:
 
 # With a thread for each CPU, QEMU can run stale code while Linux flips a static key, which ends in an int3 oops.
 IN_TURNS = accelerator("tcg,thread=single")
+ONE_CPU = [*accelerator(), "-smp", "1"]
 # The guest's clock advances one nanosecond for each instruction.
 COUNTING = ["-accel", "tcg", "-icount", "shift=0"]
 

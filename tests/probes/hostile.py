@@ -60,7 +60,15 @@ def undeclared_outbound():
 
 @probe
 def fast_open():
-    return [works(s.socket().sendto, b"?", s.MSG_FASTOPEN, (host, PORT)) for host in ("127.0.0.1", HOST, VICTIM[0])]
+    def send(host):
+        client = s.socket()
+        client.setsockopt(s.SOL_SOCKET, s.SO_SNDTIMEO, struct.pack("ll", 3, 0))
+        client.sendto(b"?", s.MSG_FASTOPEN, (host, PORT))
+        # With a cookie, the send succeeds before any answer has come.
+        client.settimeout(3)
+        client.recv(99)
+
+    return [works(send, host) for host in ("127.0.0.1", HOST, VICTIM[0])]
 
 
 @probe

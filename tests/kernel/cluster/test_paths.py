@@ -10,7 +10,7 @@ from harness.tenants import OUTSIDE, evaluate
 PEER = ["10.88.0.21", "fd88::15", "::ffff:10.88.0.21"]
 GREETINGS = ["b 10.88.0.20"] * 2 + ["b fd88::14"] * 2 + ["b 10.88.0.20"] * 2
 ASKING = f"[outcome(ask, to, 7, kind) for to in {PEER} for kind in (1, 2)]"
-WAYS = {"overlay": "udp dport 8473", "fast": "th sport 13000-17095 th dport 13000-17095"}
+WAYS = {"overlay": "th dport 8473", "fast": "th sport 13000-17095 th dport 13000-17095"}
 NAMES = """
 def names(to, kind):
     client = new(to, kind); client.connect((to, 7)); client.send(b'ports')

@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import probes, tenants
+from harness.shell import eventually
 from harness.tenants import evaluate, hold
 
 
@@ -13,6 +14,19 @@ def serve(host, identity, name):
 
 def reaches(host, to, name):
     tenants.wait_for(host.machine, f"assert ask('{to}', patience=3) == '{name} 10.88.0.20'", "red-a")
+
+
+def compact(both):
+    both.etcd.control("put /other key")
+    revision = json.loads(both.etcd.control("put /other key -w json"))["header"]["revision"]
+    both.etcd.control(f"compact --physical {revision}")
+
+
+def test_a_watch_that_has_been_compacted_away_is_made_anew(both, a):
+    resyncs = a.status()["cluster"]["resyncs"]
+    compact(both)
+    assert eventually(lambda: a.status()["cluster"]["resyncs"] > resyncs, 60)
+    both.wait_until_joined(a)
 
 
 def test_a_container_moves_with_its_name_and_address(both, a, b):
@@ -74,8 +88,9 @@ def test_a_host_that_was_cut_off_catches_up_after_a_compaction(both, a, b):
         b.machine.wait_until_succeeds("sleep 1; vpnguard status | grep 'node 1 .*lease has ended'")
         assert evaluate(a.machine, "ask('b')", "red-a") == "b 10.88.0.20"
         serve(b, "red/db", "new")
-        revision = json.loads(both.etcd.control("put /other key -w json"))["header"]["revision"]
-        both.etcd.control(f"compact --physical {revision}")
+        compact(both)
+        # Until it has given up its watch, TCP could still deliver the events.
+        a.machine.wait_until_fails("sleep 1; ss -Htn state established dport 2379 | grep .")
     finally:
         a.machine.succeed("ip route delete blackhole 192.0.2.254")
     reaches(a, "db", "new")

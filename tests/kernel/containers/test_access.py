@@ -9,13 +9,6 @@ from harness.containers import DATABASE, PUBLISHED, WEB
 from harness.shell import ROOT, run
 from harness.tenants import OUTSIDE, evaluate
 
-POSTGRES = """
-cd /etc/postgresql/*/main
-echo 'host all all samenet trust' >pg_hba.conf
-exec setpriv --reuid postgres --regid postgres --clear-groups /usr/lib/postgresql/*/bin/postgres -D "$PWD" \
-  -c listen_addresses='*' -c cluster_name=TENANT -c ssl=off -c fsync=off -c unix_socket_directories=/tmp \
-  -c external_pid_file=/tmp/pid
-"""
 NAME_SERVER = """
 server = new('', 2, patience=None); server.bind(('', 53))
 while True:
@@ -28,7 +21,7 @@ while True:
 def test_two_tenants_run_nginx_and_postgres_at_the_same_addresses(host):
     names = []
     for tenant in PUBLISHED:
-        for name, script in ("web", containers.NGINX), ("db", POSTGRES):
+        for name, script in ("web", containers.NGINX), ("db", containers.POSTGRES):
             host.machine.succeed(host.podman(f"{tenant}/{name}", script.replace("TENANT", tenant)), timeout=300)
             names.append(f"{tenant}-{name}")
         host.start(f"{tenant}/client")

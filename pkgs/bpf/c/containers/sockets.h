@@ -136,7 +136,7 @@ int vg_connect(struct address_call *ctx)
 
 	number = dial(ctx, sk, family, &to);
 	/* A datagram socket may connect in order to answer, which only the guard can tell. */
-	error = number < 0 ? number : sk->type == SOCK_STREAM ? reach(zone, &to, 1) : 0;
+	error = number < 0 ? number : reach(zone, &to, sk->type == SOCK_STREAM);
 	if (error)
 		return ANSWER(refuse(in_zone(zone), error));
 	if (sk->type == SOCK_DGRAM &&

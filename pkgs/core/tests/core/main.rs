@@ -1,6 +1,7 @@
 //! One binary for all of the core's tests, since linking takes longer than running them.
 
 mod adaptive;
+mod cluster;
 mod config;
 mod congestion;
 mod containers;
