@@ -1,4 +1,4 @@
-.PHONY: all demo test lint test-vm test-kasan test-nix test-interop fuzz options bench
+.PHONY: all demo test lint test-vm test-cluster test-kasan test-nix test-interop fuzz options bench
 
 all:
 	@pkgs/debian/build
@@ -14,6 +14,9 @@ lint:
 
 test-vm: all
 	@tests/run vm
+
+test-cluster: all
+	@tests/run cluster
 
 test-kasan: all
 	@tests/run kasan

@@ -29,7 +29,8 @@ const CALLS: [&str; 20] = [
     "ioctl", "uname", "sethostname", "setdomainname", "open", "source", "setsockopt", "getsockopt", "cmsg", "alias",
 ];
 
-const FOR_CLUSTERS: [&str; 5] = ["vg_bound", "vg_datagram", "vg_guard_through", "vg_shortcut4", "vg_shortcut6"];
+const FOR_CLUSTERS: [&str; 5] =
+    ["vg_bound", "vg_datagram", "vg_guard_through", "vg_shortcut4", "vg_shortcut6"];
 
 fn system_call_hook(section: &str) -> Option<u32> {
     let (call, phase) = section.strip_prefix("cgroup_syscall/")?.split_once('/')?;
@@ -187,7 +188,8 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
     maps.members.set_max_entries(settings.slots)?;
     maps.cgroups.set_max_entries(2 * settings.slots)?;
     maps.policies.set_max_entries(policies)?;
-    let (nodes, shared_slots) = if settings.node == 0 { (1, 1) } else { (settings.slots >> settings.node_bits, settings.slots) };
+    let (nodes, shared_slots) =
+        if settings.node == 0 { (1, 1) } else { (settings.slots >> settings.node_bits, settings.slots) };
     maps.nodes.set_max_entries(nodes)?;
     maps.node_numbers.set_max_entries(4 * nodes)?;
     maps.ports.set_max_entries(shared_slots)?;

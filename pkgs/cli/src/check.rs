@@ -26,10 +26,7 @@ pub fn run(file: &Path, keys: bool, json: bool) -> Result<String> {
         ("filter", filter.map(|plan| (filter::show::plan(&plan), plan.warnings))),
         ("tap", tap.map(|plan| (tap::show::plan(&plan), plan.warnings))),
         ("monitor", monitor.map(|plan| (monitor::show::plan(&plan), plan.warnings))),
-        (
-            "containers",
-            containers.map(|plan| (containers::show::plan(&plan), plan.warnings)),
-        ),
+        ("containers", containers.map(|plan| (containers::show::plan(&plan), plan.warnings))),
     ];
     if json {
         let mut report = json!({ "options": config, "gateway": plan.as_ref().map(as_json) });

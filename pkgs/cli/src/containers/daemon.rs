@@ -187,7 +187,9 @@ impl Daemon {
             self.change(|roster| {
                 for slot in listed {
                     match roster.entry(slot).is_some_and(|entry| entry.number == 0) {
-                        true => expired.extend((member.standing(&state).is_ok() && !state.mirror.has_slot(slot)).then_some(slot)),
+                        true => expired.extend(
+                            (member.standing(&state).is_ok() && !state.mirror.has_slot(slot)).then_some(slot),
+                        ),
                         false => roster.retire(slot, now()),
                     }
                 }
@@ -224,10 +226,19 @@ impl Daemon {
         let mut cluster = new.cluster.clone();
         cluster.fast_path.enable = old.cluster.fast_path.enable;
         if cluster != old.cluster && (cluster.enable || old.cluster.enable) {
-            bail!(Problem::at("containers.cluster", "restart the agent; a reload changes only fastPath.enable"));
+            bail!(Problem::at(
+                "containers.cluster",
+                "restart the agent; a reload changes only fastPath.enable"
+            ));
         }
         let constants = |one: &Containers| {
-            (one.cluster.fast_path.enable, one.mtu, one.unprivileged_port_start, one.extra_families.clone(), one.requests.clone())
+            (
+                one.cluster.fast_path.enable,
+                one.mtu,
+                one.unprivileged_port_start,
+                one.extra_families.clone(),
+                one.requests.clone(),
+            )
         };
         let programs =
             (constants(new) != constants(&old)).then(|| load_programs(&self.folder, new)).transpose()?;

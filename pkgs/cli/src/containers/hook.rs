@@ -49,7 +49,8 @@ fn own_cgroup(pid: u32) -> Result<(String, Vec<u64>)> {
     let folder = cgroup::folder(&path);
     let has_children = fs::metadata(&folder)?.nlink() > 2;
     // A threaded cgroup has no such list, and is part of another's.
-    let is_alone = !has_children && fs::read_to_string(folder.join("cgroup.procs")).is_ok_and(|all| all == format!("{pid}\n"));
+    let is_alone = !has_children
+        && fs::read_to_string(folder.join("cgroup.procs")).is_ok_and(|all| all == format!("{pid}\n"));
     ensure!(is_alone, "it shares the cgroup {path} with other processes; {remedy}");
     let below_root = folder.ancestors().take_while(|folder| *folder != Path::new(cgroup::ROOT));
     let mut ids: Vec<u64> =
@@ -128,7 +129,8 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         .map_err(Error::msg)?;
 
     // podman gives a container on the host's network the host's name.
-    let (has_uts, hosts_name) = (!uts?, fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end().to_string());
+    let (has_uts, hosts_name) =
+        (!uts?, fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end().to_string());
     let is_named = has_uts && !spec.hostname.is_empty() && spec.hostname != hosts_name;
     let hostname = if is_named { spec.hostname.clone() } else { name.to_string() };
     let (cgroup_path, mut above) = own_cgroup(pid)?;
@@ -180,7 +182,8 @@ fn tell_runtime(error: &Error) {
     if fs::read_link("/proc/self/fd/2").is_ok_and(|stream| stream == Path::new("/dev/null")) {
         let message = format!("vpnguard: {error:#}");
         let _ = vpnguard_sys::process::parents_stderr().map(|mut stream| writeln!(stream, "{message}"));
-        let _ = runtimes_log().map(|mut log| writeln!(log, "{}", json!({ "level": "error", "msg": message })));
+        let _ =
+            runtimes_log().map(|mut log| writeln!(log, "{}", json!({ "level": "error", "msg": message })));
     }
 }
 

@@ -15,7 +15,11 @@ pub const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_ANSWER: u64 = 256 << 20;
 
 /// systemd hands over a copy, under the option's name, of a file that only root can read.
-pub fn read_key<T>(option: &str, file: &FilePath, parse: impl Fn(&[u8]) -> Result<T, String>) -> Result<T, Problem> {
+pub fn read_key<T>(
+    option: &str,
+    file: &FilePath,
+    parse: impl Fn(&[u8]) -> Result<T, String>,
+) -> Result<T, Problem> {
     let copy = env::var_os("CREDENTIALS_DIRECTORY").map(|folder| PathBuf::from(folder).join(option));
     let path = copy.filter(|copy| copy.exists()).unwrap_or(file.as_str().into());
     let parsed = match load::regular_file(&path, secret::MAX_FILE) {
@@ -29,15 +33,21 @@ pub fn read_key<T>(option: &str, file: &FilePath, parse: impl Fn(&[u8]) -> Resul
 }
 
 fn certificates(bytes: &[u8]) -> Result<Vec<tls::Certificate<'static>>, String> {
-    let parse = |block: &Secret| tls::Certificate::from_pem(block).map_err(|_| "it holds no certificate; save it as PEM".into());
+    let parse = |block: &Secret| {
+        tls::Certificate::from_pem(block).map_err(|_| "it holds no certificate; save it as PEM".into())
+    };
     secret::pem_blocks(bytes, "CERTIFICATE")?.iter().map(parse).collect()
 }
 
 fn private_key(bytes: &[u8]) -> Result<PrivateKey<'static>, String> {
-    PrivateKey::from_pem(&secret::pem_blocks(bytes, "PRIVATE KEY")?[0]).map_err(|_| "it holds no private key; save it as PEM".into())
+    PrivateKey::from_pem(&secret::pem_blocks(bytes, "PRIVATE KEY")?[0])
+        .map_err(|_| "it holds no private key; save it as PEM".into())
 }
 
-#[expect(deprecated, reason = "nothing secret is sent, so a post-quantum exchange is not worth a second library")]
+#[expect(
+    deprecated,
+    reason = "nothing secret is sent, so a post-quantum exchange is not worth a second library"
+)]
 fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
@@ -69,7 +79,12 @@ impl Client {
         let authorities = read_key(&format!("{option}.caFile"), &files.ca_file, certificates)?;
         // The library would panic at its first use of a key that does not fit.
         let (provider, ders) = (provider(), chain.iter().map(|one| one.der().to_vec().into()));
-        let pair = key.der().to_vec().try_into().ok().map(|key| rustls::sign::CertifiedKey::from_der(ders.collect(), key, &provider));
+        let pair = key
+            .der()
+            .to_vec()
+            .try_into()
+            .ok()
+            .map(|key| rustls::sign::CertifiedKey::from_der(ders.collect(), key, &provider));
         if !matches!(pair, Some(Ok(_))) {
             let remedy = "it is not the key of certFile; name the two that belong together";
             return Err(Problem::new(&format!("containers.{option}.keyFile"), &files.key_file, remedy));
@@ -80,12 +95,16 @@ impl Client {
     /// The answer ends once it has been silent for `silence`.
     pub fn send(&self, request: request::Builder, body: &str, silence: Duration) -> Result<Answer> {
         let request: Request<&str> = request.body(body)?;
-        let response = self.0.run(self.0.configure_request(request).timeout_per_read(Some(silence)).build())?;
+        let response =
+            self.0.run(self.0.configure_request(request).timeout_per_read(Some(silence)).build())?;
         let status = response.status();
         let mut answer = Answer(BufReader::new(response.into_body().into_reader()));
         if !status.is_success() {
             let said = answer.whole().unwrap_or_default();
-            bail!("{status}: {:.300}", said["message"].as_str().unwrap_or_default().escape_debug().to_string());
+            bail!(
+                "{status}: {:.300}",
+                said["message"].as_str().unwrap_or_default().escape_debug().to_string()
+            );
         }
         Ok(answer)
     }

@@ -25,7 +25,8 @@ pub fn words(address: IpAddr) -> [u32; 4] {
 }
 
 pub fn from_words(words: [u32; 4]) -> IpAddr {
-    Ipv6Addr::from_bits(words.into_iter().fold(0, |bits, word| bits << 32 | u128::from(u32::from_be(word)))).to_canonical()
+    Ipv6Addr::from_bits(words.into_iter().fold(0, |bits, word| bits << 32 | u128::from(u32::from_be(word))))
+        .to_canonical()
 }
 
 /// Cut to fit, with a NUL after it.
@@ -62,7 +63,8 @@ pub fn settings(options: &Containers) -> Result<settings> {
         (settings.node, settings.node_bits) = (cluster.node, cluster.containers_per_node.ilog2());
         (settings.first_port, settings.port_count) = (cluster.ports().start, cluster.ports().len() as u32);
         settings.port_bits = cluster.fast_path.ports_per_container.ilog2();
-        (settings.overlay_port, settings.takes_shortcuts) = (cluster.overlay_port.into(), cluster.fast_path.enable.into());
+        (settings.overlay_port, settings.takes_shortcuts) =
+            (cluster.overlay_port.into(), cluster.fast_path.enable.into());
     }
     Ok(settings)
 }
@@ -191,8 +193,7 @@ impl Records {
             records.keys.entry(slot).or_default().cgroup = Some(cgroup);
         }
         records.store(roster)?;
-        let known =
-            Vec::from_iter(records.keys.keys().copied().chain(roster.all().map(|(slot, _)| slot)));
+        let known = Vec::from_iter(records.keys.keys().copied().chain(roster.all().map(|(slot, _)| slot)));
         known.into_iter().try_for_each(|slot| records.index(roster, slot))?;
         Ok(records)
     }

@@ -119,7 +119,11 @@ pub fn status(status: &Status) -> String {
     ];
     for (number, node) in status.cluster.iter().flat_map(|cluster| &cluster.nodes) {
         let state = if node.alive { "alive" } else { "its lease has ended" };
-        lines.push(format!("node {number:<5} {} at {}: {state}", node.name.escape_debug(), joined(&node.addresses)));
+        lines.push(format!(
+            "node {number:<5} {} at {}: {state}",
+            node.name.escape_debug(),
+            joined(&node.addresses)
+        ));
     }
     for (place, hooks) in places {
         lines.push(format!("hooks on {}:", if place.is_empty() { "no cgroup" } else { &place }));
@@ -134,7 +138,11 @@ pub fn plan(Plan { options, .. }: &Plan) -> String {
         format!("containers: {} tenant(s), room for {}\n", options.tenants.len(), options.own_slots().len());
     if let Some(cluster) = options.cluster() {
         let (node, ports, overlay) = (cluster.node, cluster.ports(), cluster.overlay_port);
-        text += &format!("  as node {node}, it takes UDP port {overlay} and ports {} to {}\n", ports.start, ports.end - 1);
+        text += &format!(
+            "  as node {node}, it takes UDP port {overlay} and ports {} to {}\n",
+            ports.start,
+            ports.end - 1
+        );
     }
     for (name, tenant) in &options.tenants {
         let ports = joined(tenant.containers.values().flat_map(|one| &one.publish).map(published));

@@ -28,7 +28,8 @@ fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
     }
     let outdated = match entry.number {
         0 => Some("cut off: another host has taken its name or address; stop it".into()),
-        _ => (local && roster.is_outdated(entry)).then(|| "its tenant or address has changed or gone; restart it".into()),
+        _ => (local && roster.is_outdated(entry))
+            .then(|| "its tenant or address has changed or gone; restart it".into()),
     };
     Container {
         tenant: entry.tenant.to_string(),
@@ -56,14 +57,18 @@ fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
 impl Daemon {
     pub fn list(&self) -> Result<Vec<Container>> {
         let (roster, now, tables) = (self.shared.roster(), vpnguard_sys::now(), &self.records.tables);
-        let named = roster.all().filter(|&(slot, entry)| entry.number != 0 || roster.is_own(slot) && entry.run.is_some());
+        let named = roster
+            .all()
+            .filter(|&(slot, entry)| entry.number != 0 || roster.is_own(slot) && entry.run.is_some());
         let mut all = Vec::from_iter(
             named.map(|(slot, entry)| (slot, entry.run.clone(), describe(&roster, slot, entry, now))),
         );
         drop(roster);
         for (slot, run, container) in &mut all {
             let ports = tables.ports.get(slot)?.filter(|_| container.node.is_some()).unwrap_or_default();
-            container.listeners.extend(ports.listeners.iter().filter(|&&port| port != 0).map(|&port| port as u16));
+            container
+                .listeners
+                .extend(ports.listeners.iter().filter(|&&port| port != 0).map(|&port| port as u16));
             let Some(run) = run.as_ref().filter(|_| container.local) else { continue };
             let Some(record) = tables.containers.get(slot)? else { continue };
             container.counts = Counts {

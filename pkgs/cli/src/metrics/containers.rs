@@ -35,9 +35,18 @@ pub fn write(status: &Status, page: &mut Page) {
     );
 
     if let Some(cluster) = &status.cluster {
-        page.single("containers_cluster_joined", "Whether this host reaches etcd and holds its number.", flag(cluster.joined));
-        page.single("containers_cluster_resyncs_total", "Times that all was read from etcd.", cluster.resyncs as f64);
-        let nodes = cluster.nodes.iter().map(|(number, node)| (format!("node=\"{number}\""), flag(node.alive)));
+        page.single(
+            "containers_cluster_joined",
+            "Whether this host reaches etcd and holds its number.",
+            flag(cluster.joined),
+        );
+        page.single(
+            "containers_cluster_resyncs_total",
+            "Times that all was read from etcd.",
+            cluster.resyncs as f64,
+        );
+        let nodes =
+            cluster.nodes.iter().map(|(number, node)| (format!("node=\"{number}\""), flag(node.alive)));
         page.family("containers_cluster_node_alive", "Whether a host's lease stands.", nodes);
     }
 
@@ -50,7 +59,9 @@ pub fn write(status: &Status, page: &mut Page) {
     };
     each("container_sent_bytes_total", "Bytes sent on its eth0.", |one| one.sent_bytes);
     each("container_received_bytes_total", "Bytes received on its eth0.", |one| one.received_bytes);
-    each("container_fast_path_total", "Connections and datagrams that took the fast path.", |one| one.fast_path);
+    each("container_fast_path_total", "Connections and datagrams that took the fast path.", |one| {
+        one.fast_path
+    });
     each("container_overlay_total", "Connections and datagrams that took the overlay.", |one| one.overlay);
     each("container_refusals_total", "Calls and packets that were refused.", |one| one.refused);
     each("container_throttled_total", "Netlink and DNS requests over its limit.", |one| one.throttled);

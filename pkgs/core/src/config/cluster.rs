@@ -40,7 +40,9 @@ impl Cluster {
     /// Those that every node keeps for its containers.
     pub fn ports(&self) -> Range<u32> {
         let first = u32::from(self.fast_path.first_port);
-        first..first.saturating_add(self.containers_per_node.saturating_mul(self.fast_path.ports_per_container))
+        first
+            ..first
+                .saturating_add(self.containers_per_node.saturating_mul(self.fast_path.ports_per_container))
     }
 
     fn check_sizes(&self, slots: u32, found: &mut Findings) {
@@ -57,7 +59,8 @@ impl Cluster {
         }
         let last = (slots / self.containers_per_node).saturating_sub(1);
         if !(1..=last).contains(&self.node) {
-            let remedy = format!("give each host a number of its own, from 1 to {last}; a wider pool has more");
+            let remedy =
+                format!("give each host a number of its own, from 1 to {last}; a wider pool has more");
             found.refuse("cluster.node", &self.node, remedy);
         }
         found.within("cluster.fastPath.firstPort", self.fast_path.first_port, 1024..=u16::MAX);
@@ -71,15 +74,19 @@ impl Cluster {
         self.check_sizes(containers.slots(), found);
         let families = Vec::from_iter(self.addresses.iter().map(|host| host.0.is_ipv4()));
         let is_taken = |Host(address): &Host| {
-            address.is_loopback() || [containers.pool.ipv4, containers.pool.ipv6].iter().any(|pool| pool.0.contains(address))
+            address.is_loopback()
+                || [containers.pool.ipv4, containers.pool.ipv6].iter().any(|pool| pool.0.contains(address))
         };
-        if !matches!(families[..], [_] | [true, false] | [false, true]) || self.addresses.iter().any(is_taken) {
-            let remedy = "write where the other hosts reach this one: an IPv4 address, an IPv6 address or both";
+        if !matches!(families[..], [_] | [true, false] | [false, true]) || self.addresses.iter().any(is_taken)
+        {
+            let remedy =
+                "write where the other hosts reach this one: an IPv4 address, an IPv6 address or both";
             found.refuse("cluster.addresses", &self.addresses, remedy);
         }
 
         let (ports, overlay) = (self.ports(), self.overlay_port);
-        let reserved = format!("ports {} to {} are the fast path's; choose another", ports.start, ports.end - 1);
+        let reserved =
+            format!("ports {} to {} are the fast path's; choose another", ports.start, ports.end - 1);
         found.within("cluster.overlayPort", overlay, 1..=u16::MAX);
         if ports.contains(&overlay.into()) {
             found.refuse("cluster.overlayPort", &overlay, &reserved);
@@ -100,7 +107,10 @@ impl Cluster {
             found.refuse("cluster.etcd.endpoints", &self.etcd.endpoints, remedy);
         }
         if self.etcd.certificate.is_none() {
-            found.require("cluster.etcd.certificate", "set its certFile, keyFile and caFile; etcd is only asked by TLS");
+            found.require(
+                "cluster.etcd.certificate",
+                "set its certFile, keyFile and caFile; etcd is only asked by TLS",
+            );
         }
         found.within("cluster.etcd.lease", self.etcd.lease, Span(3 * SECOND)..=Span(3600 * SECOND));
     }

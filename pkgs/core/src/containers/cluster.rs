@@ -78,12 +78,14 @@ struct Placement {
 
 fn placement(entry: &Entry, running: bool, listeners: Listeners) -> Value {
     let (name, Subnets(subnet, subnet6)) = (entry.name.clone(), entry.subnets);
-    let [subnet, subnet6, network] = [subnet.to_string(), subnet6.to_string(), format!("{:x}", entry.network)];
+    let [subnet, subnet6, network] =
+        [subnet.to_string(), subnet6.to_string(), format!("{:x}", entry.network)];
     json!(Placement { name, subnet, subnet6, network, number: entry.number, running, listeners })
 }
 
 fn entry(tenant: &Label, value: &Value, since: Nanos) -> Option<(Entry, Listeners)> {
-    let Placement { name, subnet, subnet6, network, number, running, listeners } = Placement::deserialize(value).ok()?;
+    let Placement { name, subnet, subnet6, network, number, running, listeners } =
+        Placement::deserialize(value).ok()?;
     let subnets = Subnets(subnet.parse::<Ipv4Net>().ok()?.trunc(), subnet6.parse::<Ipv6Net>().ok()?.trunc());
     let (network, run) = (u64::from_str_radix(&network, 16).ok()?, running.then(Run::default));
     let fits = subnets.1.prefix_len() == 64 && (1..=subnets.0.hostmask().to_bits()).contains(&number);
@@ -125,7 +127,8 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn replace(&mut self, revision: u64, values: impl IntoIterator<Item = (Key, (u64, Value))>) {
-        *self = Self { revision, values: values.into_iter().collect(), news: BTreeSet::new(), all_is_news: true };
+        *self =
+            Self { revision, values: values.into_iter().collect(), news: BTreeSet::new(), all_is_news: true };
     }
 
     pub fn apply(&mut self, revision: u64, key: Key, value: Option<Value>) {
@@ -177,7 +180,8 @@ impl Mirror {
         }
         let mut taught = Vec::new();
         for slot in Vec::from_iter(slots.into_iter().filter(|&slot| !roster.is_own(slot))) {
-            let newest = self.in_slots(slot..slot.saturating_add(1)).max_by_key(|(_, (revision, _))| *revision);
+            let newest =
+                self.in_slots(slot..slot.saturating_add(1)).max_by_key(|(_, (revision, _))| *revision);
             let found = newest.and_then(|(key, (_, value))| match key {
                 Key::Container(_, tenant) => entry(tenant, value, now),
                 _ => None,
@@ -193,7 +197,11 @@ impl Mirror {
     }
 
     fn change(&self, tenant: &Label) -> Change {
-        Change { revision: self.revision, unchanged: vec![format!("containers/{tenant}/")], ..Change::default() }
+        Change {
+            revision: self.revision,
+            unchanged: vec![format!("containers/{tenant}/")],
+            ..Change::default()
+        }
     }
 
     /// What makes an offer this host's.
@@ -213,7 +221,10 @@ impl Mirror {
     /// What brings etcd into line with this host's containers. The roster must have been taught.
     pub fn corrections(&self, roster: &Roster, listeners: impl Fn(u32) -> Listeners) -> Vec<Change> {
         let placed = roster.entries().filter(|(_, entry)| entry.number != 0).map(|(slot, entry)| {
-            (Key::Container(slot, entry.tenant.clone()), Some(placement(entry, entry.run.is_some(), listeners(slot))))
+            (
+                Key::Container(slot, entry.tenant.clone()),
+                Some(placement(entry, entry.run.is_some(), listeners(slot))),
+            )
         });
         let written = self.in_slots(roster.options().own_slots()).map(|(key, _)| (key.clone(), None));
         let mut wanted = BTreeMap::from_iter(written);

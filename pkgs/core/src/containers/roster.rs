@@ -232,7 +232,8 @@ impl Roster {
         let (id, numbers) = (network.id, network.subnets.numbers());
         let next = (network.last_given + 1).max(*numbers.start());
         let mut in_turn = (next..=*numbers.end()).chain(*numbers.start()..next);
-        let is_unused = |number: &u32| !network.reserved.contains(number) && self.numbered(id, *number).is_none();
+        let is_unused =
+            |number: &u32| !network.reserved.contains(number) && self.numbered(id, *number).is_none();
         in_turn.find(is_unused).or_else(|| {
             // Within a tenant, an address needs no quarantine.
             let stopped = |entry: &Entry| entry.network == id && entry.number != 0 && entry.run.is_none();
@@ -244,7 +245,9 @@ impl Roster {
     fn free_slot(&self) -> Result<u32, Problem> {
         let remedy = "every address is in use or in quarantine; widen it, or shorten containers.quarantine";
         self.free.front().copied().ok_or_else(|| match self.options.cluster() {
-            Some(cluster) => Problem::new("containers.cluster.containersPerNode", &cluster.containers_per_node, remedy),
+            Some(cluster) => {
+                Problem::new("containers.cluster.containersPerNode", &cluster.containers_per_node, remedy)
+            }
             None => Problem::new("containers.pool.ipv4", &self.options.pool.ipv4, remedy),
         })
     }
@@ -257,7 +260,8 @@ impl Roster {
             let remedy = format!("declare containers.{name} there, or correct the annotation");
             return Err(Problem::new(&format!("{path}.undeclared"), &options.undeclared, remedy));
         }
-        let Some((slot, run)) = self.named(tenant, name).and_then(|slot| Some((slot, self.holder(slot)?.run.as_ref()?)))
+        let Some((slot, run)) =
+            self.named(tenant, name).and_then(|slot| Some((slot, self.holder(slot)?.run.as_ref()?)))
         else {
             return Ok(());
         };
@@ -286,7 +290,11 @@ impl Roster {
         let numbered = self.numbered(network.id, number);
         if let Some(holder) = numbered.and_then(|slot| self.holder(slot)) {
             let remedy = format!("{tenant}/{} still runs at this address; restart it", holder.name);
-            return Err(Problem::new(&format!("{path}.containers.{name}.address"), &network.subnets.ipv4(number), remedy));
+            return Err(Problem::new(
+                &format!("{path}.containers.{name}.address"),
+                &network.subnets.ipv4(number),
+                remedy,
+            ));
         }
         let displaces = BTreeSet::from_iter(numbered.into_iter().chain(last.map(|(slot, _)| slot)));
         let (tenant, name, Network { id, subnets, .. }) = (tenant.clone(), name.clone(), network);
@@ -308,7 +316,10 @@ impl Roster {
     fn place(&mut self, Offer { slot, entry, .. }: Offer, now: Nanos) {
         if self.free.front() == Some(&slot) {
             self.free.pop_front();
-            self.networks.get_mut(&entry.tenant).into_iter().for_each(|network| network.last_given = entry.number);
+            self.networks
+                .get_mut(&entry.tenant)
+                .into_iter()
+                .for_each(|network| network.last_given = entry.number);
         }
         self.insert(slot, entry, now);
     }

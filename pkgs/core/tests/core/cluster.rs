@@ -48,7 +48,9 @@ struct Etcd {
 
 impl Etcd {
     fn commit(&mut self, change: Change) -> bool {
-        let is_late = |start: &String| self.written.iter().any(|(key, &at)| key.starts_with(start) && at > change.revision);
+        let is_late = |start: &String| {
+            self.written.iter().any(|(key, &at)| key.starts_with(start) && at > change.revision)
+        };
         if change.unchanged.iter().any(is_late) {
             return false;
         }

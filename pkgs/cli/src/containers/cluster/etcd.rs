@@ -128,7 +128,10 @@ impl Etcd {
                 json!({ "request_put": { "key": self.key(key), "value": value, "lease": lease.to_string() } })
             }
         });
-        let answer = self.ask("kv/txn", json!({ "compare": Value::from_iter(compare), "success": Value::from_iter(writes) }))?;
+        let answer = self.ask(
+            "kv/txn",
+            json!({ "compare": Value::from_iter(compare), "success": Value::from_iter(writes) }),
+        )?;
         Ok((answer["succeeded"] == true).then(|| number(&answer["header"]["revision"])))
     }
 

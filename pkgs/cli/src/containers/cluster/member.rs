@@ -36,7 +36,8 @@ pub struct Member {
 impl Member {
     /// Reads the keys, but calls nobody yet.
     pub fn new(options: &Containers) -> Result<Arc<Self>> {
-        let [name, boot] = ["hostname", "random/boot_id"].map(|file| fs::read_to_string(format!("/proc/sys/kernel/{file}")));
+        let [name, boot] =
+            ["hostname", "random/boot_id"].map(|file| fs::read_to_string(format!("/proc/sys/kernel/{file}")));
         Ok(Arc::new(Self {
             etcd: Etcd::new(&options.cluster.etcd)?,
             state: Mutex::default(),
@@ -55,7 +56,8 @@ impl Member {
 
     /// Returns false if the copy is still at `revision` after that time.
     pub fn wait_past(&self, revision: u64, time: Duration) -> bool {
-        let waited = self.changed.wait_timeout_while(self.state(), time, |state| state.mirror.revision <= revision);
+        let waited =
+            self.changed.wait_timeout_while(self.state(), time, |state| state.mirror.revision <= revision);
         waited.is_ok_and(|(_, result)| !result.timed_out())
     }
 
@@ -74,10 +76,14 @@ impl Member {
     /// A host that differs in these would misread every other's slots and ports.
     pub fn agrees(&self, mirror: &Mirror) -> Result<()> {
         let Some(theirs) = mirror.get(&Key::Settings) else { bail!("this host has yet to join the cluster") };
-        match self.settings.as_object().into_iter().flatten().find(|(option, ours)| theirs[option] != **ours) {
+        match self.settings.as_object().into_iter().flatten().find(|(option, ours)| theirs[option] != **ours)
+        {
             None => Ok(()),
             Some((option, ours)) => {
-                let remedy = format!("the cluster has {}; set that, or choose another cluster.etcd.name", theirs[option]);
+                let remedy = format!(
+                    "the cluster has {}; set that, or choose another cluster.etcd.name",
+                    theirs[option]
+                );
                 Err(Problem::new(&format!("containers.{option}"), ours, remedy).into())
             }
         }
@@ -98,9 +104,9 @@ impl Member {
             }
         }
         match mirror.get(&Key::Alive(number)) {
-            Some(boot) if *boot != self.boot => {
-                problem("another host has it, or this one had before it rebooted; wait for the lease to end".into())
-            }
+            Some(boot) if *boot != self.boot => problem(
+                "another host has it, or this one had before it rebooted; wait for the lease to end".into(),
+            ),
             _ => Ok(()),
         }
     }
@@ -111,7 +117,11 @@ impl Member {
             bail!("{error}");
         }
         self.may_join(&state.mirror)?;
-        state.mirror.get(&Key::Alive(self.number)).map(drop).ok_or(anyhow!("this host has yet to join the cluster"))
+        state
+            .mirror
+            .get(&Key::Alive(self.number))
+            .map(drop)
+            .ok_or(anyhow!("this host has yet to join the cluster"))
     }
 
     /// For a container that starts just after the agent.
@@ -158,7 +168,8 @@ impl Member {
     fn keep_lease(&self, lease: &mut u64) -> Result<bool> {
         let (state, alive) = (self.state(), Key::Alive(self.number));
         let (mirror, revision) = (&state.mirror, state.mirror.revision);
-        let (is_new, may_join, is_held) = (mirror.get(&Key::Settings).is_none(), self.may_join(mirror), mirror.get(&alive).is_some());
+        let (is_new, may_join, is_held) =
+            (mirror.get(&Key::Settings).is_none(), self.may_join(mirror), mirror.get(&alive).is_some());
         drop(state);
         if is_new {
             return self.put(revision, Key::Settings, self.settings.clone(), 0).map(|_| false);
@@ -186,7 +197,8 @@ impl Member {
             while !keeper.wait_past(0, RETRY) {}
             loop {
                 let done = keeper.keep_lease(&mut lease);
-                let pause = done.as_ref().map_or(RETRY, |&done| if done { keeper.lease / 3 } else { Duration::ZERO });
+                let pause =
+                    done.as_ref().map_or(RETRY, |&done| if done { keeper.lease / 3 } else { Duration::ZERO });
                 keeper.report(1, done.map(drop));
                 thread::sleep(pause);
             }

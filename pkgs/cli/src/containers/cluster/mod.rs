@@ -27,7 +27,10 @@ const ATTEMPTS: usize = 50;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 fn addresses(node: &node) -> impl Iterator<Item = IpAddr> {
-    node.addresses.into_iter().map(|address| from_words(address.words)).filter(|address| !address.is_unspecified())
+    node.addresses
+        .into_iter()
+        .map(|address| from_words(address.words))
+        .filter(|address| !address.is_unspecified())
 }
 
 impl Daemon {
@@ -47,12 +50,16 @@ impl Daemon {
         if old.overlay == overlay && addresses(&old).eq(addresses(&new)) {
             return Ok(false);
         }
-        for key in addresses(&old).filter(|one| !wanted.contains(one)).map(|one| address { words: words(one) }) {
+        for key in
+            addresses(&old).filter(|one| !wanted.contains(one)).map(|one| address { words: words(one) })
+        {
             if tables.node_numbers.get(&key)? == Some(number) {
                 tables.node_numbers.remove(&key)?;
             }
         }
-        wanted.iter().try_for_each(|&one| tables.node_numbers.set(&address { words: words(one) }, &number))?;
+        wanted
+            .iter()
+            .try_for_each(|&one| tables.node_numbers.set(&address { words: words(one) }, &number))?;
         tables.nodes.set(&number, &new).map(|()| true)
     }
 
@@ -67,7 +74,10 @@ impl Daemon {
         self.set_node(cluster.node, &own, overlay::converge_device(&options)?)?;
         let others = self.records.tables.nodes.entries()?.filter(|&(number, _)| number != cluster.node);
         let end = |node: &node| addresses(node).find(|address| address.is_ipv4() == own[0].is_ipv4());
-        overlay::converge_routes(&options, &others.filter_map(|(number, node)| Some((number, end(&node)?))).collect())
+        overlay::converge_routes(
+            &options,
+            &others.filter_map(|(number, node)| Some((number, end(&node)?))).collect(),
+        )
     }
 
     /// Tells the kernel what the other hosts have written. Returns the revision that it has got to.
@@ -78,13 +88,17 @@ impl Daemon {
             return Ok(mirror.revision);
         }
         for (slot, listeners) in mirror.teach(&mut roster, now()) {
-            self.records.tables.ports.set(&slot, &ports { listeners: listeners.map(u32::from), ..Default::default() })?;
+            self.records
+                .tables
+                .ports
+                .set(&slot, &ports { listeners: listeners.map(u32::from), ..Default::default() })?;
         }
         self.records.store(&mut roster)?;
         let (revision, nodes) = (mirror.revision, Vec::from_iter(mirror.nodes()));
         drop((roster, state));
         let mut has_changed = false;
-        for (number, node) in nodes.into_iter().filter(|&(number, _)| number != member.number && number != 0) {
+        for (number, node) in nodes.into_iter().filter(|&(number, _)| number != member.number && number != 0)
+        {
             let addresses = node.into_iter().flat_map(|node| node.addresses).map(|host| host.0);
             has_changed |= self.set_node(number, &Vec::from_iter(addresses), 0)?;
         }
@@ -96,14 +110,17 @@ impl Daemon {
 
     /// In a cluster, returns only what etcd has confirmed.
     pub(super) fn claim(&mut self, tenant: &Label, name: &Label) -> Result<Offer> {
-        let Some(member) = self.member.clone() else { return Ok(self.shared.roster().offer(tenant, name, now())?) };
+        let Some(member) = self.member.clone() else {
+            return Ok(self.shared.roster().offer(tenant, name, now())?);
+        };
         member.wait_to_join();
         for _ in 0..ATTEMPTS {
             member.standing(&member.state()).context("no address can be given out")?;
             let revision = self.absorb(&member)?;
             let (state, roster) = (member.state(), self.shared.roster());
             let offer = roster.offer(tenant, name, now())?;
-            let change = Change { revision, ..state.mirror.claim(&roster, &offer, self.listeners(offer.slot)) };
+            let change =
+                Change { revision, ..state.mirror.claim(&roster, &offer, self.listeners(offer.slot)) };
             drop((roster, state));
             if member.commit(&change).context("no address can be given out")? {
                 return Ok(offer);
@@ -116,7 +133,10 @@ impl Daemon {
     pub(super) fn forget(&mut self, node: u32) -> Result<()> {
         let member = self.member.clone().context("this host is in no cluster")?;
         let options = self.shared.roster().options().clone();
-        ensure!(member.state().mirror.nodes().any(|(number, _)| number == node), "there is no node {node}; `vpnguard status` lists them");
+        ensure!(
+            member.state().mirror.nodes().any(|(number, _)| number == node),
+            "there is no node {node}; `vpnguard status` lists them"
+        );
         loop {
             let state = member.state();
             member.standing(&state)?;
@@ -137,7 +157,13 @@ impl Daemon {
             Some((number, report::Node { name: node.name, addresses: node.addresses, alive }))
         });
         let (revision, nodes) = (state.mirror.revision, BTreeMap::from_iter(nodes));
-        Some(ClusterStatus { node: member.number, joined: standing.is_ok(), revision, resyncs: state.resyncs, nodes })
+        Some(ClusterStatus {
+            node: member.number,
+            joined: standing.is_ok(),
+            revision,
+            resyncs: state.resyncs,
+            nodes,
+        })
     }
 }
 

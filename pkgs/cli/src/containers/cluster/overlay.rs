@@ -34,11 +34,13 @@ pub fn remove() -> Result<()> {
 /// Returns its index.
 pub fn converge_device(options: &Containers) -> Result<u32> {
     let (cluster, all) = (&options.cluster, links::all()?);
-    let (own, port, hardware) = (cluster.addresses[0].0, cluster.overlay_port, hardware_address(cluster.node));
+    let (own, port, hardware) =
+        (cluster.addresses[0].0, cluster.overlay_port, hardware_address(cluster.node));
     let holder = |address: IpAddr| all.iter().find(|link| links::addresses(link).contains(&address));
     let below = cluster.addresses.iter().try_rfold(None, |_, address| holder(address.0).map(Some)).flatten();
     let remedy = "no interface has one of them; write this host's own";
-    let below = below.ok_or_else(|| Problem::new("containers.cluster.addresses", &cluster.addresses, remedy))?;
+    let below =
+        below.ok_or_else(|| Problem::new("containers.cluster.addresses", &cluster.addresses, remedy))?;
     let mtu = below["mtu"].as_u64().unwrap_or(1500) - if own.is_ipv4() { 50 } else { 70 };
 
     let (device, alias) = (links::named(&all, OVERLAY), format!("vpnguard:{own}:{port}:{hardware}"));
@@ -46,7 +48,9 @@ pub fn converge_device(options: &Containers) -> Result<u32> {
     let mut commands = String::new();
     if shown().is_none_or(|device| device["ifalias"] != alias) {
         remove()?;
-        commands += &format!("link add {OVERLAY} address {hardware} type vxlan id 1 local {own} dstport {port} nolearning\n");
+        commands += &format!(
+            "link add {OVERLAY} address {hardware} type vxlan id 1 local {own} dstport {port} nolearning\n"
+        );
         commands += &format!("link set {OVERLAY} addrgenmode none alias {alias}\n");
     }
     let is_up = device["flags"].as_array().is_some_and(|flags| flags.contains(&"UP".into()));
@@ -62,10 +66,12 @@ pub fn converge_routes(options: &Containers, peers: &Peers) -> Result<()> {
     let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_string();
     let mut found = BTreeSet::new();
     for family in ["-4", "-6"] {
-        let routes = links::query(&[family, "route", "show", "table", "local", "type", "unicast", "dev", OVERLAY])?;
+        let routes =
+            links::query(&[family, "route", "show", "table", "local", "type", "unicast", "dev", OVERLAY])?;
         found.extend(routes.iter().map(|route| text(&route["dst"])));
     }
-    let ends: Vec<serde_json::Value> = serde_json::from_str(&tool::run("bridge", &["-json", "fdb", "show", "dev", OVERLAY], "")?)?;
+    let ends: Vec<serde_json::Value> =
+        serde_json::from_str(&tool::run("bridge", &["-json", "fdb", "show", "dev", OVERLAY], "")?)?;
     let mut ends = BTreeMap::from_iter(ends.iter().map(|end| (text(&end["mac"]), text(&end["dst"]))));
 
     let (mut ip, mut bridge) = (String::new(), String::new());
@@ -76,14 +82,20 @@ pub fn converge_routes(options: &Containers, peers: &Peers) -> Result<()> {
         }
         // The kernel's own ICMPv6 errors need a source, and a container's is on no device.
         let sources = [String::new(), format!("src {}", options.pool.addresses().ipv6(0))];
-        for (block, source) in blocks(options, node).into_iter().zip(sources).filter(|(block, _)| !found.remove(block)) {
+        for (block, source) in
+            blocks(options, node).into_iter().zip(sources).filter(|(block, _)| !found.remove(block))
+        {
             ip += &format!("neighbour replace {hop} lladdr {hardware} dev {OVERLAY} nud permanent\n");
-            ip += &format!("route replace unicast {block} via inet6 {hop} dev {OVERLAY} table local scope global {source}\n");
+            ip += &format!(
+                "route replace unicast {block} via inet6 {hop} dev {OVERLAY} table local scope global {source}\n"
+            );
         }
     }
     ip.extend(found.iter().map(|block| format!("route delete unicast {block} dev {OVERLAY} table local\n")));
     bridge.extend(ends.keys().map(|hardware| format!("fdb delete {hardware} dev {OVERLAY}\n")));
-    for (program, commands) in [("bridge", bridge), ("ip", ip)].into_iter().filter(|(_, commands)| !commands.is_empty()) {
+    for (program, commands) in
+        [("bridge", bridge), ("ip", ip)].into_iter().filter(|(_, commands)| !commands.is_empty())
+    {
         tool::run(program, &["-batch", "-"], &commands).context("cannot route to the other hosts")?;
     }
     Ok(())

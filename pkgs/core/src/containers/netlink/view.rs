@@ -45,8 +45,10 @@ impl Route {
         const BOOT: u8 = 3;
         let (is_ipv4, is_local, is_default) =
             (self.source.is_ipv4(), self.kind == RTN_LOCAL, self.to.prefix_len() == 0);
-        let (table, origin) =
-            (if is_local && !(is_ipv4 && flags != 0) { LOCAL } else { MAIN }, if self.via.is_some() { BOOT } else { KERNEL });
+        let (table, origin) = (
+            if is_local && !(is_ipv4 && flags != 0) { LOCAL } else { MAIN },
+            if self.via.is_some() { BOOT } else { KERNEL },
+        );
         let scope = if !is_ipv4 || self.via.is_some() {
             0
         } else if is_local {
