@@ -1,4 +1,4 @@
-.PHONY: all demo test lint test-vm test-cluster test-kasan test-nix test-interop fuzz options bench
+.PHONY: all demo test lint test-vm test-cluster test-kubernetes test-kasan test-nix test-interop fuzz options bench
 
 all:
 	@pkgs/debian/build
@@ -17,6 +17,9 @@ test-vm: all
 
 test-cluster: all
 	@tests/run cluster
+
+test-kubernetes: all
+	@tests/run kubernetes
 
 test-kasan: all
 	@tests/run kasan

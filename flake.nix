@@ -23,14 +23,14 @@
 
       packages = eachSystem (pkgs:
         let
-          inherit (pkgs.extend self.overlays.default) vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel;
+          inherit (pkgs.extend self.overlays.default) vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel vpnguard-agent-image;
           images = name: (host pkgs.stdenv.hostPlatform.system name).config.system.build.vpnguard;
           gateway = images "site-a";
           monitor = images "monitor";
           containers = images "containers";
         in
         {
-          inherit vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel;
+          inherit vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel vpnguard-agent-image;
           default = vpnguard;
           gateway-iso = gateway.iso;
           gateway-qcow2 = gateway.qcow2;

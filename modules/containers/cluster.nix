@@ -3,18 +3,11 @@
 
 let
   inherit (lib) types;
-  inherit (import ../lib.nix { inherit lib; }) type required option optional list on file keyFiles;
-  inherit (keyFiles "containers") outsideStore plainPath;
+  inherit (import ../lib.nix { inherit lib; }) type option list on keyFiles;
   inherit (config.services.vpnguard) containers;
   cfg = containers.cluster;
   device = "vgoverlay";
-
-  certificate.options = {
-    certFile = file required "/run/secrets/etcd-client.pem" "This host's certificate, then any intermediate ones.";
-    keyFile = file required "/run/secrets/etcd-client.key" "Its private key.";
-    caFile = file required "/run/secrets/etcd-ca.pem" "The authorities whose certificates etcd may show.";
-  };
-  files = lib.mapAttrs' (name: lib.nameValuePair "cluster.etcd.certificate.${name}") (lib.defaultTo { } cfg.etcd.certificate);
+  certificate = (keyFiles "containers").clientCertificate "cluster.etcd.certificate" "etcd" cfg.etcd.certificate;
 
   ports = between: with cfg.fastPath;
     "${toString firstPort}${between}${toString (firstPort + cfg.containersPerNode * portsPerContainer - 1)}";
@@ -35,21 +28,18 @@ in
     };
     etcd = {
       endpoints = list types.str [ "https://192.0.2.10:2379" ] "The members of etcd, which are tried in turn.";
-      certificate = optional (types.submodule certificate)
-        { certFile = "/run/secrets/etcd-client.pem"; keyFile = "/run/secrets/etcd-client.key"; caFile = "/run/secrets/etcd-ca.pem"; }
-        "Run-time files for TLS, which must be set.";
+      certificate = certificate.option "Run-time files for TLS, which must be set.";
       name = option types.str "default" "staging" "Tells apart clusters that share an etcd.";
       lease = option type.span "15s" "1min" "How long a host may be silent before its containers' names can be taken.";
     };
   };
 
   config = lib.mkIf (containers.enable && cfg.enable) {
-    assertions = [ (outsideStore "cluster.etcd.certificate.keyFile" (cfg.etcd.certificate.keyFile or null)) ]
-      ++ lib.mapAttrsToList plainPath files;
+    inherit (certificate) assertions;
 
     systemd.services.vpnguard-containers = {
       restartTriggers = [ (builtins.toJSON (lib.recursiveUpdate cfg { fastPath.enable = null; })) ];
-      serviceConfig.LoadCredential = lib.mapAttrsToList (name: path: "${name}:${lib.replaceStrings [ "%" ] [ "%%" ] path}") files;
+      serviceConfig.LoadCredential = certificate.credentials;
     };
 
     networking.dhcpcd.denyInterfaces = [ device ];

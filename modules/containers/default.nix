@@ -21,7 +21,7 @@ let
   };
 in
 {
-  imports = [ ./cluster.nix ./options.nix ./podman.nix ];
+  imports = [ ./cluster.nix ./kubernetes.nix ./options.nix ./podman.nix ];
 
   config = lib.mkIf cfg.enable {
     assertions = [
@@ -33,7 +33,7 @@ in
 
     boot.kernelPackages = lib.mkDefault (pkgs.linuxPackagesFor kernel);
 
-    services.vpnguard.json.containers = cfg;
+    services.vpnguard.json.containers = cfg // { kubernetes = removeAttrs cfg.kubernetes [ "daemonSet" ]; };
 
     systemd.services = lib.mkMerge [
       (lib.mapAttrs (_: widen) units)

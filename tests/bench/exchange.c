@@ -1,4 +1,5 @@
-/* exchange [ADDRESS SECONDS]: a TCP server that echoes bytes, or a client that prints its round trips a second. */
+/* exchange [ADDRESS SECONDS]: a TCP server that echoes bytes, or a client that prints its round
+ * trips a second. */
 #include <arpa/inet.h>
 #include <err.h>
 #include <netinet/tcp.h>

@@ -19,7 +19,9 @@ SECONDS, ROUNDS = 2, 7
 WAYS = {"host": "192.0.2.2", "fast path": "10.88.0.10", "VXLAN": "10.77.0.2", "overlay": "10.88.0.10"}
 OPTIONS = {"tenants": {"red": {"containers": {"server": {"address": WAYS["fast path"]}}}}}
 POSTGRES = containers.POSTGRES.replace("cd /etc/postgresql/*/main", "cd /tmp; cp -a /etc/postgresql/*/main/. .")
-POSTGRES = POSTGRES.replace("samenet", "all").replace("-c ssl=off", "-c ssl=off -c hba_file=/tmp/pg_hba.conf -c data_directory=/tmp/data")
+POSTGRES = POSTGRES.replace("samenet", "all").replace(
+    "-c ssl=off", "-c ssl=off -c hba_file=/tmp/pg_hba.conf -c data_directory=/tmp/data"
+)
 SERVERS = f"""
 cp -a /var/lib/postgresql/*/main /tmp/data
 iperf3 --server >/dev/null & {EXCHANGE} & ({containers.NGINX}) &

@@ -40,7 +40,9 @@ def run(a: Machine, b: Machine, image: str, subtest: Callable[[str], AbstractCon
     with subtest("each tenant reaches its own server on the other host"):
         for tenant, host in clients.items():
             host.machine.succeed(host.podman(f"{tenant}/client", "exec sleep infinity"), timeout=300)
-            host.machine.wait_until_succeeds(f"vpnguard containers inspect {tenant}/web | grep 'listeners  80'", timeout=300)
+            host.machine.wait_until_succeeds(
+                f"vpnguard containers inspect {tenant}/web | grep 'listeners  80'", timeout=300
+            )
         each_reaches_its_own()
         assert all(host.inspect(f"{tenant}/client")["fastPath"] >= 2 for tenant, host in clients.items())
     with subtest("and by the overlay"):

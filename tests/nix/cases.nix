@@ -37,6 +37,11 @@ let
     rest
   ];
   withIptables = containers { } { } { };
+  pods = options: containers { kubernetes = { enable = true; server = "https://192.0.2.10:6443"; } // options; } { };
+  withKubelet = pods { daemonSet = true; } {
+    services.kubernetes = { roles = [ "node" ]; masterAddress = "192.0.2.10"; kubelet.clusterDns = [ "10.0.0.254" ]; };
+  };
+  withContainerd = pods { inherit certificate; } { };
   updating = monitor { updates.enable = true; ruleFiles = [ "/var/lib/local.rules" ]; };
   alone = filter { interfaces = [ "eth0" ]; deny = [ "192.0.2.7" "2001:db8::/32" ]; };
 
@@ -99,6 +104,8 @@ in
       { cluster = { enable = true; etcd.certificate = { certFile = "/a"; caFile = "/b"; keyFile = "${builtins.storeDir}/key"; }; }; }
       { }
       { };
+    noWayToTheApi = pods { } { };
+    keysBeyondThePod = pods { daemonSet = true; } { services.vpnguard.containers.cluster.etcd = { inherit certificate; }; };
     noWayIn = (pkgs.nixos ../../modules/appliance.nix).config;
   };
 
@@ -137,7 +144,7 @@ in
   toplevels = lib.mapAttrs (_: config: config.system.build.toplevel.drvPath) {
     without = machine [ ];
     disabled = machine [ ../../modules ];
-    inherit alone updating existing managed office withIptables;
+    inherit alone updating existing managed office withIptables withKubelet withContainerd;
     bios = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config;
   };
   biosImage = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config.system.build.vpnguard.qcow2.drvPath;
@@ -160,6 +167,15 @@ in
     firewall = withIptables.networking.firewall.extraCommands;
     otherKernel = (containers { } { } { boot.kernelPackages = pkgs.linuxPackages; }).warnings;
   };
+  pods = map
+    (config: {
+      json = json config;
+      hasUnit = config.systemd.units."vpnguard-containers.service".enable;
+      credentials = config.systemd.services.vpnguard-containers.serviceConfig.LoadCredential;
+      cri = config.virtualisation.containerd.settings.plugins."io.containerd.grpc.v1.cri";
+      images = map (image: image.imageName) config.services.kubernetes.kubelet.seedDockerImages;
+    })
+    [ withKubelet withContainerd ];
   downloads = map
     (config: {
       service = config.systemd.units."suricata-update.service".enable;

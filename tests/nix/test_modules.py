@@ -42,6 +42,8 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "docker": ("containers.enable", "with podman, as root"),
     "podmanPorts": ("containers.tenants.red.containers.web.publish", "declare them here"),
     "etcdKeyInStore": ("containers.cluster.etcd.certificate.keyFile", "everyone can read"),
+    "noWayToTheApi": ("containers.kubernetes.certificate", "either this or daemonSet"),
+    "keysBeyondThePod": ("containers.cluster.etcd.certificate", "move them to /var/lib/secrets/vpnguard/"),
     "noWayIn": ("management.sshKeys", "consoleLogin"),
 }
 
@@ -131,6 +133,18 @@ def test_an_oci_container_joins_its_tenant(cases):
     assert "--network=host" in found["script"] and "vpnguard.container=red/web" in found["script"]
     assert "vpnguard-containers.service" in found["after"] and "-d 240.0.0.0/20" in found["firewall"]
     assert found["warnings"] == [] and "boot.kernelPackages" in found["otherKernel"][0]
+
+
+def test_containerd_gets_the_handler_and_the_agent_one_way_to_run(cases):
+    as_pod, as_unit = cases["pods"]
+    options = check(as_pod["json"]["json"])["options"]["containers"]["kubernetes"]
+    assert (options["node"], options["clusterDns"]) == ("nixos", "10.0.0.254")
+    assert (as_pod["hasUnit"], as_unit["hasUnit"]) == (False, True) and "localhost/vpnguard" in as_pod["images"]
+    assert "kubernetes.certificate.keyFile:/run/a.key" in as_unit["credentials"]
+    assert as_pod["cri"]["cni"]["bin_dir"] == "/opt/cni/bin"
+    assert as_unit["cri"]["cni"]["bin_dir"].endswith("-cni-plugins/bin")
+    for found in as_pod, as_unit:
+        assert found["cri"]["containerd"]["runtimes"]["vpnguard"]["options"]["BinaryName"].endswith("vpnguard-runtime")
 
 
 def test_peers_follow_from_the_network(cases):

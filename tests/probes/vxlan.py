@@ -7,7 +7,13 @@ import struct
 def datagram(source, target, port, payload):
     header = struct.pack("!BxH4xBBxx4s4s", 0x45, 28 + len(payload), 64, 17, *map(socket.inet_aton, (source, target)))
     checksum = 0xFFFF - sum(struct.unpack("!10H", header)) % 0xFFFF
-    return header[:10] + struct.pack("!H", checksum) + header[12:] + struct.pack("!3H2x", 999, port, 8 + len(payload)) + payload
+    return (
+        header[:10]
+        + struct.pack("!H", checksum)
+        + header[12:]
+        + struct.pack("!3H2x", 999, port, 8 + len(payload))
+        + payload
+    )
 
 
 def send(source, target, raw):
@@ -15,6 +21,8 @@ def send(source, target, raw):
     packet = bytes.fromhex("08000000 00000100  027667000002 027667000001 0800") + datagram(source, target, 7, b"?")
     if raw:
         link = ("wan0", 0x0800, 0, 0, bytes.fromhex("525400000201"))
-        socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM).sendto(datagram("192.0.2.1", "192.0.2.2", 8473, packet), link)
+        socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM).sendto(
+            datagram("192.0.2.1", "192.0.2.2", 8473, packet), link
+        )
     else:
         socket.socket(type=socket.SOCK_DGRAM).sendto(packet, ("192.0.2.2", 8473))

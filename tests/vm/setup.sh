@@ -9,6 +9,7 @@ need_trixie() {
   packages=nix-bin,promtool,prometheus-node-exporter,systemd,systemd-sysv,udev,dbus,kmod
   packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3,suricata
   packages+=,ethtool,openvswitch-switch,xdp-tools,podman,crun,conntrack,busybox-static,etcd-server,etcd-client
+  packages+=,containerd,containernetworking-plugins
   # What containers run, from /srv/image.
   image=nginx,postgresql,curl,iproute2,net-tools,iputils-ping,python3,iperf3,wrk
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"
@@ -34,4 +35,16 @@ need_trixie() {
   export VPNGUARD_NIX="$loader $home/root/usr/bin/nix" VPNGUARD_PROMTOOL="$loader $home/root/usr/bin/promtool"
   export VPNGUARD_ETCD="$loader $home/root/usr/bin/etcd" VPNGUARD_ETCDCTL="$loader $home/root/usr/bin/etcdctl"
   export VPNGUARD_DISK=$home/disk VPNGUARD_KERNEL=$home/root/vmlinuz
+}
+
+# Debian has no API server or kubelet.
+need_kubernetes() {
+  local version=1.34.3
+  export VPNGUARD_KUBERNETES=$CACHE/kubernetes-$version/bin
+  [ ! -e "$VPNGUARD_KUBERNETES/complete" ] || return 0
+  command -v micromamba >/dev/null || die "Kubernetes is installed from conda-forge; put micromamba on the PATH"
+  say "installing Kubernetes $version in ${VPNGUARD_KUBERNETES%/*}"
+  rm -rf "${VPNGUARD_KUBERNETES%/*}"
+  quietly micromamba create -y -p "${VPNGUARD_KUBERNETES%/*}" -c conda-forge kubernetes-{server,node,client}="$version"
+  touch "$VPNGUARD_KUBERNETES/complete"
 }

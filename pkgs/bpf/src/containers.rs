@@ -14,9 +14,9 @@ use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{AsRawLibbpf, MapHandle, MapType, libbpf_sys as sys};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{fs::File, io, mem::MaybeUninit, path::Path, ptr::null};
-use types::{address, caller, container, membership, node, page, ports, rules, settings};
+use types::{address, backends, caller, container, membership, node, page, ports, rules, service, settings};
 
-plain!(address, caller, container, membership, node, page, ports, rules);
+plain!(address, backends, caller, container, membership, node, page, ports, rules, service);
 
 /// The layout of the pinned maps.
 const VERSION: &str = "v1";
@@ -151,6 +151,7 @@ pub struct Tables {
     pub nodes: Table<u32, node>,
     pub node_numbers: Table<address, u32>,
     pub ports: Table<u32, ports>,
+    pub services: Table<service, backends>,
 }
 
 fn pin(folder: &Path, name: &str) -> std::path::PathBuf {
@@ -168,6 +169,7 @@ impl Tables {
             nodes: Table::open(&pin(folder, "nodes"))?,
             node_numbers: Table::open(&pin(folder, "node_numbers"))?,
             ports: Table::open(&pin(folder, "ports"))?,
+            services: Table::open(&pin(folder, "services"))?,
         })
     }
 
@@ -203,6 +205,8 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
     maps.cgroups.set_pin_path(pin(folder, "cgroups"))?;
     maps.policies.set_pin_path(pin(folder, "policies"))?;
     maps.callers.set_pin_path(pin(folder, "callers"))?;
+    maps.services.set_pin_path(pin(folder, "services"))?;
+    maps.dials.set_pin_path(pin(folder, "dials"))?;
     maps.notes.set_pin_path(pin(folder, "notes"))?;
     maps.serial.set_pin_path(pin(folder, "serial"))?;
     for mut program in open.open_object_mut().progs_mut() {

@@ -42,7 +42,7 @@ pub struct BpfDir {
         env = "VPNGUARD_BPF_DIR",
         default_value = "/sys/fs/bpf/vpnguard"
     )]
-    pins: PathBuf,
+    pub pins: PathBuf,
 }
 
 impl BpfDir {

@@ -162,7 +162,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
         Command::Tap(command) => tap::run(command),
         Command::Monitor(command) => monitor::run(command),
         Command::Alerts(arguments) => monitor::alerts::run(arguments),
-        Command::Containers(arguments) => containers::run(arguments),
+        Command::Containers(arguments) => containers::run(arguments, status),
         Command::Keygen(command) => keygen::run(command),
         Command::Manual { share } => {
             manual::write(<Cli as clap::CommandFactory>::command(), &share).map(|()| String::new())

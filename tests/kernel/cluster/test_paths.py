@@ -25,7 +25,9 @@ print(json.dumps([names(to, kind) for to in ('10.88.0.21', 'fd88::15') for kind 
 def wire():
     """Yields a set, which then holds the ways by which packets have crossed the WAN's bridge."""
     rules = "; ".join(f'meta l4proto {{ tcp, udp }} {match} counter comment "{way}"' for way, match in WAYS.items())
-    OUTSIDE.succeed(f"nft 'table bridge ways {{ chain crossing {{ type filter hook forward priority 0; {rules}; }}; }}'")
+    OUTSIDE.succeed(
+        f"nft 'table bridge ways {{ chain crossing {{ type filter hook forward priority 0; {rules}; }}; }}'"
+    )
     ways = set()
     try:
         yield ways
@@ -59,7 +61,10 @@ def test_so_does_the_overlay(both, a):
         host.reload(cluster={"fastPath": {"enable": False}})
     with wire() as ways:
         check_addresses(a)
-        assert evaluate(a.machine, f"[ping(to) for to in {PEER[:2]}] + [ask('b')]", "red-a") == [*PEER[:2], GREETINGS[0]]
+        assert evaluate(a.machine, f"[ping(to) for to in {PEER[:2]}] + [ask('b')]", "red-a") == [
+            *PEER[:2],
+            GREETINGS[0],
+        ]
         closed = f"[outcome(ask, to, 9, kind) for to in {PEER[:2]} for kind in (1, 2)]"
         assert evaluate(a.machine, closed, "red-a") == ["ECONNREFUSED"] * 4
     for host in both.hosts.values():

@@ -96,7 +96,10 @@ def test_a_host_that_was_cut_off_catches_up_after_a_compaction(both, a, b):
     reaches(a, "db", "new")
     status = a.status()
     assert status["cluster"]["resyncs"] > resyncs and "red/db: cut off" in status["problems"][0]
-    assert evaluate(a.machine, "[outcome(ask, to) for to in ('10.88.0.20', '10.88.0.21')]", "red-db") == ["EHOSTUNREACH"] * 2
+    assert (
+        evaluate(a.machine, "[outcome(ask, to) for to in ('10.88.0.20', '10.88.0.21')]", "red-db")
+        == ["EHOSTUNREACH"] * 2
+    )
     for host in a, b:
         host.delete("red/db")
     both.wait_until_joined(a)
@@ -123,7 +126,9 @@ def test_a_killed_hosts_containers_start_elsewhere_and_it_comes_back(both, a, b)
     reaches(a, "10.88.0.21", "moved")
     assert a.inspect("blue/victim")["node"] == 2
     a.machine.succeed("vpnguard containers forget 2")
-    a.machine.wait_until_fails("sleep 1; vpnguard containers inspect blue/victim || ip route show table local | grep vgoverlay")
+    a.machine.wait_until_fails(
+        "sleep 1; vpnguard containers inspect blue/victim || ip route show table local | grep vgoverlay"
+    )
 
     b = both.boot(2)
     serve(b, "red/back", "back")

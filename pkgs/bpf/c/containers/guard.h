@@ -9,6 +9,7 @@
 
 enum { DROP, ACCEPT };
 enum { NFPROTO_IPV4 = 2, CT_ESTABLISHED_REPLY = 3, CT_RELATED_REPLY, CT_INFO = 7, CT_NAT = 0x30 };
+enum { CT_NEW = 2, CT_DNAT = 0x20 };
 
 struct netfilter {
 	const struct nf_hook_state *state;
@@ -21,11 +22,13 @@ struct packet {
 
 /* Loads through such a pointer cannot fault, and cost a tenth of a helper's call. */
 #define HEADER(type, skb, offset)                                                                  \
-	((struct type *)bpf_rdonly_cast((skb)->head + (skb)->offset, bpf_core_type_id_kernel(struct type)))
+	((struct type *)bpf_rdonly_cast((skb)->head + (skb)->offset,                               \
+					bpf_core_type_id_kernel(struct type)))
 
 static __always_inline struct address ipv6(const __be32 *words)
 {
-	return (struct address){{FIELD(words[0]), FIELD(words[1]), FIELD(words[2]), FIELD(words[3])}};
+	return (struct address){
+	    {FIELD(words[0]), FIELD(words[1]), FIELD(words[2]), FIELD(words[3])}};
 }
 
 static __always_inline void read_packet(struct packet *packet, const struct netfilter *ctx)
@@ -39,8 +42,9 @@ static __always_inline void read_packet(struct packet *packet, const struct netf
 	} else {
 		struct ipv6hdr *ip = HEADER(ipv6hdr, ctx->skb, network_header);
 
-		*packet = (struct packet){{ipv6(ip->saddr.in6_u.u6_addr32)},
-					  {ipv6(ip->daddr.in6_u.u6_addr32), 0, plain_protocol(ip->nexthdr)}};
+		*packet = (struct packet){
+		    {ipv6(ip->saddr.in6_u.u6_addr32)},
+		    {ipv6(ip->daddr.in6_u.u6_addr32), 0, plain_protocol(ip->nexthdr)}};
 	}
 	if (packet->to.protocol != IPPROTO_ICMP) {
 		packet->from.port = bpf_ntohs(ports->source);
@@ -123,7 +127,8 @@ static __always_inline int are_neighbours(__u32 slot, __u32 other_slot)
 }
 
 /* Both ends must be aliases, and the source its own. */
-static __always_inline int by_shortcut(const struct netfilter *ctx, struct packet *packet, __u32 zone)
+static __always_inline int by_shortcut(const struct netfilter *ctx, struct packet *packet,
+				       __u32 zone)
 {
 	struct container *container = in_zone(zone);
 
@@ -195,7 +200,8 @@ int vg_guard_through(const struct netfilter *ctx)
 
 static __always_inline int is_overlay(__u32 ifindex)
 {
-	struct node *own = settings.node ? bpf_map_lookup_elem(&nodes, &(__u32){settings.node}) : NULL;
+	struct node *own =
+	    settings.node ? bpf_map_lookup_elem(&nodes, &(__u32){settings.node}) : NULL;
 
 	return own && own->overlay == ifindex;
 }
@@ -223,17 +229,24 @@ int vg_guard_in(const struct netfilter *ctx)
 	if (ifindex == LO) {
 		if (!container)
 			return ACCEPT;
+		/* kube-proxy knows no tenants, and would lead any container to a pod. */
+		if (is_pod(container) && (ctx->skb->_nfct & CT_INFO) <= CT_NEW &&
+		    BPF_CORE_READ(conversation, status) & CT_DNAT)
+			return DROP;
 	} else if (!container || to.kind != POOL) {
 		return DROP;
 	} else if (from.kind != OUTSIDE) {
 		/* Of a node's gateway, only its kernel's errors are let out. */
 		if (from.kind != POOL || !is_overlay(ifindex) ||
-		    (is_gateway(from) ? packet.to.protocol != IPPROTO_ICMP
-				      : !is_remote(from.slot) || !are_neighbours(from.slot, to.slot)))
+		    (is_gateway(from)
+			 ? packet.to.protocol != IPPROTO_ICMP
+			 : !is_remote(from.slot) || !are_neighbours(from.slot, to.slot)))
 			return DROP;
 	} else if (!(BPF_CORE_READ(conversation, status) & CT_NAT) ||
-		   number_of(container, &packet.from.address) >= 0 || is_special(&packet.from.address)) {
-		/* From outside come only published ports and answers, and never in a neighbour's name. */
+		   number_of(container, &packet.from.address) >= 0 ||
+		   is_special(&packet.from.address)) {
+		/* From outside come only published ports and answers, and never in a neighbour's
+		 * name. */
 		return DROP;
 	}
 	count(container->received, to.kind, ctx->skb->len);

@@ -14,7 +14,8 @@ static __always_inline int look_up_alias(struct bpf_sk_lookup *ctx, struct end *
 	    !are_neighbours(slot, sender))
 		return SK_DROP;
 	if (ctx->protocol == IPPROTO_UDP && !stands_for_itself(slot, alias)) {
-		struct hearing hearing = {container->zone, sender >> settings.node_bits, local->port};
+		struct hearing hearing = {container->zone, sender >> settings.node_bits,
+					  local->port};
 
 		if (!bpf_map_lookup_elem(&heard, &hearing))
 			bpf_map_update_elem(&heard, &hearing, &alias, BPF_ANY);
@@ -32,7 +33,8 @@ static __always_inline int look_up_alias(struct bpf_sk_lookup *ctx, struct end *
 SEC("sk_lookup")
 int vg_lookup(struct bpf_sk_lookup *ctx)
 {
-	struct end local = {.port = FIELD(ctx->local_port)}, remote = {.port = bpf_ntohs(ctx->remote_port)};
+	struct end local = {.port = FIELD(ctx->local_port)},
+		   remote = {.port = bpf_ntohs(ctx->remote_port)};
 	struct container *container;
 
 	if (ctx->family == AF_INET) {
@@ -50,17 +52,20 @@ int vg_lookup(struct bpf_sk_lookup *ctx)
 
 	if (to.kind == OUTSIDE || is_gateway(to)) {
 		/* The overlay's device listens on every address, and believes what it is sent. */
-		if (settings.node && local.port == settings.overlay_port && ctx->protocol == IPPROTO_UDP)
+		if (settings.node && local.port == settings.overlay_port &&
+		    ctx->protocol == IPPROTO_UDP)
 			return node_at(&remote.address) ? SK_PASS : SK_DROP;
 		if (is_gateway(to))
 			return SK_PASS;
 		if (is_reserved(local.port) && is_this_node(&local.address))
 			return look_up_alias(ctx, &local, &remote);
-		/* The host's own addresses have no service for containers, whatever their rules say. */
+		/* The host's own addresses have no service for containers, whatever their rules
+		 * say. */
 		return place_of(&remote.address).kind == OUTSIDE ? SK_PASS : SK_DROP;
 	}
 	container = in_slot(to.slot);
-	/* At a published port, a node's process would be shown as the container whose alias it has. */
+	/* At a published port, a node's process would be shown as the container whose alias it has.
+	 */
 	if (!container || !container->running || is_remote(to.slot) ||
 	    (is_reserved(remote.port) && node_at(&remote.address)))
 		return SK_DROP;

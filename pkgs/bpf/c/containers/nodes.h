@@ -1,7 +1,7 @@
 /* The other hosts, and the aliases by which containers go on the fast path.
  *
- * An alias is a node's address and one of the ports that belong to a slot there. The first ALIASES of
- * those stand for the ports that the container listens on. Each of the others stands for itself.
+ * An alias is a node's address and one of the ports that belong to a slot there. The first ALIASES
+ * of those stand for the ports that the container listens on. Each of the others stands for itself.
  */
 #pragma once
 
@@ -20,7 +20,8 @@ struct node {
 struct ports {
 	__u32 listeners[ALIASES];
 	__u32 turn, reserved;
-	/* Streams and datagrams for other hosts that took the fast path, and that took the overlay. */
+	/* Streams and datagrams for other hosts that took the fast path, and that took the overlay.
+	 */
 	__u64 shortcuts, detours;
 };
 
@@ -45,7 +46,9 @@ static __always_inline int is_same(const struct address *one, const struct addre
 static __always_inline struct address *node_address(__u32 number, const struct address *like)
 {
 	struct node *node = bpf_map_lookup_elem(&nodes, &number);
-	struct address *address = !node ? NULL : is_ipv4(like) ? node->addresses + 1 : node->addresses;
+	struct address *address = !node		  ? NULL
+				  : is_ipv4(like) ? node->addresses + 1
+						  : node->addresses;
 
 	return address && !is_any(address) ? address : NULL;
 }
@@ -77,7 +80,8 @@ static __always_inline __u32 slot_at(__u32 node, __u32 port)
 
 static __always_inline __u32 first_port_of(__u32 slot)
 {
-	return settings.first_port + ((slot & ((1 << settings.node_bits) - 1)) << settings.port_bits);
+	return settings.first_port +
+	       ((slot & ((1 << settings.node_bits) - 1)) << settings.port_bits);
 }
 
 static __always_inline struct ports *ports_of(__u32 slot)

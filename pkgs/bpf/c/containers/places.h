@@ -1,4 +1,5 @@
-/* Real addresses, and whose they are. A real IPv6 address is a prefix and then the real IPv4 one. */
+/* Real addresses, and whose they are. A real IPv6 address is a prefix and then the real IPv4 one.
+ */
 #pragma once
 
 #include "tables.h"

@@ -52,7 +52,9 @@ __noinline int reach(__u32 zone, const struct end *to, int opens)
 	if (place.kind == LOOPBACK || is_special(&to->address))
 		return -ENETUNREACH;
 	if (place.kind == OUTSIDE)
-		return !is_between_nodes(to) && (!opens || is_declared(container, 0, to)) ? 0 : -ENETUNREACH;
+		return !is_between_nodes(to) && (!opens || is_declared(container, 0, to))
+			   ? 0
+			   : -ENETUNREACH;
 	if (!place.slot)
 		return !opens || to->protocol == IPPROTO_ICMP ||
 			       to->port == settings.resolver_port || is_declared(container, 1, to)

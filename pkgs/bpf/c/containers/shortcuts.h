@@ -29,8 +29,8 @@ int vg_bound(struct address_call *ctx)
 {
 	struct end end = {};
 
-	if (!ctx->ret && read_end(&end, ctx->addr, family_of(ctx->addr), ctx->addrlen) && end.port &&
-	    place_of(&end.address).kind != LOOPBACK)
+	if (!ctx->ret && read_end(&end, ctx->addr, family_of(ctx->addr), ctx->addrlen) &&
+	    end.port && place_of(&end.address).kind != LOOPBACK)
 		give_alias(ctx->sk);
 	return PASS;
 }
@@ -64,7 +64,8 @@ static __always_inline __u32 suggested_port(__u32 zone, struct end to)
 	return ports && find_shortcut(&to) ? next_port(ports, slot_of(zone)) : 0;
 }
 
-/* A port serves one connection to each server. One that is closing gives way, if it has timestamps. */
+/* A port serves one connection to each server. One that is closing gives way, if it has timestamps.
+ */
 static __always_inline int is_unused(struct bpf_sock_addr *ctx, __u32 port, const struct end *to)
 {
 	struct address *own = node_address(settings.node, &to->address);
@@ -108,7 +109,8 @@ static __always_inline int take_port(struct bpf_sock_addr *ctx, struct ports *po
 		__u32 port = next_port(ports, slot_of(SOCKET_ZONE(ctx->sk)));
 
 		name.sin6_port = bpf_htons(port);
-		if ((!is_stream || is_unused(ctx, port, to)) && !bpf_bind(ctx, (void *)&name, sizeof(name)))
+		if ((!is_stream || is_unused(ctx, port, to)) &&
+		    !bpf_bind(ctx, (void *)&name, sizeof(name)))
 			return 1;
 	}
 	return 0;
@@ -129,7 +131,8 @@ static __always_inline int connect_by_alias(struct bpf_sock_addr *ctx, struct en
 		return 0;
 
 	to->port = bpf_ntohs(ctx->user_port);
-	is_taken = !sk->src_port && is_any(&source) && find_shortcut(to) && take_port(ctx, ports, to, family);
+	is_taken = !sk->src_port && is_any(&source) && find_shortcut(to) &&
+		   take_port(ctx, ports, to, family);
 	if (!is_stream)
 		return 0;
 	note = is_taken ? note_of(sk, BPF_SK_STORAGE_GET_F_CREATE) : NULL;
@@ -155,7 +158,8 @@ int vg_shortcut4(struct bpf_sock_addr *ctx)
 SEC("cgroup/connect6")
 int vg_shortcut6(struct bpf_sock_addr *ctx)
 {
-	struct end to = {{{FIELD(ctx->user_ip6[0]), FIELD(ctx->user_ip6[1]), FIELD(ctx->user_ip6[2]), FIELD(ctx->user_ip6[3])}}};
+	struct end to = {{{FIELD(ctx->user_ip6[0]), FIELD(ctx->user_ip6[1]),
+			   FIELD(ctx->user_ip6[2]), FIELD(ctx->user_ip6[3])}}};
 
 	if (connect_by_alias(ctx, &to, AF_INET6)) {
 #pragma unroll
@@ -176,7 +180,8 @@ int vg_datagram(struct alias_call *ctx)
 	if (!ports)
 		return PASS;
 
-	struct hearing hearing = {zone, place_of(&to.address).slot >> settings.node_bits, from.port};
+	struct hearing hearing = {zone, place_of(&to.address).slot >> settings.node_bits,
+				  from.port};
 
 	if (!(stands_for_itself(slot, from.port) || bpf_map_lookup_elem(&heard, &hearing)) ||
 	    !to_alias(slot, &from) || !find_shortcut(&to)) {

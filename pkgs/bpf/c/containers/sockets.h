@@ -3,6 +3,7 @@
 
 #include "netlink.h"
 #include "policy.h"
+#include "services.h"
 #include "shortcuts.h"
 
 static __always_inline int is_inet(const struct bpf_sock *sk)
@@ -101,9 +102,12 @@ static __always_inline int dial(struct address_call *ctx, struct bpf_sock *sk, _
 	struct address source = bound_address(sk);
 	enum kind from = place_of(&source).kind;
 	__u32 zone = SOCKET_ZONE(sk);
-	int number = 0;
+	int number;
 
 	to->protocol = plain_protocol(sk->protocol);
+	number = to_backend(sk, zone, to);
+	if (number)
+		return number;
 	/* To the kernel, 0.0.0.0 is the socket's own address if it has one. */
 	if (is_any(&to->address) && is_ipv4(&to->address) && is_ipv4(&source) && from != OUTSIDE)
 		to->address = source;
@@ -210,14 +214,15 @@ int vg_source(struct address_call *ctx)
 		return PASS;
 
 	struct note *note = settings.node ? note_of(ctx->sk, 0) : NULL;
-	struct address *node = note && note->is_shortcut ? node_address(settings.node, &end.address) : NULL;
+	struct address *node =
+	    note && note->is_shortcut ? node_address(settings.node, &end.address) : NULL;
 
 	if (node)
 		end.address = *node;
 	else
 		make_real(&end.address, place_of(&end.address).kind == LOOPBACK
-				    ? real_loopback(container, 1)
-				    : real_address(container));
+					    ? real_loopback(container, 1)
+					    : real_address(container));
 	write_end(&end, ctx->addr, family);
 	return ANSWER(0);
 }
@@ -226,10 +231,12 @@ static __always_inline int show_peer(struct address_call *ctx)
 {
 	__u32 zone = ctx->addrlen ? SOCKET_ZONE(ctx->sk) : 0;
 
-	if (zone && family_of(ctx->addr) == AF_NETLINK)
+	if (zone && family_of(ctx->addr) == AF_NETLINK) {
 		netlink_received(ctx->addr);
-	else if (zone)
+	} else if (zone) {
 		show(zone, ctx->addr, ctx->addrlen);
+		show_service(ctx->sk, ctx->addr, ctx->addrlen);
+	}
 	return PASS;
 }
 

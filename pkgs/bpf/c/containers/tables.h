@@ -27,7 +27,7 @@ struct settings {
 	__u32 node, node_bits;
 	/* Every node gives each of its slots 1 << port_bits ports, of port_count in all. */
 	__u32 first_port, port_count, port_bits;
-	__u32 overlay_port, takes_shortcuts, reserved;
+	__u32 overlay_port, takes_shortcuts, has_pods;
 };
 
 const volatile struct settings settings;
@@ -122,6 +122,12 @@ static __always_inline struct container *in_slot(__u32 slot)
 static __always_inline int is_remote(__u32 slot)
 {
 	return settings.node && slot && slot >> settings.node_bits != settings.node;
+}
+
+/* A pod sees its real IPv4 address, since that is where its kubelet probes it. */
+static __always_inline int is_pod(const struct container *container)
+{
+	return container->subnet4 == settings.pool4;
 }
 
 /* A socket from an earlier run of the slot belongs to nobody. */

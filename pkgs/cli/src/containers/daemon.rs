@@ -2,6 +2,7 @@
 
 use super::cluster::{self, member::Member, overlay};
 use super::host::{self, Translation};
+use super::kubernetes::{self, Follower, watch::Watcher};
 use super::links::{self, Links};
 use super::records::{self, Records};
 use super::report::{Request, Start, Started, Totals};
@@ -32,6 +33,7 @@ pub struct Daemon {
     pub warnings: Vec<Problem>,
     pub totals: Totals,
     pub member: Option<Arc<Member>>,
+    pub follower: Option<Follower>,
     /// Why the overlay cannot be set up.
     pub overlay_problem: Option<String>,
     /// The slots of running containers.
@@ -82,6 +84,7 @@ fn claim_pool(folder: &Path, options: &Containers) -> Result<()> {
 impl Daemon {
     pub fn start(config: PathBuf, folder: PathBuf, Plan { options, warnings }: Plan) -> Result<Self> {
         let member = options.cluster().map(|_| Member::new(&options)).transpose()?;
+        let follower = options.kubernetes().map(Watcher::new).transpose()?.map(Follower::new);
         claim_pool(&folder, &options)?;
         let programs = load_programs(&folder, &options)?;
         let mut roster = Roster::new(options.clone(), records::slots(&folder)?, now());
@@ -97,6 +100,7 @@ impl Daemon {
             totals: Totals::default(),
             overlay_problem: None,
             member,
+            follower,
             config,
             folder,
             warnings,
@@ -115,6 +119,7 @@ impl Daemon {
         // It is tried again, and until then the addresses only rest longer.
         self.reclaim().unwrap_or_else(|error| log!("warning: {error:#}"));
         self.follow_links()?;
+        self.follow_api()?;
         let status = self.status()?;
         let warnings = [status.problems, status.warnings].concat();
         warnings.iter().for_each(|warning| log!("warning: {warning}"));
@@ -122,16 +127,16 @@ impl Daemon {
     }
 
     /// Changes the roster, and tells the kernel.
-    fn change<T>(&mut self, change: impl FnOnce(&mut Roster) -> T) -> Result<T> {
+    pub(super) fn change<T>(&mut self, change: impl FnOnce(&mut Roster) -> T) -> Result<T> {
         let mut roster = self.shared.roster();
         let result = change(&mut roster);
         self.records.store(&mut roster).map(|()| result)
     }
 
     /// Returns whether it had ended.
-    fn stop_if_ended(&mut self, slot: u32) -> Result<bool> {
+    fn stop_if(&mut self, slot: u32, has_ended: fn(&Run) -> bool) -> Result<bool> {
         let run = self.shared.roster().entry(slot).and_then(|entry| entry.run.clone());
-        let Some(run) = run.filter(cgroup::has_ended) else { return Ok(false) };
+        let Some(run) = run.filter(has_ended) else { return Ok(false) };
         self.by_cgroup.remove(&run.cgroup);
         self.by_id.remove(&run.id);
         self.links.forget(run.cgroup);
@@ -144,7 +149,7 @@ impl Daemon {
         let named = roster.named(&tenant, &name).filter(|&slot| roster.is_own(slot));
         drop(roster);
         for slot in named.into_iter().chain(self.by_cgroup.get(&run.cgroup).copied()) {
-            self.totals.reclaimed += u64::from(self.stop_if_ended(slot)?);
+            self.totals.reclaimed += u64::from(self.stop_if(slot, cgroup::has_ended)?);
         }
         let is_taken = above.iter().chain([&run.cgroup]).any(|cgroup| self.by_cgroup.contains_key(cgroup));
         ensure!(!is_taken, "its cgroup {} belongs to another container; give it its own", run.cgroup_path);
@@ -155,7 +160,7 @@ impl Daemon {
         )?;
 
         let (cgroup, id) = (run.cgroup, run.id.clone());
-        let offer = self.claim(&tenant, &name)?;
+        let offer = self.claim(&tenant, &name, run.pid == 0)?;
         let slot = self.change(|roster| roster.accept(offer, run, now()))?;
         self.by_cgroup.insert(cgroup, slot);
         self.by_id.insert(id, slot);
@@ -167,16 +172,29 @@ impl Daemon {
         }
         Ok(Started {
             addresses: entry.subnets.both(entry.number),
+            prefix: entry.subnets.0.prefix_len(),
             gateway: entry.subnets.ipv4(GATEWAY).into(),
             domain: format!("{tenant}.{}", options.dns.domain),
             files: options.etc_files.clone(),
         })
     }
 
+    /// Whether a container may start in the pod that has this slot.
+    fn confirm_pod(&mut self, slot: Option<u32>) -> Result<()> {
+        let roster = self.shared.roster();
+        let pod = slot.and_then(|slot| roster.entry(slot)).filter(|entry| roster.is_pod(entry));
+        let run = pod.filter(|entry| entry.number != 0).and_then(|entry| entry.run.clone());
+        let remedy =
+            "give the runtime handler vpnguard's CNI plugin, or if the pod has been cut off, delete it";
+        let path = run.with_context(|| format!("its pod is not in a tenant; {remedy}"))?.cgroup_path;
+        drop(roster);
+        self.links.cover(cgroup::lineage(&path)?[0], &top_of(&path), &self.records.tables)
+    }
+
     /// Takes back what crashed containers held, and frees the addresses whose quarantine is over.
     fn reclaim(&mut self) -> Result<()> {
         for slot in Vec::from_iter(self.by_cgroup.values().copied()) {
-            self.totals.reclaimed += u64::from(self.stop_if_ended(slot)?);
+            self.totals.reclaimed += u64::from(self.stop_if(slot, cgroup::has_crashed)?);
         }
         let roster = self.shared.roster();
         let (mut expired, pool) = (roster.expired(now()), roster.options().pool.addresses());
@@ -231,6 +249,9 @@ impl Daemon {
                 "restart the agent; a reload changes only fastPath.enable"
             ));
         }
+        if new.kubernetes() != old.kubernetes() {
+            bail!(Problem::at("containers.kubernetes", "restart the agent, which pods outlive"));
+        }
         let constants = |one: &Containers| {
             (
                 one.cluster.fast_path.enable,
@@ -278,9 +299,17 @@ impl Kept for Daemon {
                 let admitted = self.admit(*start);
                 json!(self.count_start(admitted)?)
             }
+            Request::Pod(pod) => {
+                let admitted = self.identify(*pod).and_then(|start| self.admit(start));
+                json!(self.count_start(admitted)?)
+            }
+            Request::Join(cgroups) => {
+                json!(self.confirm_pod(cgroups.iter().find_map(|id| self.by_cgroup.get(id)).copied())?)
+            }
+            Request::Check(id) => json!(self.confirm_pod(self.by_id.get(&id).copied())?),
             Request::Forget(node) => json!(self.forget(node)?),
             Request::Stop(id) => {
-                self.by_id.get(&id).copied().map(|slot| self.stop_if_ended(slot)).transpose()?;
+                self.by_id.get(&id).copied().map(|slot| self.stop_if(slot, cgroup::has_ended)).transpose()?;
                 Value::Null
             }
         })
@@ -316,6 +345,8 @@ impl Kept for Daemon {
     fn begin(daemon: &Arc<Mutex<Self>>) {
         let member = crate::keeper::lock(daemon).member.clone();
         member.into_iter().for_each(|member| cluster::start(daemon.clone(), member));
+        let watcher = crate::keeper::lock(daemon).follower.as_ref().map(|follower| follower.watcher.clone());
+        watcher.into_iter().for_each(|watcher| kubernetes::start(daemon.clone(), watcher));
     }
 
     fn tick(&mut self, second: u64) -> Result<()> {

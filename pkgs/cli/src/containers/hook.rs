@@ -9,26 +9,38 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::{fs, fs::File, path::Path, path::PathBuf};
 use vpnguard_core::config::{EtcFile, Label};
 use vpnguard_core::containers::oci::{Shared, Spec, State};
 use vpnguard_core::containers::roster::Run;
 use vpnguard_sys::mount::{self, Tree};
 
-const MAX_JSON: usize = 16 << 20;
-/// As in the eBPF programs and their records.
-const MAX_LEVELS: usize = 8;
-const MAX_PATH: usize = 255;
+pub const REFUSED: &str = "the container cannot be isolated, and will not start";
+/// Starts what we write in a runtime's log.
+pub const SIGNED: &str = "vpnguard: ";
+pub const MAX_JSON: usize = 16 << 20;
+/// As in the eBPF programs' records.
 const MAX_ID: usize = 127;
 
-fn read_json<T: DeserializeOwned>(bytes: std::io::Result<impl AsRef<[u8]>>, what: &str) -> Result<T> {
+pub fn read_json<T: DeserializeOwned>(bytes: std::io::Result<impl AsRef<[u8]>>, what: &str) -> Result<T> {
     let bytes = bytes.with_context(|| format!("cannot read {what}"))?;
     ensure!(bytes.as_ref().len() <= MAX_JSON, "{what} is over {} MiB", MAX_JSON >> 20);
-    serde_json::from_slice(bytes.as_ref()).with_context(|| format!("{what} is not as the OCI specifies"))
+    serde_json::from_slice(bytes.as_ref()).with_context(|| format!("{what} is not as specified"))
 }
 
-fn ask<T: DeserializeOwned>(runtime: &Path, request: &Request) -> Result<T> {
+pub fn read_input<T: DeserializeOwned>(what: &str) -> Result<T> {
+    let mut input = Vec::new();
+    let read = std::io::stdin().take(MAX_JSON as u64 + 1).read_to_end(&mut input);
+    read_json(read.map(|_| input), &format!("{what}, on standard input,"))
+}
+
+pub fn check_id(id: &str) -> Result<()> {
+    ensure!(id.len() <= MAX_ID, "keep its id to {MAX_ID} bytes");
+    Ok(())
+}
+
+pub fn ask<T: DeserializeOwned>(runtime: &Path, request: &Request) -> Result<T> {
     let cause =
         |error: Error| if error.is::<NotRunning>() { require_hooks().err().unwrap_or(error) } else { error };
     admin::ask(runtime, Part::Containers, request).map_err(cause)
@@ -52,14 +64,7 @@ fn own_cgroup(pid: u32) -> Result<(String, Vec<u64>)> {
     let is_alone = !has_children
         && fs::read_to_string(folder.join("cgroup.procs")).is_ok_and(|all| all == format!("{pid}\n"));
     ensure!(is_alone, "it shares the cgroup {path} with other processes; {remedy}");
-    let below_root = folder.ancestors().take_while(|folder| *folder != Path::new(cgroup::ROOT));
-    let mut ids: Vec<u64> =
-        below_root.map(|folder| Ok(fs::metadata(folder)?.ino())).collect::<Result<_>>()?;
-    ensure!(
-        ids.len() <= MAX_LEVELS && path.len() <= MAX_PATH,
-        "keep its cgroup {path} to {MAX_LEVELS} levels and {MAX_PATH} bytes"
-    );
-    ids.reverse();
+    let ids = cgroup::lineage(&path)?;
     Ok((path, ids))
 }
 
@@ -110,6 +115,27 @@ fn furnish(pid: u32, root: &Path, mounts: Vec<(Tree, String)>) -> Result<()> {
     Ok(())
 }
 
+fn checked_spec(state: &State) -> Result<Spec> {
+    let spec: Spec =
+        read_json(load::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")?;
+    let [mounts, pids, users, cgroups] = ["mnt", "pid", "user", "cgroup"].map(|kind| shares(state.pid, kind));
+    spec.check(Shared { mounts: mounts?, pids: pids?, users: users?, cgroups: cgroups? })
+        .map_err(Error::msg)?;
+    Ok(spec)
+}
+
+/// Each view, with the path that it is to cover.
+fn trees<'a>(
+    pins: &Path,
+    views: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<Vec<(Tree, String)>> {
+    let tree = |(view, path): (&str, &str)| {
+        let view = pins.join(views::FOLDER).join(view);
+        Ok((Tree::of(&view, false).with_context(|| format!("cannot mount {}", view.display()))?, path.into()))
+    };
+    views.into_iter().map(tree).collect()
+}
+
 fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
     let (pid, identity) = (state.pid, state.identity().map_err(Error::msg)?);
     let (tenant, name) = match (identity, shares(pid, "net")?) {
@@ -120,17 +146,12 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         }
         (Some(identity), true) => identity,
     };
-    ensure!(state.id.len() <= MAX_ID, "keep its id to {MAX_ID} bytes");
-    let spec: Spec =
-        read_json(load::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")?;
-    let [mounts, pids, users, cgroups, uts] =
-        ["mnt", "pid", "user", "cgroup", "uts"].map(|kind| shares(pid, kind));
-    spec.check(Shared { mounts: mounts?, pids: pids?, users: users?, cgroups: cgroups? })
-        .map_err(Error::msg)?;
+    check_id(&state.id)?;
+    let spec = checked_spec(state)?;
 
     // podman gives a container on the host's network the host's name.
     let (has_uts, hosts_name) =
-        (!uts?, fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end().to_string());
+        (!shares(pid, "uts")?, fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end().to_string());
     let is_named = has_uts && !spec.hostname.is_empty() && spec.hostname != hosts_name;
     let hostname = if is_named { spec.hostname.clone() } else { name.to_string() };
     let (cgroup_path, mut above) = own_cgroup(pid)?;
@@ -147,16 +168,8 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
     let started: Started =
         ask(runtime, &Request::Start(Box::new(Start { tenant, name: name.clone(), run, above })))?;
 
-    let (mut mounts, mut drafts) = (Vec::new(), Vec::new());
-    for (view, path) in
-        views::MOUNTS.into_iter().chain((!is_named).then_some((views::HOSTNAME, "/proc/sys/kernel/hostname")))
-    {
-        let view = pins.join(views::FOLDER).join(view);
-        mounts.push((
-            Tree::of(&view, false).with_context(|| format!("cannot mount {}", view.display()))?,
-            path.into(),
-        ));
-    }
+    let name_file = (!is_named).then_some((views::HOSTNAME, "/proc/sys/kernel/hostname"));
+    let (mut mounts, mut drafts) = (trees(pins, views::MOUNTS.into_iter().chain(name_file))?, Vec::new());
     for &file in &started.files {
         let draft = Draft(runtime.join(format!("{pid}-{file}")));
         let mut written = File::create(&draft.0)?;
@@ -168,35 +181,44 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
     furnish(pid, &state.bundle.join(&spec.root.path), mounts)
 }
 
+/// A pod has been enrolled already, and its kubelet writes the files in /etc.
+fn join_pod(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
+    let spec = checked_spec(state)?;
+    ask::<()>(runtime, &Request::Join(own_cgroup(state.pid)?.1))?;
+    furnish(state.pid, &state.bundle.join(&spec.root.path), trees(pins, views::MOUNTS)?)
+}
+
 /// The file that the runtime was told to log to.
-fn runtimes_log() -> Option<File> {
+fn runtimes_log() -> Option<String> {
     let line = fs::read(format!("/proc/{}/cmdline", std::os::unix::process::parent_id())).ok()?;
     let mut words = line.split(|&byte| byte == 0).filter_map(|word| str::from_utf8(word).ok());
     let option = words.find(|word| *word == "--log" || word.starts_with("--log="))?;
-    File::options().append(true).open(option.strip_prefix("--log=").or_else(|| words.next())?).ok()
+    option.strip_prefix("--log=").or_else(|| words.next()).map(String::from)
+}
+
+/// As a runtime would.
+pub fn log_error(log: &str, message: &str) -> Option<()> {
+    let mut log = File::options().append(true).create(true).mode(0o600).open(log).ok()?;
+    writeln!(log, "{}", json!({ "level": "error", "msg": format!("{SIGNED}{message}") })).ok()
 }
 
 /// crun discards what a hook prints, and reports only its exit status. So this goes to crun's own stream.
 /// podman shows that stream only if the log has more than crun's one line.
 fn tell_runtime(error: &Error) {
     if fs::read_link("/proc/self/fd/2").is_ok_and(|stream| stream == Path::new("/dev/null")) {
-        let message = format!("vpnguard: {error:#}");
-        let _ = vpnguard_sys::process::parents_stderr().map(|mut stream| writeln!(stream, "{message}"));
         let _ =
-            runtimes_log().map(|mut log| writeln!(log, "{}", json!({ "level": "error", "msg": message })));
+            vpnguard_sys::process::parents_stderr().map(|mut stream| writeln!(stream, "{SIGNED}{error:#}"));
+        runtimes_log().and_then(|log| log_error(&log, &format!("{error:#}")));
     }
 }
 
-pub fn run(runtime: &Path, pins: &Path) -> Result<()> {
-    let mut input = Vec::new();
-    let read = std::io::stdin().take(MAX_JSON as u64 + 1).read_to_end(&mut input);
-    let state: State = read_json(read.map(|_| input), "the container's state, on standard input,")?;
+pub fn run(runtime: &Path, pins: &Path, is_in_pod: bool) -> Result<()> {
+    let state: State = read_input("the container's state")?;
     if state.status == "stopped" {
         // An agent that is down finds out when it is back.
         let _ = admin::ask::<()>(runtime, Part::Containers, &Request::Stop(state.id));
         return Ok(());
     }
-    isolate(&state, runtime, pins)
-        .context("the container cannot be isolated, and will not start")
-        .inspect_err(tell_runtime)
+    let work = if is_in_pod { join_pod } else { isolate };
+    work(&state, runtime, pins).context(REFUSED).inspect_err(tell_runtime)
 }

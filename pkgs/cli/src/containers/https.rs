@@ -72,6 +72,11 @@ impl Client {
         Self(config.build().into())
     }
 
+    /// For a server that knows its clients by a token.
+    pub fn trusting(option: &str, file: &FilePath) -> Result<Self, Problem> {
+        Ok(Self::new(&read_key(option, file, certificates)?, None))
+    }
+
     /// `option` is where the files are named.
     pub fn with_certificate(option: &str, files: &Certificate) -> Result<Self, Problem> {
         let chain = read_key(&format!("{option}.certFile"), &files.cert_file, certificates)?;

@@ -7,6 +7,7 @@ mod forward;
 mod hook;
 mod host;
 mod https;
+mod kubernetes;
 mod links;
 mod records;
 pub mod report;
@@ -21,7 +22,7 @@ use crate::{keeper, load};
 use anyhow::{Result, anyhow, bail};
 use report::{Container, Request};
 use std::io::ErrorKind;
-use std::path::Path;
+use std::{path::Path, path::PathBuf, process::ExitCode};
 use vpnguard_core::config::{Config, Problem, containers::Containers};
 
 #[derive(clap::Args)]
@@ -41,7 +42,7 @@ enum Command {
     List,
     /// Show one container's addresses, ports, rules and counters
     Inspect {
-        /// TENANT/NAME, a name, or the start of an id
+        /// TENANT/NAME, a name, a pod's NAMESPACE/NAME, or the start of an id
         container: String,
     },
     /// Load the programs, and run the agent in the foreground. Containers stay isolated when this exits
@@ -67,6 +68,21 @@ enum Command {
     Hook {
         #[command(flatten)]
         pins: BpfDir,
+        /// The container must be in a pod that the CNI plugin has enrolled
+        #[arg(long)]
+        pod: bool,
+    },
+    /// The CNI plugin of Kubernetes' pods
+    Cni,
+    /// containerd's runtime handler for Kubernetes' pods
+    Runtime {
+        #[command(flatten)]
+        pins: BpfDir,
+        /// The path of crun
+        program: PathBuf,
+        /// Its arguments
+        #[arg(last = true)]
+        arguments: Vec<String>,
     },
 }
 
@@ -84,6 +100,9 @@ impl Plan {
     }
 
     pub fn read_keys(&self) -> Result<()> {
+        // With no certificate, it has its keys only once it is a pod.
+        let kubernetes = self.options.kubernetes().filter(|options| options.certificate.is_some());
+        kubernetes.map(kubernetes::watch::Watcher::new).transpose()?;
         self.options.cluster().map_or(Ok(()), |_| cluster::member::Member::new(&self.options).map(drop))
     }
 
@@ -106,7 +125,10 @@ fn require_hooks() -> Result<()> {
 
 fn pick(all: Vec<Container>, wanted: &str) -> Result<Container> {
     let (named, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|one| {
-        one.full_name().eq_ignore_ascii_case(wanted) || one.name.eq_ignore_ascii_case(wanted)
+        [&one.full_name(), &one.name]
+            .into_iter()
+            .chain(&one.pod)
+            .any(|name| name.eq_ignore_ascii_case(wanted))
     });
     let by_id = others.into_iter().filter(|one| one.id.as_ref().is_some_and(|id| id.starts_with(wanted)));
     let mut found = if named.is_empty() { by_id.collect() } else { named };
@@ -121,7 +143,7 @@ fn pick(all: Vec<Container>, wanted: &str) -> Result<Container> {
 }
 
 /// Returns what to print.
-pub fn run(Arguments { command, runtime, json }: Arguments) -> Result<String> {
+pub fn run(Arguments { command, runtime, json }: Arguments, status: &mut ExitCode) -> Result<String> {
     let list = || admin::ask::<Vec<Container>>(&runtime.dir, Part::Containers, &Request::List);
     match command.unwrap_or(Command::List) {
         Command::List if json => Ok(serde_json::to_string_pretty(&list()?)? + "\n"),
@@ -144,6 +166,13 @@ pub fn run(Arguments { command, runtime, json }: Arguments) -> Result<String> {
             let folder = pins.of(Part::Containers);
             keeper::remove(&runtime.dir, Part::Containers, &folder, || daemon::dismantle(&folder))
         }
-        Command::Hook { pins } => hook::run(&runtime.dir, &pins.of(Part::Containers)).map(|()| String::new()),
+        Command::Hook { pins, pod } => {
+            hook::run(&runtime.dir, &pins.of(Part::Containers), pod).map(|()| String::new())
+        }
+        Command::Cni => Ok(kubernetes::cni::run(&runtime.dir, status)),
+        Command::Runtime { pins, program, arguments } => {
+            *status = kubernetes::runtime::run(&program, &arguments, &runtime.dir, &pins.pins)?;
+            Ok(String::new())
+        }
     }
 }

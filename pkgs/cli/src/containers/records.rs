@@ -57,6 +57,7 @@ pub fn settings(options: &Containers) -> Result<settings> {
         resolver_port: options.dns.port.into(),
         unprivileged_port: options.unprivileged_port_start.into(),
         mtu: options.mtu.0 as u32,
+        has_pods: options.kubernetes.enable.into(),
         ..Default::default()
     };
     if let Some(cluster) = options.cluster() {

@@ -15,6 +15,11 @@ pub enum Request {
     /// May a container with no annotation have the host's network?
     Unlabelled,
     Start(Box<Start>),
+    Pod(Box<Pod>),
+    /// Is one of these cgroups an isolated pod's?
+    Join(Vec<u64>),
+    /// Is the pod with this id isolated?
+    Check(String),
     /// With the container's id.
     Stop(String),
     /// With a node's number.
@@ -30,10 +35,21 @@ pub struct Start {
     pub above: Vec<u64>,
 }
 
+#[derive(Deserialize, Serialize)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub run: Run,
+    pub above: Vec<u64>,
+}
+
 /// What the hook needs to write the container's files.
 #[derive(Deserialize, Serialize)]
 pub struct Started {
     pub addresses: [IpAddr; 2],
+    /// Of the IPv4 subnet.
+    pub prefix: u8,
     pub gateway: IpAddr,
     pub domain: String,
     pub files: Vec<EtcFile>,
@@ -59,6 +75,8 @@ pub struct Container {
     pub tenant: String,
     pub name: String,
     pub declared: bool,
+    /// NAMESPACE/NAME, for a pod on this host.
+    pub pod: Option<String>,
     /// In a cluster.
     pub node: Option<u32>,
     /// Whether it is on this host, which otherwise knows only its name, addresses and listeners.
@@ -120,6 +138,7 @@ pub struct Status {
     pub containers: BTreeMap<String, Counts>,
     pub free_addresses: usize,
     pub cluster: Option<ClusterStatus>,
+    pub kubernetes: Option<KubernetesStatus>,
     #[serde(flatten)]
     pub totals: Totals,
     pub problems: Vec<String>,
@@ -142,4 +161,13 @@ pub struct ClusterStatus {
     pub revision: u64,
     pub resyncs: u64,
     pub nodes: BTreeMap<u32, Node>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KubernetesStatus {
+    pub node: String,
+    /// Whether the API answers.
+    pub following: bool,
+    pub service_ports: usize,
 }

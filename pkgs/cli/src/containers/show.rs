@@ -65,6 +65,7 @@ pub fn container(one: &Container) -> String {
     let is_counted = one.running && one.local;
     let host_ports = [("tcp", &one.host_ports.tcp), ("udp", &one.host_ports.udp)];
     let mut lines = Vec::from_iter([
+        ("pod", text(&one.pod)),
         ("node", one.node.map(|node| node.to_string())),
         ("listeners", (!one.listeners.is_empty()).then(|| joined(&one.listeners))),
         ("id", text(&one.id)),
@@ -125,6 +126,9 @@ pub fn status(status: &Status) -> String {
             joined(&node.addresses)
         ));
     }
+    lines.extend(status.kubernetes.iter().map(|kubernetes| {
+        format!("kubernetes as node {}, with {} ports of Services", kubernetes.node, kubernetes.service_ports)
+    }));
     for (place, hooks) in places {
         lines.push(format!("hooks on {}:", if place.is_empty() { "no cgroup" } else { &place }));
         lines.extend(hooks.chunks(5).map(|some| format!("  {}", some.join(" "))));

@@ -5,10 +5,11 @@ use super::{cgroup, daemon::Daemon};
 use anyhow::Result;
 use std::sync::atomic::Ordering::Relaxed;
 use vpnguard_core::SECOND;
-use vpnguard_core::config::Problem;
 use vpnguard_core::config::containers::HostPorts;
+use vpnguard_core::config::{Label, Problem};
 use vpnguard_core::containers::nat::TABLE;
 use vpnguard_core::containers::roster::{Entry, Roster};
+use vpnguard_core::units::Text;
 
 /// From the roster alone, which is locked meanwhile.
 fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
@@ -27,6 +28,9 @@ fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
         host_ports.udp.extend(&ports.udp);
     }
     let outdated = match entry.number {
+        0 if roster.is_pod(entry) => {
+            Some("cut off: its namespace has left the tenant; delete the pod".into())
+        }
         0 => Some("cut off: another host has taken its name or address; stop it".into()),
         _ => (local && roster.is_outdated(entry))
             .then(|| "its tenant or address has changed or gone; restart it".into()),
@@ -35,15 +39,16 @@ fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
         tenant: entry.tenant.to_string(),
         name: entry.name.to_string(),
         declared: own.is_some(),
+        pod: None,
         node: roster.options().cluster().map(|cluster| cluster.node_of(slot)),
         local,
         listeners: Vec::new(),
         running,
         seconds: now.saturating_sub(entry.since) / SECOND,
         id: run.map(|run| run.id.clone()),
-        pid: run.map(|run| run.pid),
+        pid: run.map(|run| run.pid).filter(|&pid| pid != 0),
         cgroup: run.map(|run| run.cgroup_path.clone()),
-        hostname: run.map(|run| run.hostname.clone()),
+        hostname: run.map(|run| run.hostname.clone()).filter(|name| !name.is_empty()),
         addresses: entry.subnets.both(entry.number),
         real_addresses: roster.options().pool.addresses().both(slot),
         publish: own.map(|one| one.publish.clone()).unwrap_or_default(),
@@ -64,7 +69,11 @@ impl Daemon {
             named.map(|(slot, entry)| (slot, entry.run.clone(), describe(&roster, slot, entry, now))),
         );
         drop(roster);
+        let state = self.follower.as_ref().map(|follower| follower.watcher.state());
+        let pods = state.as_ref().map(|state| state.api.pods()).unwrap_or_default();
         for (slot, run, container) in &mut all {
+            let pod = Label::parse(&container.name).and_then(|name| pods.get(&name));
+            container.pod = pod.map(|(namespace, name)| format!("{namespace}/{name}"));
             let ports = tables.ports.get(slot)?.filter(|_| container.node.is_some()).unwrap_or_default();
             container
                 .listeners
@@ -111,6 +120,7 @@ impl Daemon {
         );
         problems.extend(self.overlay_problem.clone());
         let cluster = self.cluster_status(&mut problems);
+        let kubernetes = self.follower.as_ref().map(|follower| follower.status(&mut problems));
         let ping_groups = std::fs::read_to_string("/proc/sys/net/ipv4/ping_group_range").unwrap_or_default();
         let no_ping = ping_groups.split_whitespace().eq(["1", "0"]);
         let warnings = self.warnings.iter().map(Problem::to_string).chain(self.views.warnings.clone());
@@ -120,6 +130,7 @@ impl Daemon {
             healthy: problems.is_empty(),
             hooks,
             cluster,
+            kubernetes,
             containers: containers
                 .iter()
                 .filter(|one| one.running && one.local)
@@ -134,6 +145,7 @@ impl Daemon {
             },
             problems,
             warnings: warnings
+                .chain(self.follower.iter().flat_map(|follower| follower.warnings.clone()))
                 .chain(no_ping.then(|| "containers cannot ping; set net.ipv4.ping_group_range".into()))
                 .collect(),
         })

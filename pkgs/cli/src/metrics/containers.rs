@@ -50,6 +50,16 @@ pub fn write(status: &Status, page: &mut Page) {
         page.family("containers_cluster_node_alive", "Whether a host's lease stands.", nodes);
     }
 
+    if let Some(kubernetes) = &status.kubernetes {
+        page.single(
+            "containers_kubernetes_following",
+            "Whether the API answers.",
+            flag(kubernetes.following),
+        );
+        let ports = kubernetes.service_ports as f64;
+        page.single("containers_kubernetes_service_ports", "Ports of tenants' Services.", ports);
+    }
+
     let mut each = |name, help, value: fn(&Counts) -> u64| {
         let samples = status.containers.iter().filter_map(|(name, counts)| {
             let (tenant, name) = name.split_once('/')?;

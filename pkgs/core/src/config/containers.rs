@@ -1,8 +1,8 @@
 //! The container host's options, and what makes them valid.
 
-use super::cluster::Cluster;
 use super::{Domain, EtcFile, Family, Findings, Host, Label, Ports, Problem, Subnet, Sysctl};
 use super::{Transport, Verdict, options};
+use super::{cluster::Cluster, kubernetes::Kubernetes};
 use crate::blocklist::Network;
 use crate::containers::{GATEWAY, Subnets, policy};
 use crate::units::{Size, Span, Text};
@@ -50,6 +50,7 @@ options! {
         dns: Dns = Dns::default(),
         requests: Requests = Requests::default(),
         cluster: Cluster = Cluster::default(),
+        kubernetes: Kubernetes = Kubernetes::default(),
     }
     Pool { ipv4: Subnet = known("240.0.0.0/20"), ipv6: Subnet = known("fd76:706e:6775::/96") }
     Dns { domain: Domain = known("internal"), port: u16 = 753 }
@@ -188,6 +189,16 @@ impl Containers {
         self.cluster.enable.then_some(&self.cluster)
     }
 
+    pub fn kubernetes(&self) -> Option<&Kubernetes> {
+        self.kubernetes.enable.then_some(&self.kubernetes)
+    }
+
+    /// The id and the subnets of a tenant's pods. A pod's number is its slot.
+    pub fn pod_network(&self, tenant: &Label) -> Option<(u64, Subnets)> {
+        let subnets = Subnets(self.pool.addresses().0, self.tenants.get(tenant)?.subnets().1);
+        Some((subnets.network_id(tenant), subnets))
+    }
+
     /// Those that this host gives out.
     pub fn own_slots(&self) -> std::ops::Range<u32> {
         self.cluster().map_or(1..self.slots(), |cluster| cluster.slots_of(cluster.node))
@@ -249,6 +260,7 @@ impl Containers {
             tenant.check(&format!("tenants.{name}"), &self.pool, &mut found);
         }
         self.check_published(&mut found);
+        self.kubernetes().inspect(|kubernetes| kubernetes.check(self, &mut found));
         if self.sysctls.len() > MAX_SYSCTLS {
             found.refuse("sysctls", &self.sysctls, format!("keep to {MAX_SYSCTLS}"));
         }

@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod containers;
 mod criteria;
 pub mod filter;
+pub mod kubernetes;
 pub mod monitor;
 mod read;
 mod rules;

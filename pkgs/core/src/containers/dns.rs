@@ -9,6 +9,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// In seconds. An undeclared container may come back at another address.
 const TTL: u32 = 5;
+/// With a name of 150 bytes, these fit in the smallest datagram that every resolver takes.
+const MAX_ADDRESSES: usize = 20;
 
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
@@ -29,6 +31,17 @@ fn reversed(labels: &[&str]) -> Option<IpAddr> {
         }
         _ => None,
     }
+}
+
+/// `None` for a name outside the cluster's domain, and otherwise what a pod is told.
+fn service(roster: &Roster, asker: &Entry, name: &str) -> Option<Result<Vec<RData<'static>>, RCODE>> {
+    let domain = &roster.options().kubernetes().filter(|_| roster.is_pod(asker))?.cluster_domain;
+    let name = name.strip_suffix(&format!(".{domain}"))?;
+    // Unlike the name's absence, this is not cached.
+    let Some(names) = &roster.service_names else { return Some(Err(RCODE::ServerFailure)) };
+    let found = name.strip_suffix(".svc").and_then(|name| names.get(&(asker.network, name.into())));
+    let records = found.map(|all| all.iter().take(MAX_ADDRESSES).map(|&one| RData::A(one.into())).collect());
+    Some(records.ok_or(RCODE::NameError))
 }
 
 /// `None` for a name that is not ours to judge, and otherwise its records, if it exists.
@@ -72,15 +85,17 @@ pub fn answer(roster: &Roster, asker: &Entry, query: &[u8]) -> Option<Outcome> {
     };
     reply.questions.push(question.clone());
     let servers = roster.options().tenants.get(&asker.tenant).map_or(&[][..], |tenant| &tenant.nameservers);
-    *reply.rcode_mut() = match records(roster, asker, &question.qname.to_string().to_ascii_lowercase()) {
+    let name = question.qname.to_string().to_ascii_lowercase();
+    let neighbour = || Some(records(roster, asker, &name)?.ok_or(RCODE::NameError));
+    *reply.rcode_mut() = match service(roster, asker, &name).or_else(neighbour) {
         None if servers.is_empty() => RCODE::Refused,
         None => {
             *reply.rcode_mut() = RCODE::ServerFailure;
             let servers = servers.iter().map(|host| host.0).collect();
             return Some(Outcome::Forward { servers, failure: reply.build_bytes_vec().ok()? });
         }
-        Some(None) => RCODE::NameError,
-        Some(Some(records)) => {
+        Some(Err(code)) => code,
+        Some(Ok(records)) => {
             let wanted = |kind: TYPE| question.qtype == QTYPE::ANY || question.qtype == kind.into();
             let records = records.into_iter().filter(|data| wanted(data.type_code()));
             reply.answers.extend(

@@ -3,13 +3,15 @@
 pub mod cluster;
 pub mod dns;
 pub mod fair;
+pub mod kubernetes;
 pub mod nat;
 pub mod netlink;
 pub mod oci;
+pub mod pod;
 pub mod policy;
 pub mod roster;
 
-use crate::config::containers::Pool;
+use crate::config::{Label, containers::Pool};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
@@ -31,6 +33,11 @@ impl Subnets {
     pub fn new(ipv4: IpNet, ipv6: IpNet) -> Option<Self> {
         let (IpNet::V4(ipv4), IpNet::V6(ipv6)) = (ipv4, ipv6) else { return None };
         Some(Self(ipv4, ipv6))
+    }
+
+    /// Containers reach each other only within one network.
+    pub fn network_id(&self, tenant: &Label) -> u64 {
+        stable_id(&format!("{tenant} {} {}", self.0, self.1))
     }
 
     /// Those that containers can have.

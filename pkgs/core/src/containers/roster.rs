@@ -6,7 +6,7 @@
 //! In a cluster each host gives out a block of the slots, and learns the others' from etcd. A name and an
 //! address then move to the host on which their container starts.
 
-use super::{SLOT_BITS, Subnets, stable_id};
+use super::{SLOT_BITS, Subnets, kubernetes::Names, stable_id};
 use crate::Nanos;
 use crate::config::containers::{Containers, Tenant};
 use crate::config::{Label, Problem, Verdict};
@@ -17,6 +17,7 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Run {
     pub id: String,
+    /// 0 for a pod, which has no first process.
     pub pid: u32,
     /// In clock ticks since boot, which tells it from a later process with that pid.
     pub pid_started: u64,
@@ -69,6 +70,8 @@ pub struct Roster {
     changed: BTreeSet<u32>,
     /// The nodes whose lease has run out. Their containers' names may be taken.
     pub lapsed: HashSet<u32>,
+    /// `None` until Kubernetes has been heard from.
+    pub service_names: Option<Names>,
 }
 
 /// A place for a container, which in a cluster etcd must confirm.
@@ -83,12 +86,7 @@ impl Network {
     fn of(name: &Label, tenant: &Tenant) -> Self {
         let subnets = tenant.subnets();
         let reserved = tenant.containers.values().filter_map(|one| subnets.number(one.address?.0)).collect();
-        Self {
-            id: stable_id(&format!("{name} {} {}", subnets.0, subnets.1)),
-            subnets,
-            reserved,
-            last_given: 0,
-        }
+        Self { id: subnets.network_id(name), subnets, reserved, last_given: 0 }
     }
 }
 
@@ -108,9 +106,18 @@ impl Roster {
                 }
             }
         }
-        let (networks, changed, lapsed) = Default::default();
-        let mut roster =
-            Self { options: options.clone(), slots, networks, by_name, by_number, free, changed, lapsed };
+        let (networks, changed, lapsed, service_names) = Default::default();
+        let mut roster = Self {
+            options: options.clone(),
+            slots,
+            networks,
+            by_name,
+            by_number,
+            free,
+            changed,
+            lapsed,
+            service_names,
+        };
         roster.adopt(options, now);
         roster
     }
@@ -186,6 +193,10 @@ impl Roster {
         entry.number != 0 && tenant.is_some_and(|tenant| tenant.containers.contains_key(&entry.name))
     }
 
+    pub fn is_pod(&self, entry: &Entry) -> bool {
+        entry.subnets.0 == self.options.pool.addresses().0
+    }
+
     fn declared_number(&self, tenant: &Label, name: &Label) -> Option<u32> {
         self.networks
             .get(tenant)?
@@ -199,8 +210,11 @@ impl Roster {
             Some(number) => number == entry.number,
             None => !network.reserved.contains(&entry.number),
         };
-        entry.number != 0
-            && !self.networks.get(&entry.tenant).is_some_and(|one| one.id == entry.network && fits(one))
+        let is_current = match self.is_pod(entry) {
+            true => self.options.pod_network(&entry.tenant).is_some_and(|(id, _)| id == entry.network),
+            false => self.networks.get(&entry.tenant).is_some_and(|one| one.id == entry.network && fits(one)),
+        };
+        entry.number != 0 && !is_current
     }
 
     fn change(&mut self, slot: u32) -> &mut Slot {
@@ -242,9 +256,9 @@ impl Roster {
         })
     }
 
-    fn free_slot(&self) -> Result<u32, Problem> {
+    fn free_slot(&self, fits: impl Fn(&u32) -> bool) -> Result<u32, Problem> {
         let remedy = "every address is in use or in quarantine; widen it, or shorten containers.quarantine";
-        self.free.front().copied().ok_or_else(|| match self.options.cluster() {
+        self.free.iter().copied().find(fits).ok_or_else(|| match self.options.cluster() {
             Some(cluster) => {
                 Problem::new("containers.cluster.containersPerNode", &cluster.containers_per_node, remedy)
             }
@@ -280,7 +294,7 @@ impl Roster {
         if let Some((slot, entry)) = last.filter(|&(slot, _)| self.is_own(slot)) {
             return Ok(Offer { slot, entry: entry.clone(), displaces: Vec::new() });
         }
-        let (slot, network) = (self.free_slot()?, &self.networks[tenant]);
+        let (slot, network) = (self.free_slot(|_| true)?, &self.networks[tenant]);
         let kept = last.filter(|(_, entry)| !self.is_outdated(entry)).map(|(_, entry)| entry.number);
         let number = self.declared_number(tenant, name).or(kept).or_else(|| self.unused_number(network));
         let number = number.ok_or_else(|| {
@@ -302,6 +316,17 @@ impl Roster {
         Ok(Offer { slot, entry, displaces: displaces.into_iter().collect() })
     }
 
+    pub fn offer_pod(&self, tenant: &Label, name: &Label, now: Nanos) -> Result<Offer, Problem> {
+        self.check_name(tenant, name, &format!("containers.tenants.{tenant}"))?;
+        let (network, subnets) = self.options.pod_network(tenant).expect("the tenant has been checked");
+        let last = self.named(tenant, name);
+        let kept = last.filter(|&slot| self.is_own(slot) && self.numbered(network, slot) == Some(slot));
+        let slot = kept.map_or_else(|| self.free_slot(|slot| subnets.numbers().contains(slot)), Ok)?;
+        let (tenant, name) = (tenant.clone(), name.clone());
+        let entry = Entry { tenant, name, subnets, network, number: slot, run: None, since: now };
+        Ok(Offer { slot, entry, displaces: last.filter(|&last| last != slot).into_iter().collect() })
+    }
+
     /// Whoever else has its name or its address loses both.
     fn insert(&mut self, slot: u32, entry: Entry, now: Nanos) {
         let (name, number) = ((entry.tenant.clone(), entry.name.clone()), (entry.network, entry.number));
@@ -314,12 +339,10 @@ impl Roster {
     }
 
     fn place(&mut self, Offer { slot, entry, .. }: Offer, now: Nanos) {
-        if self.free.front() == Some(&slot) {
-            self.free.pop_front();
-            self.networks
-                .get_mut(&entry.tenant)
-                .into_iter()
-                .for_each(|network| network.last_given = entry.number);
+        if self.entry(slot).is_none() {
+            self.free.iter().position(|&free| free == slot).map(|at| self.free.remove(at));
+            let network = self.networks.get_mut(&entry.tenant).filter(|network| network.id == entry.network);
+            network.into_iter().for_each(|network| network.last_given = entry.number);
         }
         self.insert(slot, entry, now);
     }

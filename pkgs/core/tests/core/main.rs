@@ -10,6 +10,7 @@ mod filter;
 mod framing;
 mod interop;
 mod inward;
+mod kubernetes;
 mod messages;
 mod mtu;
 mod offload;

@@ -18,7 +18,7 @@ use std::time::Duration;
 use vpnguard_bpf::containers::types::{address, node, ports};
 use vpnguard_core::config::Label;
 use vpnguard_core::containers::cluster::{Change, Key, Listeners};
-use vpnguard_core::containers::roster::Offer;
+use vpnguard_core::containers::roster::{Offer, Roster};
 use vpnguard_sys::now;
 
 /// How often a start is tried again because another host has come between.
@@ -109,16 +109,17 @@ impl Daemon {
     }
 
     /// In a cluster, returns only what etcd has confirmed.
-    pub(super) fn claim(&mut self, tenant: &Label, name: &Label) -> Result<Offer> {
+    pub(super) fn claim(&mut self, tenant: &Label, name: &Label, is_pod: bool) -> Result<Offer> {
+        let offer = if is_pod { Roster::offer_pod } else { Roster::offer };
         let Some(member) = self.member.clone() else {
-            return Ok(self.shared.roster().offer(tenant, name, now())?);
+            return Ok(offer(&self.shared.roster(), tenant, name, now())?);
         };
         member.wait_to_join();
         for _ in 0..ATTEMPTS {
             member.standing(&member.state()).context("no address can be given out")?;
             let revision = self.absorb(&member)?;
             let (state, roster) = (member.state(), self.shared.roster());
-            let offer = roster.offer(tenant, name, now())?;
+            let offer = offer(&roster, tenant, name, now())?;
             let change =
                 Change { revision, ..state.mirror.claim(&roster, &offer, self.listeners(offer.slot)) };
             drop((roster, state));

@@ -1,0 +1,107 @@
+/* Kubernetes' Services. A pod's socket dials a backend in the Service's place. */
+#pragma once
+
+#include "addresses.h"
+
+#define MAX_BACKENDS 256
+/* How many Services one socket can tell apart in its answers. */
+#define REMEMBERED 8
+
+/* With network 0, it is some tenant's, and so is closed to the others. */
+struct service {
+	__u64 network;
+	__be32 address;
+	__u16 port, protocol;
+};
+
+/* As the pod sees it. */
+struct backend {
+	__be32 address;
+	__u32 port;
+};
+
+struct backends {
+	__u32 count, is_sticky;
+	struct backend list[MAX_BACKENDS];
+};
+
+struct dialled {
+	/* It keeps a datagram socket with one backend. */
+	__u32 salt, turn;
+	struct backend services[REMEMBERED], backends[REMEMBERED];
+};
+
+TABLE(services, HASH, BPF_F_NO_PREALLOC, struct service, struct backends, 32768);
+TABLE(dials, SK_STORAGE, BPF_F_NO_PREALLOC, int, struct dialled, 0);
+
+/* Returns REMEMBERED if the socket has reached no Service there. */
+__noinline __u32 place_in(const struct dialled *dialled, __be32 address, __u32 port)
+{
+	for (int at = 0; dialled && at < REMEMBERED; at++)
+		if (dialled->backends[at].address == address && dialled->backends[at].port == port)
+			return at;
+	return REMEMBERED;
+}
+
+/* Returns an errno. It changes `to` only if that is a Service of the pod's tenant. */
+static __always_inline int to_backend(struct bpf_sock *sk, __u32 zone, struct end *to)
+{
+	struct container *pod = settings.has_pods ? in_zone(zone) : NULL;
+
+	if (!pod || !is_pod(pod) || !is_ipv4(&to->address))
+		return 0;
+
+	struct service service = {pod->network, to->address.words[3], to->port, to->protocol};
+	struct backends *backends = bpf_map_lookup_elem(&services, &service);
+	struct dialled *dialled =
+	    bpf_sk_storage_get(&dials, sk, NULL, backends ? BPF_SK_STORAGE_GET_F_CREATE : 0);
+	__u64 at;
+
+	if (!backends) {
+		/* A backend that is dialled directly answers in its own name. */
+		at = place_in(dialled, service.address, service.port);
+		if (dialled && at < REMEMBERED)
+			dialled->backends[at] = (struct backend){};
+		service.network = 0;
+		return bpf_map_lookup_elem(&services, &service) ? -ENETUNREACH : 0;
+	}
+	if (!dialled)
+		return -ENOMEM;
+	if (!backends->count)
+		return -ECONNREFUSED;
+	if (!dialled->salt)
+		dialled->salt = bpf_get_prandom_u32();
+	at = (backends->is_sticky ? pod->number : dialled->salt) % backends->count;
+	barrier_var(at);
+
+	struct backend backend = backends->list[at % MAX_BACKENDS];
+
+	at = place_in(dialled, backend.address, backend.port);
+	if (at >= REMEMBERED)
+		at = dialled->turn++;
+	barrier_var(at);
+	dialled->services[at % REMEMBERED] = (struct backend){service.address, service.port};
+	dialled->backends[at % REMEMBERED] = backend;
+	to->address = ipv4(backend.address);
+	to->port = backend.port;
+	return 0;
+}
+
+/* For a peer's name, once that is as the pod sees it. */
+static __always_inline void show_service(struct bpf_sock *sk, void *name, __u32 length)
+{
+	struct dialled *dialled =
+	    settings.has_pods ? bpf_sk_storage_get(&dials, sk, NULL, 0) : NULL;
+	__u32 family = family_of(name);
+	struct end end = {};
+	__u64 at;
+
+	if (!dialled || !read_end(&end, name, family, length) || !is_ipv4(&end.address) ||
+	    !end.port)
+		return;
+	at = place_in(dialled, end.address.words[3], end.port);
+	if (at >= REMEMBERED)
+		return;
+	end = (struct end){ipv4(dialled->services[at].address), dialled->services[at].port};
+	write_end(&end, name, family);
+}

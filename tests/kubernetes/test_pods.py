@@ -1,0 +1,201 @@
+"""Pods on two nodes, under a real control plane, kubelet and containerd. The tests build on each other."""
+
+import json
+
+import pytest
+
+from harness import kubernetes, probes, tenants
+from harness.kubernetes import container, pod
+from harness.tenants import OUTSIDE
+
+ECHO, EMPTY, FOREIGN, WEB = (f"10.96.1.{number}" for number in range(1, 5))
+# Red may go anywhere, so nothing below is refused merely for lack of a rule.
+OPTIONS = {"tenants": {"red": {"outbound": [{"networks": ["0.0.0.0/0"]}]}, "blue": {}}, "quarantine": "1s"}
+FIRST = "/busybox ifconfig | /busybox grep -o 'inet addr:[0-9.]*'"
+
+
+def server(name):
+    ready = {"tcpSocket": {"port": 7}, "periodSeconds": 3, "timeoutSeconds": 20}
+    return container("server", *probes.command("server", name).split(), readinessProbe=ready)
+
+
+def namespace(name, tenant=None):
+    labels = {"vpnguard.tenant": tenant} if tenant else {}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+
+
+def service(identity, address, app, to=7):
+    where, name = identity.split("/")
+    ports = [{"name": kind.lower(), "protocol": kind, "port": 70, "targetPort": to} for kind in ("TCP", "UDP")]
+    spec = {"clusterIP": address, "selector": {"app": app}, "ports": ports}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": where, "name": name}, "spec": spec}
+
+
+@pytest.fixture(scope="module")
+def k8s():
+    asking = {"httpGet": {"port": 80, "path": "/hostname"}, "periodSeconds": 3, "timeoutSeconds": 20}
+    web = container("web", "/busybox", "httpd", "-f", "-h", "/etc", readinessProbe=asking)
+    with kubernetes.running(OPTIONS) as k8s:
+        k8s.apply(namespace("shop", "red"), namespace("bank", "blue"), namespace("nobody"))
+        k8s.apply(
+            pod("shop/client", "a", container("main"), web, initContainers=[container("first", "sh", "-c", FIRST)]),
+            pod("bank/victim", "a", server("victim")),
+            pod("shop/echo-1", "b", server("echo-1")),
+            pod("bank/far", "b", server("far")),
+            service("shop/echo", ECHO, "echo"),
+            service("shop/all", "None", "echo"),
+            service("shop/empty", EMPTY, "none"),
+            service("shop/web", WEB, "client", 80),
+            service("bank/victim", FOREIGN, "victim"),
+        )
+        k8s.wait_until_ready("shop/client", "bank/victim", "shop/echo-1", "bank/far")
+        yield k8s
+
+
+def address(k8s, identity):
+    return k8s.get(identity)["status"]["podIP"]
+
+
+def inside(k8s, identity="shop/client", name="main"):
+    """The machine and what `crun exec` takes, which is far quicker than going by the kubelet."""
+    found = k8s.get(identity)
+    (known,) = (one["containerID"] for one in found["status"]["containerStatuses"] if one["name"] == name)
+    return k8s.hosts[" ab".index(found["spec"]["nodeName"])].machine, known.removeprefix("containerd://")
+
+
+def evaluate(k8s, expression, *where):
+    machine, known = inside(k8s, *where)
+    script = tenants.python(f"print(json.dumps(outcome(lambda: {expression})))")
+    return json.loads(machine.succeed(f"crun --root /run/containerd/runc/k8s.io exec {known} {script}", timeout=180))
+
+
+def until(k8s, expression, expected):
+    for _ in range(30):
+        if (found := evaluate(k8s, expression)) == expected:
+            break
+    assert found == expected
+
+
+def test_a_pod_is_isolated_from_its_first_instruction_with_no_namespace(k8s):
+    own, node = address(k8s, "shop/client"), k8s.hosts[1]
+    assert sorted(k8s.control("logs -n shop client -c first").split()[1::2]) == ["addr:127.0.0.1", f"addr:{own}"]
+    seen = k8s.control("exec -n shop client -c main -- sh -c 'readlink /proc/self/ns/net; hostname; ls /sys/class/net'")
+    assert seen.split() == [node.machine.succeed("readlink /proc/1/ns/net").strip(), "client", "eth0", "lo"]
+    found = node.inspect("shop/client")
+    assert (found["tenant"], found["pod"], found["addresses"][0]) == ("red", "shop/client", own)
+
+
+def test_a_pods_containers_share_a_loopback_that_is_theirs_alone(k8s):
+    fetching = "output('curl -s 127.0.0.1/hostname || echo nothing')"
+    assert evaluate(k8s, fetching) == ["client"]
+    assert evaluate(k8s, fetching, "bank/victim", "server") == ["nothing"]
+    assert evaluate(k8s, "ask('127.0.0.1')") == "ECONNREFUSED"
+
+
+def test_two_pods_on_two_nodes_talk_by_the_fast_path(k8s):
+    own, other = address(k8s, "shop/client"), address(k8s, "shop/echo-1")
+    before = k8s.hosts[1].inspect("shop/client")
+    assert evaluate(k8s, f"[ask('{other}', 7, kind) for kind in (1, 2)]") == [f"echo-1 {own}"] * 2
+    after = k8s.hosts[1].inspect("shop/client")
+    assert (after["fastPath"] - before["fastPath"], after["overlay"]) == (2, before["overlay"])
+    assert evaluate(k8s, f"ping('{other}')") == other
+
+
+def test_a_service_leads_to_its_pods_and_answers_in_its_own_name(k8s):
+    own, other = address(k8s, "shop/client"), address(k8s, "shop/echo-1")
+    until(k8s, f"[ask('{ECHO}', 70, kind) for kind in (1, 2)]", [f"echo-1 {own}"] * 2)
+    assert evaluate(k8s, f"socket.create_connection(('{ECHO}', 70)).getpeername()") == [ECHO, 70]
+    places = [[ECHO, 70], [other, 7], [ECHO, 70]]
+    asking = f"[[each.sendto(b'?', tuple(to)), each.recvfrom(99)[1]][1] for each in [new('', 2)] for to in {places}]"
+    assert evaluate(k8s, asking) == places
+    assert evaluate(k8s, f"ask('::ffff:{ECHO}', 70)") == f"echo-1 {own}"
+    assert evaluate(k8s, f"ask('{EMPTY}', 70)") == "ECONNREFUSED"
+    assert evaluate(k8s, "output('curl -s web:70/hostname')") == ["client"]
+
+
+def test_a_tenant_knows_only_its_own_services_by_name(k8s):
+    names = "echo echo.shop echo.shop.svc.cluster.local all victim.bank"
+    found = evaluate(k8s, f"output('for name in {names}; do getent ahostsv4 $name | grep STREAM || echo none; done')")
+    assert [line.split()[0] for line in found] == [ECHO, ECHO, ECHO, address(k8s, "shop/echo-1"), "none"]
+
+
+def test_tenants_are_kept_apart_even_by_way_of_a_proxy(k8s):
+    near, far, node = address(k8s, "bank/victim"), address(k8s, "bank/far"), k8s.hosts[1].machine
+    asking = f"[outcome(ask, *to) for to in [('{near}', 7), ('{far}', 7), ('{FOREIGN}', 70)]]"
+    assert evaluate(k8s, asking) == ["EHOSTUNREACH", "EHOSTUNREACH", "ENETUNREACH"]
+    assert evaluate(k8s, f"ask('{far}')", "bank/victim", "server") == f"far {near}"
+
+    # As kube-proxy would for a Service that the agent has yet to hear of, and for an ordinary pod's.
+    OUTSIDE.succeed(f"setsid --fork {probes.command('server', 'ordinary')} &>/dev/null")
+    rules = f"ip daddr 10.96.2.1 dnat to {near}; ip daddr 10.96.2.2 dnat to 192.0.2.254"
+    node.succeed(f"nft 'table ip proxy {{ chain out {{ type nat hook output priority -100; {rules}; }}; }}'")
+    until(k8s, "ask('10.96.2.2')", "ordinary 192.0.2.1")
+    assert evaluate(k8s, "ask('10.96.2.1', patience=5)") == "silence"
+    port = f"type nat hook prerouting priority -100; tcp dport 30007 dnat to {near}:7"
+    node.succeed(f"nft 'table ip proxy {{ chain node_port {{ {port}; }}; }}'")
+    assert tenants.evaluate(OUTSIDE, "ask('192.0.2.1', 30007)") == "victim 192.0.2.254"
+
+
+def test_a_service_follows_its_pods(k8s):
+    asking = f"sorted({{ask('{ECHO}', 70).split()[0] for _ in range(24)}})"
+    k8s.apply(pod("shop/echo-2", "a", server("echo-2")))
+    k8s.wait_until_ready("shop/echo-2")
+    until(k8s, asking, ["echo-1", "echo-2"])
+    k8s.control("delete pod -n shop echo-2")
+    until(k8s, asking, ["echo-1"])
+    k8s.hosts[1].machine.wait_until_fails("sleep 2; vpnguard containers | grep echo-2", timeout=300)
+
+
+def test_a_pod_that_cannot_be_isolated_does_not_start_and_says_why(k8s):
+    admin = {"capabilities": {"add": ["NET_ADMIN"]}}
+    tuned = {"sysctls": [{"name": "net.ipv4.tcp_syncookies", "value": "0"}]}
+    metadata = {"name": "without-plugin"}
+    k8s.apply(
+        {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": metadata, "handler": "without-plugin"}
+    )
+    refused = {
+        "kubectl label --overwrite namespace nobody": pod("nobody/stray", "a"),
+        "remove its hostNetwork": pod("shop/host", "b", hostNetwork=True),
+        "undo its isolation with CAP_NET_ADMIN": pod("shop/admin", "a", container("main", securityContext=admin)),
+        "set for the whole host": pod("shop/tuned", "b", securityContext=tuned),
+        "give the runtime handler": pod("shop/unplugged", "b", runtimeClassName="without-plugin"),
+    }
+    k8s.apply(*refused.values())
+    for reason, one in refused.items():
+        where, name = one["metadata"]["namespace"], one["metadata"]["name"]
+        events = k8s.kubectl(f"get events -n {where} --field-selector involvedObject.name={name}")
+        OUTSIDE.wait_until_succeeds(f"sleep 2; {events} | grep -F '{reason}'", timeout=300)
+        assert not any(each["ready"] for each in k8s.get(f"{where}/{name}")["status"]["containerStatuses"])
+        k8s.control(f"delete pod -n {where} {name}")
+
+
+def test_the_daemonsets_pod_can_be_replaced_under_running_pods(k8s):
+    before = k8s.hosts[2].status()["pid"]
+    k8s.control("delete pod -n kube-system -l app=vpnguard")
+    assert evaluate(k8s, f"ask('{ECHO}', 70)").startswith("echo-1")
+    k8s.wait_until_joined(k8s.hosts[2], 300)
+    assert k8s.hosts[2].status()["pid"] != before
+    assert evaluate(k8s, "output('curl -s web:70/hostname')", "shop/echo-1", "server") == ["client"]
+
+
+def test_services_outlast_the_api_and_the_agent(k8s):
+    node, (machine, known) = k8s.hosts[1], inside(k8s)
+    k8s.stop_api()
+    node.stop_agent("KILL")
+    node.start_agent()
+    machine.wait_until_succeeds("sleep 1; vpnguard status | grep 'Kubernetes at .* cannot be followed'")
+    assert "vpnguard_containers_kubernetes_following 0" in machine.succeed("vpnguard metrics")
+    fetching = f"crun --root /run/containerd/runc/k8s.io exec {known} curl -s {WEB}:70/hostname"
+    assert machine.succeed(fetching) == "client\n"
+    k8s.start_api()
+    k8s.wait_until_joined(node)
+    k8s.control("delete service -n shop web")
+    machine.wait_until_fails(f"sleep 1; {fetching} --max-time 10")
+
+
+def test_a_pod_is_cut_off_when_its_namespace_changes_tenant(k8s):
+    far = address(k8s, "bank/far")
+    k8s.control("label --overwrite namespace bank vpnguard.tenant=red")
+    k8s.hosts[1].machine.wait_until_succeeds("sleep 1; vpnguard status | grep 'its namespace has left the tenant'")
+    assert evaluate(k8s, f"ask('{far}')", "bank/victim", "server") == "EHOSTUNREACH"
+    assert evaluate(k8s, f"ask('{far}')") == "EHOSTUNREACH"
