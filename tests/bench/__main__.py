@@ -21,7 +21,8 @@ BENCHMARKS = {
     "tap": tap.goals,
     "ovs": ovs.goals,
     "hooks": hooks.goals,
-    "containers": containers.goals,
+    "containers": containers.starts,
+    "thousand": containers.thousand,
     "paths": paths.goals,
 }
 

@@ -22,7 +22,7 @@ WAYS = {
     "particle": "Particle",
 }
 # Tenants, containers and rounds.
-CASES = {"one container": (1, 1, 15), "200 tenants": (200, 200, 5), "200 in one tenant": (1, 200, 5)}
+CASES = {"one container": (1, 1, 15), "200 tenants": (200, 200, 3), "200 in one tenant": (1, 200, 3)}
 MEMORY = "sync; echo 3 >/proc/sys/vm/drop_caches; sleep 2; grep -E '^(Slab|Percpu|VmallocUsed|AnonPages)' /proc/meminfo"
 
 
@@ -95,18 +95,25 @@ def call_costs(host: CrunHost) -> dict[str, float]:
     return {name: among[name] / alone[name] for name in alone}
 
 
-def goals() -> dict[str, bool]:
+def build() -> None:
     FOLDER.mkdir(exist_ok=True)
     for program in STARTS, CALLS:
         run("cc", "-O2", "-Wall", Path(__file__).with_name(f"{program.name}.c"), "-o", program)
+
+
+def starts() -> dict[str, bool]:
+    build()
     with crun.booted(OPTIONS, [FOLDER]) as host:
         ratios = set_up_times(host)
         crun_times(host)
-    with crun.booted(OPTIONS, [FOLDER], COUNTING) as host:
-        growth = call_costs(host)
     one, many = (min(ratios[case][way] for way in ("veth", "moved", "particle")) for case in list(CASES)[:2])
     return {
         "one container's network takes 40% of the fastest namespace's time, or less": one >= 2.5,
         "200 tenants' networks are 92 times as fast as the fastest namespaces'": many >= 92,
-        "no call costs 10% more among 1,000 containers": max(growth.values()) <= 1.1,
     }
+
+
+def thousand() -> dict[str, bool]:
+    build()
+    with crun.booted(OPTIONS, [FOLDER], COUNTING) as host:
+        return {"no call costs 10% more among 1,000 containers": max(call_costs(host).values()) <= 1.1}

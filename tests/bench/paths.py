@@ -38,7 +38,8 @@ link set eth0 up
 address add 10.77.0.{own}/24 dev eth0
 END"""
 # Containers' packets between hosts are not tracked, so neither are the peers'.
-UNTRACKED = "table ip peers { chain %s { type filter hook %s priority -400; ip saddr 192.0.2.0/24 ip daddr 192.0.2.0/24 notrack; }; }"
+UNTRACKED = """table ip peers { chain %s {
+type filter hook %s priority -400; ip saddr 192.0.2.0/24 ip daddr 192.0.2.0/24 notrack; }; }"""
 
 
 def found(pattern: str) -> Callable[[str], float]:

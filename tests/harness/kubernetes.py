@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import cluster, containers, etcd, images, lab, probes, topology
-from .crun import IMAGE, PROGRAM, CrunHost
+from .crun import IMAGE, PROGRAM
 from .machine import Machine
 from .network import Tree
 from .shell import ROOT, run

@@ -41,7 +41,7 @@ def check_addresses(a):
     expected = [
         [own, peer, 7, True, f"{own} OWN to {peer} 7"]
         for own, peer in (("10.88.0.20", "10.88.0.21"), ("fd88::14", "fd88::15"))
-        for _ in "tcp udp".split()
+        for _ in ["tcp", "udp"]
     ]
     assert tenants.printed(a.machine, NAMES, "red-a") == expected
 
@@ -112,7 +112,8 @@ def pose(to, port, kind):
     client = new(to, kind, patience=2); client.setsockopt(1, 2, 1); client.bind(('', {source}))
     client.connect((to, port)); client.send(b'?')
     return client.recv(99).decode()
-print(json.dumps([outcome(pose, to, port, kind) for port in ({alias}, 7007) for to in ('192.0.2.2', '2001:db8::2') for kind in (1, 2)]))"""
+node = '192.0.2.2', '2001:db8::2'
+print(json.dumps([outcome(pose, to, port, kind) for port in ({alias}, 7007) for to in node for kind in (1, 2)]))"""
     assert tenants.printed(OUTSIDE, script) == ["ECONNREFUSED"] * 4 + ["b 192.0.2.254"] * 2 + ["b 2001:db8::254"] * 2
     assert tenants.printed(a.machine, script) == ["silence", "EPERM"] * 2 + ["ECONNREFUSED"] * 4
 

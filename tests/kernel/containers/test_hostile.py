@@ -115,9 +115,8 @@ def test_with_the_rewriting_programs_detached_the_second_line_refuses(host, kept
     environment = f"VICTIM='{' '.join(victim(host))}'"
     host.signal_agent("STOP")
     try:
-        host.machine.succeed(
-            f"cd {PINS}/cgroup-$(stat -c %i /sys/fs/cgroup/machine); rm $(ls | grep -vxF -e {kept.replace(' ', ' -e ')})"
-        )
+        others = f"ls | grep -vxF -e {kept.replace(' ', ' -e ')}"
+        host.machine.succeed(f"cd {PINS}/cgroup-$(stat -c %i /sys/fs/cgroup/machine); rm $({others})")
         tenants.wait_for(host.machine, "assert socket.gethostname() == 'the-host'", "red-a")
         assert evaluate(host.machine, "new('') and 'works'", "red-a") == creation
         found = probes.results(host, "red-a", "hostile", environment=environment)
