@@ -126,8 +126,9 @@ print(json.dumps([outcome(pose, to, port, kind) for port in ({alias}, 7007) for 
     a.delete("blue/thief")
     a.reload(tenants={"blue": {"outbound": []}})
 
-    # What a node forwards, it masquerades.
+    # What a node forwards, it masquerades. It keeps the port unless the attempts above still hold it.
     a.machine.succeed(
+        "conntrack --flush",
         "sysctl -qw net.ipv4.ip_forward=1",
         "nft 'table ip out { chain out { type nat hook postrouting priority 0; ip saddr 10.1.0.10 masquerade; }; }'",
     )
