@@ -14,19 +14,22 @@ from harness.vm import ONE_CPU
 
 FOLDER = BUILD / "path-bench"
 EXCHANGE = FOLDER / "exchange"
-SECONDS, ROUNDS = 2, 7
+SECONDS, ROUNDS = 2, 5
 # Each way's server.
 WAYS = {"host": "192.0.2.2", "fast path": "10.88.0.10", "VXLAN": "10.77.0.2", "overlay": "10.88.0.10"}
 OPTIONS = {"tenants": {"red": {"containers": {"server": {"address": WAYS["fast path"]}}}}}
-POSTGRES = containers.POSTGRES.replace("cd /etc/postgresql/*/main", "cd /tmp; cp -a /etc/postgresql/*/main/. .")
+POSTGRES = containers.POSTGRES.replace(
+    "cd /etc/postgresql/*/main", "cd /tmp; cp -r /etc/postgresql/*/main/. .; chmod a+r *.conf"
+)
 POSTGRES = POSTGRES.replace("samenet", "all").replace(
     "-c ssl=off", "-c ssl=off -c hba_file=/tmp/pg_hba.conf -c data_directory=/tmp/data"
 )
 SERVERS = f"""
-cp -a /var/lib/postgresql/*/main /tmp/data
+cp -r /var/lib/postgresql/*/main /tmp/data; chown -R postgres /tmp/data
 iperf3 --server >/dev/null & {EXCHANGE} & ({containers.NGINX}) &
 {POSTGRES}"""
-PGBENCH = "/usr/lib/postgresql/*/bin/pgbench -U postgres"
+SCRATCH = ("/dev/shm", "/var/lib/nginx")
+PGBENCH = "PGDATABASE=postgres /usr/lib/postgresql/*/bin/pgbench -U postgres"
 VXLAN = """ip netns add peer; ip -batch - <<END
 link add switch up type bridge
 link add tunnel master switch up type vxlan id 42 dstport 4789 local 192.0.2.{own} remote 192.0.2.{other} dev wan0
@@ -65,12 +68,13 @@ def launch(host: CrunHost, role: str, script: str) -> None:
     own, command = host.site.number, f"sh -c {shlex.quote(script)}"
     host.machine.succeed(VXLAN.format(own=own, other=3 - own))
     host.machine.succeed(*(f"nft '{UNTRACKED % (f'at_{hook}', hook)}'" for hook in ("prerouting", "output")))
-    host.start(f"red/{role}", command)
-    for way in "host", "VXLAN":
-        config = host.spec(container_for(way, role), command)
+    for way in "fast path", "host", "VXLAN":
+        name = container_for(way, role)
+        config = host.isolated(f"red/{role}", command) if way == "fast path" else host.spec(name, command)
+        config["mounts"] += [{"type": "tmpfs", "source": "tmpfs", "destination": at} for at in SCRATCH]
         if way == "VXLAN":
             config["linux"]["namespaces"].append({"type": "network", "path": "/run/netns/peer"})
-        host.launch(container_for(way, role), config)
+        host.launch(name, config)
 
 
 def goals() -> dict[str, bool]:
