@@ -45,7 +45,7 @@ in
     (lib.optionals (cfg.certificate != null) (ofCertificate cfg.certificate))
     (map inLan cfg.lan.addresses)
     (map routed [ "wan" "lan" ])
-    (assertion (cfg.pacer.cpu != 0) "gateway.pacer.cpu" 0 "core 0 cannot be cleared of the kernel's own work; pick another")
+    (assertion (!lib.elem 0 ([ cfg.pacer.cpu ] ++ cfg.pacer.moreCpus)) "gateway.pacer.${if cfg.pacer.cpu == 0 then "cpu" else "moreCpus"}" 0 "core 0 cannot be cleared of the kernel's own work; pick another")
     (assertion (otherIke == [ ]) "gateway.enable" true
       "services.${toString otherIke} holds UDP ports 500 and 4500; disable it, since the gateway runs its own charon")
     (assertion (!(config.networking.nftables.enable && config.networking.nftables.flushRuleset)) "gateway.enable" true

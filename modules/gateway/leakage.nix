@@ -38,13 +38,17 @@ in
     };
 
     queue.delay = option type.span "100ms" "30ms"
-      "The longest wait in a peer's queue, at the current rate. Early drops start at 15% of it.";
+      "The longest wait in a peer's queue, at the current rate or, if that can rise, at `maxRate`. Early drops start at 15% of it.";
+
+    workers = option (types.ints.between 1 64) 1 4
+      "How many threads read the LAN, and how many the WAN. One peer's cells are opened by one thread.";
 
     pacer = {
       cpu = optional types.ints.unsigned 1 ''
         A core for the pacer alone. Other work and interrupts are kept off it from the next boot.
         Without one, LAN load can show in the timing of cells.
       '';
+      moreCpus = list types.ints.unsigned [ 2 3 ] "Further such cores, each with a pacer. Peers are dealt out among them.";
       tick = option type.span "500us" "250us" "Cells leave on a grid of this step, in bursts at high rates.";
       spin = option type.span "100us" "200us" "How early the pacer wakes, to spin until its deadline.";
       jitter = optional type.span "0s"

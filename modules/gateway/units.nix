@@ -19,15 +19,16 @@ let
     RestrictAddressFamilies = "AF_UNIX AF_NETLINK AF_INET AF_INET6";
   };
 
-  inherit (cfg.pacer) cpu;
+  cpus = lib.sort lib.lessThan (lib.optional (cfg.pacer.cpu != null) cfg.pacer.cpu ++ cfg.pacer.moreCpus);
+  gap = from: to: lib.optionalString (from + 1 < to) "${toString (from + 1)}-${toString (to - 1)},";
 in
 {
   config = lib.mkIf cfg.enable {
     boot.kernelModules = [ "tun" ];
-    boot.kernelParams = lib.optionals (cpu != null) [
-      "isolcpus=managed_irq,domain,${toString cpu}"
+    boot.kernelParams = lib.optionals (cpus != [ ]) [
+      "isolcpus=managed_irq,domain,${lib.concatMapStringsSep "," toString cpus}"
       # "N" is the last core. If that is the pacer's, the kernel stops reading at the empty range.
-      "irqaffinity=0-${toString (cpu - 1)},${toString (cpu + 1)}-N"
+      "irqaffinity=${lib.concatStrings (lib.zipListsWith gap ([ (-1) ] ++ cpus) cpus)}${toString (lib.last cpus + 1)}-N"
     ];
 
     systemd.services.vpnguard-confine = {
@@ -85,6 +86,7 @@ in
       wants = [ "vpnguard-keys.service" ];
       after = [ "vpnguard-confine.service" "vpnguard-keys.service" "network.target" ];
       reloadTriggers = [ config.environment.etc."vpnguard/config.json".source ];
+      restartTriggers = [ cfg.workers (lib.length cfg.pacer.moreCpus) ];
       stopIfChanged = false;
       startLimitIntervalSec = 0;
       inherit path;
@@ -100,7 +102,7 @@ in
         CapabilityBoundingSet = "CAP_NET_ADMIN CAP_NET_BIND_SERVICE CAP_NET_RAW CAP_SYS_NICE";
         AmbientCapabilities = CapabilityBoundingSet;
         RestrictRealtime = false;
-        # Isolated cores too; the daemon puts only the pacer there.
+        # Isolated cores too; the daemon puts only pacers there.
         CPUAffinity = "0-1023";
       };
     };

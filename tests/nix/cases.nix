@@ -67,7 +67,7 @@ let
     lan = { subnets = [ "10.1.0.0/24" "10.7.0.0/16" "0.0.0.0/0" ]; addresses = [ "10.1.0.1/24" ]; routers = [ "10.1.0.254" ]; };
     wan = { dhcp = true; dns = [ "192.0.2.53" ]; ntp = [ "192.0.2.123" ]; };
     peers.b.pskFile = "/run/100% secret";
-    pacer.cpu = 2;
+    pacer = { cpu = 2; moreCpus = [ 6 3 ]; };
   };
 in
 {

@@ -25,6 +25,8 @@ pub struct Seen {
     pub flags: u16,
     pub flow_label: u32,
     pub source_port: u16,
+    /// Both, of TCP or UDP.
+    pub ports: u32,
     pub is_icmp: bool,
     /// The SPI and the sequence number, of ESP or of what looks like it in UDP.
     pub esp: Option<(u32, u32)>,
@@ -100,6 +102,7 @@ pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
         LaxNetSlice::Arp(_) => return None,
     };
     let udp = bytes.split_at_checked(8).filter(|_| protocol == IpNumber::UDP && !payload.fragmented);
+    let has_ports = matches!(protocol, IpNumber::TCP | IpNumber::UDP) && !payload.fragmented;
     let esp = match udp {
         Some((header, body)) => body.get(..8).filter(|_| be16(header, 0) != 500),
         None => bytes
@@ -117,6 +120,7 @@ pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
         flags,
         flow_label,
         source_port: udp.map_or(0, |(header, _)| be16(header, 0)),
+        ports: bytes.get(..4).filter(|_| has_ports).map_or(0, |ports| be32(ports, 0)),
         is_icmp: matches!(protocol, IpNumber::ICMP | IpNumber::IPV6_ICMP),
         esp: esp.map(|esp| (be32(esp, 0), be32(esp, 4))).filter(|(spi, _)| *spi != 0),
     })

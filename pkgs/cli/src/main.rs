@@ -17,6 +17,7 @@ mod load;
 mod manual;
 mod metrics;
 mod monitor;
+mod plan;
 mod service;
 mod show;
 mod status;
@@ -51,6 +52,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Replay a LAN capture under each policy, and recommend a setting
+    Plan(plan::Arguments),
     /// Show every running part
     Status {
         #[command(flatten)]
@@ -152,6 +155,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
     match command {
         Command::Audit(command) => audit::run(command, status),
         Command::Check { config, keys, json } => check::run(&config.file, keys, json),
+        Command::Plan(arguments) => plan::run(&arguments),
         Command::Status { runtime, json } => show::run(&runtime.dir, json),
         Command::Top { runtime, count } => top::run(&runtime.dir, count).map(|()| String::new()),
         Command::Metrics { config, runtime, write: None } => Ok(metrics::read(&config.file, &runtime.dir)),

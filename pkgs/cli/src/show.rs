@@ -106,7 +106,15 @@ fn gateway(gateway: &Gateway) -> Result<String> {
         gateway.charon.as_ref().map_or("not running", |charon| &charon.version)
     )?;
     let (pacer, lateness) = (&gateway.pacer, &gateway.pacer.lateness);
-    let place = if let [cpu] = pacer.cpus[..] { format!("on cpu {cpu}") } else { "on any cpu".into() };
+    let cpus = Vec::from_iter(pacer.cpus.iter().map(u16::to_string));
+    let place = format!(
+        "on {}",
+        if cpus.len() == pacer.threads.max(1) {
+            format!("cpu {}", cpus.join(" and "))
+        } else {
+            "any cpu".into()
+        }
+    );
     let late = 100.0 * lateness.late_ticks.get() as f64 / lateness.ticks.get().max(1) as f64;
     let class = if pacer.realtime { "real-time" } else { "NOT real-time" };
     writeln!(out, "  pacer      {place}, {class}, {late:.2}% of ticks over 50us late")?;

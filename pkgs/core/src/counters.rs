@@ -12,6 +12,13 @@ impl Counter {
         self.set(self.get() + count as u64);
     }
 
+    /// For one that several threads write.
+    pub fn add_shared(&self, count: usize) {
+        if count != 0 {
+            self.0.fetch_add(count as u64, Relaxed);
+        }
+    }
+
     pub fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
     }
@@ -98,5 +105,18 @@ counters! {
         worst_nanos,
         /// Times that it fell so far behind that it left cells out.
         stalls,
+    }
+}
+
+impl Lateness {
+    pub fn include(&self, other: &Self) {
+        let sums = [
+            (&self.ticks, &other.ticks),
+            (&self.late_ticks, &other.late_ticks),
+            (&self.total_nanos, &other.total_nanos),
+            (&self.stalls, &other.stalls),
+        ];
+        sums.into_iter().for_each(|(sum, part)| sum.set(sum.get() + part.get()));
+        self.worst_nanos.set(self.worst_nanos.get().max(other.worst_nanos.get()));
     }
 }

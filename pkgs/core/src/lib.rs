@@ -23,6 +23,7 @@ pub mod path;
 pub mod plan;
 pub mod plugin;
 pub mod queue;
+pub mod replay;
 pub mod report;
 pub mod rules;
 pub mod sas;

@@ -8,12 +8,15 @@ use crate::queue::{Admission, Queue};
 use crate::selectors::{Selectors, Slot};
 use crate::stream::{Gauges, Stream};
 use crate::units::Rate;
-use crate::{LAN_MTU, MICROSECOND, MILLISECOND, Nanos};
-use rtrb::{Producer, RingBuffer};
+use crate::{LAN_MTU, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use rtrb::{Consumer, Producer, RingBuffer};
 use std::sync::Arc;
 
 /// How far ahead of the pacer packets are committed. More rides out a late worker; less keeps pings quick.
 const AHEAD: Nanos = 2 * MILLISECOND;
+/// A loss just before a rise would end TCP's slow start, and leave the new rate unused for many seconds.
+/// RED spares the first 15% of this, which covers a decision.
+const UNTIL_RISE: Nanos = 2 * SECOND;
 
 /// What a tunnel's buffers are sized by.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +25,8 @@ pub struct Dimensions {
     pub tick: Nanos,
     pub queue_delay: Nanos,
     pub padded: bool,
+    /// The policy raises a mode that is full.
+    pub rises: bool,
     pub path: path::Settings,
 }
 
@@ -56,32 +61,41 @@ pub fn lane(
     meters: &Meters,
     seed: u64,
 ) -> (Outbound, Stream, Listener) {
-    let (ring, consumer) = RingBuffer::new(horizon(size.top, size.tick) + LAN_MTU);
-    let queue = Queue::new(size.queue_delay, size.top.goodput(), seed);
-    let mut outbound = Outbound {
-        queue,
-        ring,
-        selectors: None,
-        meters: meters.clone(),
-        size,
-        mode,
-        goodput: Rate(1),
-        horizon: 0,
-    };
-    outbound.resize(mode);
+    let (outbound, consumer) = Outbound::new(size, mode, meters, seed);
     let (stream, listener) = Stream::new(slot, size, mode, consumer, meters.gauges.clone(), !seed);
     (outbound, stream, listener)
 }
 
 impl Outbound {
+    pub(crate) fn new(size: Dimensions, mode: Mode, meters: &Meters, seed: u64) -> (Self, Consumer<u8>) {
+        let (ring, consumer) = RingBuffer::new(horizon(size.top, size.tick) + LAN_MTU);
+        let queue = Queue::new(size.queue_delay, size.top.goodput(), seed);
+        let mut outbound = Self {
+            queue,
+            ring,
+            selectors: None,
+            meters: meters.clone(),
+            size,
+            mode,
+            goodput: Rate(1),
+            horizon: 0,
+        };
+        outbound.resize(mode, false);
+        (outbound, consumer)
+    }
+
     pub fn is_padded(&self) -> bool {
         self.size.padded
     }
 
-    fn resize(&mut self, mode: Mode) {
+    /// `is_held` if the WAN allows less than the policy has chosen.
+    pub(crate) fn resize(&mut self, mode: Mode, is_held: bool) {
         (self.mode, self.goodput) = (mode, mode.goodput());
         self.horizon = horizon(mode, self.size.tick).min(horizon(self.size.top, self.size.tick));
-        self.queue.set_rate(self.goodput);
+        let at_top = self.size.top.goodput().bytes_in(self.size.queue_delay);
+        let room =
+            if self.size.rises && !is_held { self.goodput.bytes_in(UNTIL_RISE).min(at_top) } else { 0 };
+        self.queue.set_rate(self.goodput, room);
     }
 
     fn committed(&self) -> usize {
@@ -117,7 +131,8 @@ impl Outbound {
     /// Moves packets on towards the pacer. While some still wait, returns how soon to call again.
     pub fn top_up(&mut self) -> Option<Nanos> {
         if let Some(mode) = self.meters.gauges.wire().filter(|&mode| mode != self.mode) {
-            self.resize(mode);
+            let chosen = self.meters.gauges.mode().unwrap_or(mode);
+            self.resize(mode, mode.bits_per_second < chosen.resized(mode.cell_size).bits_per_second);
         }
         let mut committed = self.committed();
         while committed < self.horizon

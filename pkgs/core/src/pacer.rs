@@ -1,6 +1,6 @@
-//! The one thread that puts packets on the WAN.
+//! A thread that puts packets on the WAN.
 //!
-//! All streams share one grid of ticks. For each tick the pacer wakes early, seals every cell that
+//! All its streams share one grid of ticks. For each tick the pacer wakes early, seals every cell that
 //! is due, spins until the deadline, and only then sends: the time that sealing took does not show.
 
 use crate::config::MAX_PEERS;

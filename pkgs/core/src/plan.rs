@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 const MAX_RATE: Rate = Rate(10_000_000_000);
 const MAX_TOKEN_INTERVAL: Span = Span(720 * 3600 * SECOND);
 const MAX_PERIODS: usize = 288;
-const MONTH: u64 = 30 * 86_400 * SECOND;
+pub const MONTH: u64 = 30 * 86_400 * SECOND;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shaping {
@@ -39,6 +39,35 @@ pub struct Bound {
     pub bits_per_second: f64,
     pub bits_per_hour: f64,
     pub bits_per_day: f64,
+}
+
+impl Shaping {
+    /// With the top mode.
+    pub fn of(leakage: &Leakage, peers: usize) -> Result<(Self, Mode), Vec<Problem>> {
+        let mut found = Findings::of("gateway");
+        shape(leakage, peers, &mut found).filter(|_| found.errors.is_empty()).ok_or(found.errors)
+    }
+
+    pub fn is_padded(&self) -> bool {
+        *self != Self::Unshaped
+    }
+
+    pub fn rises(&self) -> bool {
+        matches!(self, Self::Adaptive { .. })
+    }
+
+    pub fn bound(&self, peers: usize) -> Option<Bound> {
+        let peers = peers as f64;
+        match self {
+            Self::Constant | Self::Schedule(_) => Some(Bound::default()),
+            Self::Adaptive { channel, .. } => Some(Bound {
+                bits_per_second: peers * channel.capacity(),
+                bits_per_hour: peers * channel.bits_in(Span(3600 * SECOND)),
+                bits_per_day: peers * channel.bits_in(Span(86_400 * SECOND)),
+            }),
+            Self::Unshaped => None,
+        }
+    }
 }
 
 impl Plan {
@@ -68,16 +97,7 @@ impl Plan {
 
     /// `None` when nothing bounds the leak.
     pub fn bound(&self) -> Option<Bound> {
-        let peers = self.gateway.peers.len() as f64;
-        match &self.shaping {
-            Shaping::Constant | Shaping::Schedule(_) => Some(Bound::default()),
-            Shaping::Adaptive { channel, .. } => Some(Bound {
-                bits_per_second: peers * channel.capacity(),
-                bits_per_hour: peers * channel.bits_in(Span(3600 * SECOND)),
-                bits_per_day: peers * channel.bits_in(Span(86_400 * SECOND)),
-            }),
-            Shaping::Unshaped => None,
-        }
+        self.shaping.bound(self.gateway.peers.len())
     }
 
     /// The least and the most bytes of cells sent in 30 days, to all peers, on a WAN that is not congested.

@@ -81,12 +81,13 @@ impl Queue {
             salt: random.random(),
             random,
         };
-        queue.set_rate(fastest);
+        queue.set_rate(fastest, 0);
         queue
     }
 
-    pub fn set_rate(&mut self, rate: Rate) {
-        self.limit = rate.bytes_in(self.delay).max(MIN_LIMIT);
+    /// It holds at least `room` bytes.
+    pub fn set_rate(&mut self, rate: Rate, room: usize) {
+        self.limit = rate.bytes_in(self.delay).max(MIN_LIMIT).max(room);
         // Longer turns at high rates let the far end coalesce a flow's segments.
         self.quantum = rate.bytes_in(250 * MICROSECOND).clamp(LAN_MTU, 32 * LAN_MTU) as i32;
     }

@@ -33,6 +33,56 @@ impl AsFd for Udp {
 impl Udp {
     /// Listens on the loopback device only, until `attach` names the WAN.
     pub fn bind(ipv6: bool, port: u16) -> io::Result<Self> {
+        let udp = Self::new(ipv6, port)?;
+        // Bound first, so that the port conflicts with another IKE daemon's on any device.
+        udp.take_port(ipv6)?;
+        udp.attach("lo")?;
+        Ok(udp)
+    }
+
+    /// One of a group that shares the port. `attach` would take it out of the group.
+    pub fn bind_shared(ipv6: bool, port: u16, interface: &str) -> io::Result<Self> {
+        let udp = Self::new(ipv6, port)?;
+        udp.set(libc::SOL_SOCKET, libc::SO_REUSEPORT, 1)?;
+        udp.attach(interface)?;
+        udp.take_port(ipv6)?;
+        Ok(udp)
+    }
+
+    /// Gives a datagram that starts with one of these words to the group's socket of that index, and others to the first.
+    pub fn steer(&self, words: impl Iterator<Item = (u32, u32)>) -> io::Result<()> {
+        use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+        let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+        for (word, index) in words.filter(|&(_, index)| index != 0) {
+            steps.extend([step(BPF_JMP | BPF_JEQ, 1, word), step(BPF_RET, 0, index)]);
+        }
+        steps.push(step(BPF_RET, 0, 0));
+        let len = steps.len().try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
+        self.set(
+            libc::SOL_SOCKET,
+            libc::SO_ATTACH_REUSEPORT_CBPF,
+            libc::sock_fprog { len, filter: steps.as_mut_ptr() },
+        )
+    }
+
+    pub fn is_on(&self, interface: &str) -> bool {
+        self.socket.device().is_ok_and(|name| name.as_deref() == Some(interface.as_bytes()))
+    }
+
+    /// Becomes the other socket, in one step, so that a thread that sends needs no lock.
+    pub fn replace(&self, other: &Self) -> io::Result<()> {
+        // SAFETY: both descriptors are ours, and this one stays open.
+        checked(unsafe { libc::dup3(other.socket.as_raw_fd(), self.socket.as_raw_fd(), libc::O_CLOEXEC) })
+            .map(drop)
+    }
+
+    fn take_port(&self, ipv6: bool) -> io::Result<()> {
+        let any: IpAddr = if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+        self.socket.bind(&SocketAddr::new(any, self.port).into())
+    }
+
+    fn new(ipv6: bool, port: u16) -> io::Result<Self> {
         let socket =
             Socket::new(if ipv6 { Domain::IPV6 } else { Domain::IPV4 }, Type::DGRAM.nonblocking(), None)?;
         let udp = Self { socket, port };
@@ -68,10 +118,6 @@ impl Udp {
             udp.set(libc::SOL_SOCKET, forced, BUFFER)
                 .or_else(|_| udp.set(libc::SOL_SOCKET, plain, BUFFER))?;
         }
-        let any: IpAddr = if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-        // Bound first, so that the port conflicts with another IKE daemon's on any device.
-        udp.socket.bind(&SocketAddr::new(any, port).into())?;
-        udp.attach("lo")?;
         Ok(udp)
     }
 

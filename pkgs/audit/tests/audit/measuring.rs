@@ -38,6 +38,7 @@ fn stream(record: &Record, flips: f64, leak: impl Fn(&mut Seen)) -> Vec<Seen> {
                 flags: 0x4000,
                 flow_label: 0,
                 source_port: 4500,
+                ports: 0,
                 is_icmp: false,
                 esp: Some((256, number)),
             };

@@ -1,19 +1,17 @@
 //! The thread that owns the peers and their SAs, and tells the other threads what to do.
 
-use super::mailbox::{Outbox, mailbox};
 use super::passes::Passes;
 use super::peer::{self, Peer, Peers};
-use super::{ike, lan, modes::Modes, pace, pace::Pace, sockets::Sockets, spawn, store::Store, wan};
+use super::{ike, lan, modes::Modes, pace, pace::Pace, sockets::Ports, store::Store, wan, workers::Workers};
 use crate::{filter::keys, load::Keys, log, status};
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use std::sync::{Arc, mpsc};
-use std::{fs::File, path::PathBuf, time::Duration};
+use std::sync::{Arc, Mutex, mpsc};
+use std::{path::PathBuf, time::Duration};
 use vpnguard_bpf::filter::types::tunnel_kind;
-use vpnguard_core::counters::{LanStrays, WanStrays};
 use vpnguard_core::outbound::{self, Dimensions};
 use vpnguard_core::pacer::Command;
-use vpnguard_core::plan::{Plan, Shaping};
+use vpnguard_core::plan::Plan;
 use vpnguard_core::plugin::{self, NewSa, Notice, Request};
 use vpnguard_core::sas::{Sas, Signal};
 use vpnguard_core::selectors::{Owner, Owners, Slot};
@@ -27,8 +25,8 @@ const HOUSEKEEPING: Nanos = 50 * MILLISECOND;
 pub enum Event {
     Apply(Box<(Plan, Keys)>, mpsc::Sender<()>),
     Status(mpsc::Sender<status::Gateway>),
-    /// Answers with the pacer's ticks, and a channel that closes when both workers have run.
-    Pulse(mpsc::Sender<(u64, mpsc::Receiver<()>)>),
+    /// Answers with each pacer's ticks, and a channel that closes when all workers have run.
+    Pulse(mpsc::Sender<(Vec<u64>, mpsc::Receiver<()>)>),
     /// A new charon's socket for events, or `None` when it has gone.
     Charon(Option<Arc<Socket>>),
     /// `None` if it did not parse. The answer goes to the socket.
@@ -47,9 +45,7 @@ pub struct Control {
     modes: Modes,
     pace: Pace,
     cores: Vec<u16>,
-    lan: Outbox<lan::Command>,
-    wan: Outbox<wan::Command>,
-    strays: (Arc<LanStrays>, Arc<WanStrays>),
+    workers: Workers,
     ike: ike::Handle,
     charon: Option<Arc<Socket>>,
     /// A flood of IKE can fill the socket to charon for a while.
@@ -74,20 +70,13 @@ impl Control {
     /// Starts the data path's threads. They have no peers until the first `Event::Apply`.
     pub fn start(
         plan: &Plan,
-        tun: Arc<File>,
-        sockets: Arc<Sockets>,
+        ports: Arc<Ports>,
         store: Store,
         ike: ike::Handle,
         cores: Vec<u16>,
         filter: PathBuf,
     ) -> Result<Self> {
-        let pace = Pace::start(&plan.gateway, sockets.clone());
-        let ((lan, lan_inbox), (wan, wan_inbox)) = (mailbox()?, mailbox()?);
-        let strays: (Arc<LanStrays>, Arc<WanStrays>) = Default::default();
-        let ((lan_strays, wan_strays), lan_tun, pacer) = (strays.clone(), tun.clone(), pace.thread.clone());
-        spawn("lan", move || lan::run(lan_tun, lan_inbox, lan_strays, pacer));
-        let defences = plan.defences();
-        spawn("wan", move || wan::run(tun, sockets, wan_inbox, wan_strays, defences));
+        let pace = Pace::start(&plan.gateway, &ports.workers[0]);
         Ok(Self {
             plan: plan.clone(),
             peers: Peers::new(),
@@ -96,9 +85,7 @@ impl Control {
             modes: Modes::new(store, now()),
             pace,
             cores,
-            lan,
-            wan,
-            strays,
+            workers: Workers::start(plan, ports)?,
             ike,
             charon: None,
             untold: Vec::new(),
@@ -114,8 +101,8 @@ impl Control {
             self.steer();
             self.tell_filter();
             self.peers.iter_mut().for_each(|(name, peer)| peer.log_path(name));
-            let next = self.modes.poll(&self.plan, &mut self.peers, &mut self.pace.handle, now());
-            self.pace.handle.flush();
+            let next = self.modes.poll(&self.plan, &mut self.peers, &mut self.pace, now());
+            self.pace.flush();
             if let Ok(event) =
                 events.recv_timeout(Duration::from_nanos(next.saturating_sub(now()).min(HOUSEKEEPING)))
             {
@@ -133,15 +120,15 @@ impl Control {
             Event::Status(reply) => drop(reply.send(self.status())),
             Event::Pulse(reply) => {
                 let (pulse, workers) = mpsc::channel();
-                self.lan.send(lan::Command::Pulse(pulse.clone()));
-                self.wan.send(wan::Command::Pulse(pulse));
-                let _ = reply.send((self.pace.handle.lateness.ticks.get(), workers));
+                self.workers.tell_lan(lan::Command::Pulse(pulse.clone()));
+                self.workers.tell_each_wan(|| wan::Command::Pulse(pulse.clone()));
+                let _ = reply.send((self.pace.ticks(), workers));
             }
             Event::Doom(peer, spi) => self.sas.doom(peer, spi),
             Event::Charon(link) => {
                 // SAs that no charon knows could be neither rekeyed nor deleted.
                 self.sas.remove(|_, _| true);
-                self.wan.send(wan::Command::Charon(link.clone()));
+                self.workers.tell_each_wan(|| wan::Command::Charon(link.clone()));
                 self.charon = link;
             }
             Event::Request(request, link) => {
@@ -155,7 +142,7 @@ impl Control {
                     answer.map_or_else(Into::into, |words| format!("ok {words}")).as_bytes(),
                 );
             }
-            Event::Notice(Notice::Ike(path, bytes)) => self.pace.handle.send(Command::Ike(path, bytes)),
+            Event::Notice(Notice::Ike(path, bytes)) => self.pace.send(Command::Ike(path, bytes)),
             Event::Notice(Notice::Alert(slot, word)) => {
                 let found = self.peers.iter_mut().find(|(_, peer)| peer.slot == slot && peer.route.is_none());
                 if let Some((name, peer)) = found.filter(|(_, peer)| peer.alert.as_ref() != Some(&word)) {
@@ -171,18 +158,18 @@ impl Control {
         self.modes.settle(&self.peers, now);
         for (_, gone) in self.peers.extract_if(.., |name, _| !gateway.peers.contains_key(name)) {
             self.sas.remove(|slot, _| slot == gone.slot);
-            self.pace.handle.send(Command::Remove(gone.slot));
-            self.lan.send(lan::Command::Remove(gone.slot));
-            self.wan.send(wan::Command::RemovePeer(gone.slot));
+            self.pace.send(Command::Remove(gone.slot));
+            self.workers.tell_lan(lan::Command::Remove(gone.slot));
+            self.workers.tell_wan(gone.slot, wan::Command::RemovePeer(gone.slot));
         }
-        self.pace.handle.send(Command::Timing(pace::timing(gateway)));
-        self.wan.send(wan::Command::Defences(plan.defences()));
-        let padded = plan.shaping != Shaping::Unshaped;
+        self.pace.send(Command::Timing(pace::timing(gateway)));
+        self.workers.tell_each_wan(|| wan::Command::Defences(plan.defences()));
         let dimensions = Dimensions {
             top: plan.top,
             tick: gateway.pacer.tick.0,
             queue_delay: gateway.queue.delay.0,
-            padded,
+            padded: plan.shaping.is_padded(),
+            rises: plan.shaping.rises(),
             path: plan.path(),
         };
         let mut subnets = Vec::from_iter(gateway.lan.subnets.iter().map(|&subnet| (subnet, Owner::Lan)));
@@ -195,26 +182,34 @@ impl Control {
             let (mode, manager) = self.modes.begin(&plan, name.as_str(), now);
             (peer.manager, peer.offered) = (manager, peer.meters.queued.bytes.get());
             if peer.dimensions.replace(dimensions) == Some(dimensions) {
-                self.pace.handle.send(Command::Mode(peer.slot, mode, now));
+                self.pace.send(Command::Mode(peer.slot, mode, now));
             } else {
                 let (outbound, stream, listener) =
                     outbound::lane(peer.slot, dimensions, mode, &peer.meters, self.random.random());
-                self.pace.handle.send(Command::Add(Box::new(stream)));
-                self.lan.send(lan::Command::Add(peer.slot, Box::new(outbound)));
-                self.wan.send(wan::Command::Peer(
+                self.pace.send(Command::Add(Box::new(stream)));
+                let pacer = self.pace.thread_of(peer.slot);
+                self.workers.tell_lan(lan::Command::Add(peer.slot, Arc::new(Mutex::new(outbound)), pacer));
+                self.workers.tell_wan(
                     peer.slot,
-                    Box::new(listener),
-                    peer.received.clone(),
-                    self.random.random(),
-                ));
+                    wan::Command::Peer(
+                        peer.slot,
+                        Box::new(listener),
+                        peer.received.clone(),
+                        self.random.random(),
+                    ),
+                );
                 peer.route = None;
             }
         }
         let mut owners = Owners::new(subnets);
         owners.relay = gateway.relay;
-        self.lan.send(lan::Command::Owners(owners.clone()));
-        self.wan.send(wan::Command::Owners(owners));
-        self.pace.place(gateway.pacer.cpu, &self.cores, self.ike.view().charon.map(|charon| charon.pid));
+        self.workers.tell_lan(lan::Command::Owners(owners.clone()));
+        self.workers.tell_each_wan(|| wan::Command::Owners(owners.clone()));
+        self.pace.place(
+            &Vec::from_iter(gateway.pacer.cpus()),
+            &self.cores,
+            self.ike.view().charon.map(|charon| charon.pid),
+        );
         self.ike.configure(gateway, &keys, |name| self.peers[name].slot);
         self.plan = plan;
     }
@@ -248,7 +243,13 @@ impl Control {
     fn install(&mut self, sa: NewSa) -> Result<(), &'static str> {
         let peer = self.peers.values().find(|peer| peer.slot == sa.peer).ok_or("there is no such peer")?;
         if let Some((key, arrivals)) = self.sas.add(&sa, now())? {
-            self.wan.send(wan::Command::Add(peer.slot, Box::new(key), sa.selectors, arrivals));
+            let spi = key.spi;
+            self.workers
+                .tell_wan(peer.slot, wan::Command::Add(peer.slot, Box::new(key), sa.selectors, arrivals));
+            self.workers.steer(spi, peer.slot).map_err(|error| {
+                log!("error: cannot lead an SA's cells to its worker: {error}; raise net.core.optmem_max");
+                "its cells cannot be led to a worker"
+            })?;
         }
         Ok(())
     }
@@ -268,7 +269,7 @@ impl Control {
 
     /// Brings the data path in line with the SAs.
     fn steer(&mut self) {
-        self.sas.forgotten(now()).into_iter().for_each(|spi| self.wan.send(wan::Command::Remove(spi)));
+        self.sas.forgotten(now()).into_iter().for_each(|spi| self.workers.forget(spi));
         for (name, peer) in &mut self.peers {
             let (new, old) = (self.sas.route(peer.slot, now()), peer.route.as_ref());
             if new == old {
@@ -278,17 +279,18 @@ impl Control {
                 Some(new) if old.is_none_or(|old| old.path != new.path) => {
                     log!("peer {name}: sending to {}", new.path.remote);
                     peer.last_address = Some(new.path.remote.ip());
-                    self.pace.handle.send(Command::Path(peer.slot, new.path));
+                    self.pace.send(Command::Path(peer.slot, new.path));
                 }
                 Some(_) => {}
                 None => log!("peer {name}: the tunnel is down"),
             }
-            self.pace.handle.send(Command::Key(peer.slot, new.map(|route| route.sealer.clone())));
-            self.lan.send(lan::Command::Selectors(peer.slot, new.map(|route| route.selectors.clone())));
-            self.wan.send(wan::Command::Route(
+            self.pace.send(Command::Key(peer.slot, new.map(|route| route.sealer.clone())));
+            self.workers
+                .tell_lan(lan::Command::Selectors(peer.slot, new.map(|route| route.selectors.clone())));
+            self.workers.tell_wan(
                 peer.slot,
-                new.map(|route| (route.path.remote, route.sealer.key.spi)),
-            ));
+                wan::Command::Route(peer.slot, new.map(|route| (route.path.remote, route.sealer.key.spi))),
+            );
             (peer.route, peer.alert) = (new.cloned(), None);
         }
     }
@@ -300,10 +302,13 @@ impl Control {
             (name.to_string(), peer.status(options, heard, view.tunnels.get(name), now))
         });
         let peers: std::collections::BTreeMap<_, _> = peers.collect();
-        let realtime = process::is_realtime(self.pace.task);
+        let pacer = self.pace.status();
         let mut warnings: Vec<String> = self.plan.warnings.iter().map(ToString::to_string).collect();
-        warnings.extend((!realtime).then(|| {
+        warnings.extend((!pacer.realtime).then(|| {
             "the pacer was refused real-time priority, so LAN load can delay it; grant CAP_SYS_NICE".into()
+        }));
+        warnings.extend((self.plan.gateway.pacer.cpus().count() == self.cores.len()).then(|| {
+            "every core has a pacer, so LAN load can delay them; leave one out of pacer.moreCpus".into()
         }));
         warnings.extend(self.modes.trouble.iter().chain(&view.warning).chain(&self.passes.trouble).cloned());
         let outdated = view.tunnels.iter().filter(|(_, tunnel)| tunnel.outdated);
@@ -313,7 +318,6 @@ impl Control {
             )
         }));
         warnings.extend(peers.iter().flat_map(|(name, peer)| peer::warnings(name, peer, &self.plan)));
-        let cpus = process::cores(self.pace.task).unwrap_or_default();
         status::Gateway {
             pid: std::process::id(),
             healthy: peers.values().all(|peer| peer.state == status::State::Up),
@@ -322,9 +326,9 @@ impl Control {
             bound: self.plan.bound(),
             inbound: Exposure::of(&self.plan),
             charon: view.charon,
-            pacer: status::Pacer { cpus, realtime, lateness: (*self.pace.handle.lateness).clone() },
-            lan: (*self.strays.0).clone(),
-            wan: (*self.strays.1).clone(),
+            pacer,
+            lan: (*self.workers.strays.0).clone(),
+            wan: (*self.workers.strays.1).clone(),
             peers,
             warnings,
         }

@@ -1,52 +1,93 @@
-//! The thread that reads the LAN's packets and queues them. All LAN-driven outbound work is here.
+//! A thread that reads the LAN's packets and queues them. All LAN-driven outbound work is here.
+//!
+//! The kernel spreads flows over these threads, so they share the peers' queues. No pacer takes those locks.
 
 use super::mailbox::Inbox;
+use crate::keeper::lock;
 use std::os::fd::AsFd;
-use std::{collections::BTreeMap, fs::File, io::ErrorKind, io::Read, sync::Arc, thread::Thread};
+use std::sync::{Arc, Mutex};
+use std::{collections::BTreeMap, fs::File, io::ErrorKind, io::Read, thread::Thread};
 use vpnguard_core::selectors::{Owner, Owners, Selectors, Slot};
-use vpnguard_core::{LAN_MTU, counters::LanStrays, ip::Packet, offload, outbound::Outbound};
+use vpnguard_core::{LAN_MTU, Nanos, counters::LanStrays, ip::Packet, offload, outbound::Outbound};
 use vpnguard_sys::wait;
 
 /// Bytes read between top-ups, so that a flood cannot starve the pacer's ring.
 const BATCH: usize = 128 << 10;
 
+#[derive(Clone)]
 pub enum Command {
-    Add(Slot, Box<Outbound>),
+    /// With the peer's pacer.
+    Add(Slot, Arc<Mutex<Outbound>>, Thread),
     Remove(Slot),
     Selectors(Slot, Option<Selectors>),
     Owners(Owners),
     Pulse(std::sync::mpsc::Sender<()>),
 }
 
+struct Lane {
+    outbound: Arc<Mutex<Outbound>>,
+    pacer: Thread,
+    is_busy: bool,
+}
+
 #[derive(Default)]
 struct Lanes {
-    lanes: BTreeMap<Slot, Outbound>,
+    lanes: BTreeMap<Slot, Lane>,
+    /// Those in which packets of this thread's may wait. Idle peers cost nothing.
+    busy: Vec<Slot>,
     owners: Owners,
 }
 
 impl Lanes {
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Add(slot, lane) => drop(self.lanes.insert(slot, *lane)),
+            Command::Add(slot, outbound, pacer) => {
+                self.busy.retain(|&busy| busy != slot);
+                self.lanes.insert(slot, Lane { outbound, pacer, is_busy: false });
+                self.busy.reserve(self.lanes.len());
+            }
             Command::Remove(slot) => drop(self.lanes.remove(&slot)),
             Command::Selectors(slot, selectors) => {
-                self.lanes.entry(slot).and_modify(|lane| lane.selectors = selectors);
+                self.lanes.entry(slot).and_modify(|lane| lock(&lane.outbound).selectors = selectors);
             }
             Command::Owners(owners) => self.owners = owners,
             Command::Pulse(pulse) => drop(pulse),
         }
     }
 
-    fn lane_for(&mut self, packet: Packet) -> Option<&mut Outbound> {
+    /// `None` if it is for no peer.
+    fn offer(&mut self, packet: Packet) -> Option<()> {
         let (source, destination) = packet.addresses();
-        match self.owners.of(destination)? {
-            Owner::Peer(slot) if self.owners.is_behind_us(source, slot) => self.lanes.get_mut(&slot),
-            _ => None,
+        let Owner::Peer(slot) = self.owners.of(destination)? else { return None };
+        let lane = self.lanes.get_mut(&slot).filter(|_| self.owners.is_behind_us(source, slot))?;
+        let mut outbound = lock(&lane.outbound);
+        if !std::mem::replace(&mut lane.is_busy, true) {
+            self.busy.push(slot);
+            // Its mode may have changed while it was idle.
+            outbound.top_up();
         }
+        outbound.offer(packet);
+        Some(())
+    }
+
+    /// Returns how soon to call again.
+    fn top_up(&mut self) -> Option<Nanos> {
+        let mut soonest = None;
+        self.busy.retain(|slot| {
+            let Some(lane) = self.lanes.get_mut(slot) else { return false };
+            let mut outbound = lock(&lane.outbound);
+            let again = outbound.top_up();
+            if !outbound.is_padded() {
+                lane.pacer.unpark();
+            }
+            (soonest, lane.is_busy) = (soonest.into_iter().chain(again).min(), again.is_some());
+            lane.is_busy
+        });
+        soonest
     }
 }
 
-pub fn run(tun: Arc<File>, inbox: Inbox<Command>, strays: Arc<LanStrays>, pacer: Thread) {
+pub fn run(tun: Arc<File>, inbox: Inbox<Command>, strays: Arc<LanStrays>) {
     let (mut lanes, mut frame, mut timeout) = (Lanes::default(), vec![0; offload::MAX_FRAME], None);
     loop {
         let [rang, _] = wait::readable([Some(inbox.fd()), Some(tun.as_fd())], timeout);
@@ -59,16 +100,12 @@ pub fn run(tun: Arc<File>, inbox: Inbox<Command>, strays: Arc<LanStrays>, pacer:
                 Err(error) => super::lost_device(&error),
             };
             taken += length.max(LAN_MTU);
-            let split = offload::split(&mut frame[..length], &mut |packet| match lanes.lane_for(packet) {
-                _ if packet.bytes().len() > LAN_MTU => strays.dropped_malformed.add(1),
-                Some(lane) => lane.offer(packet),
-                None => strays.dropped_selector.add(1),
+            let split = offload::split(&mut frame[..length], &mut |packet| match packet.bytes().len() {
+                0..=LAN_MTU => strays.dropped_selector.add_shared(lanes.offer(packet).is_none().into()),
+                _ => strays.dropped_malformed.add_shared(1),
             });
-            strays.dropped_malformed.add(usize::from(split.is_none()));
+            strays.dropped_malformed.add_shared(split.is_none().into());
         }
-        timeout = lanes.lanes.values_mut().filter_map(Outbound::top_up).min();
-        if lanes.lanes.values().any(|lane| !lane.is_padded()) {
-            pacer.unpark();
-        }
+        timeout = lanes.top_up();
     }
 }

@@ -19,6 +19,7 @@ mod routes;
 mod sockets;
 mod store;
 mod wan;
+mod workers;
 
 pub use confine::Confinement;
 
@@ -31,7 +32,7 @@ use control::{Control, Event};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex, mpsc};
 use std::{path::PathBuf, thread, time::Duration};
-use vpnguard_core::{config::Problem, firewall::TUN, plan::Plan};
+use vpnguard_core::{config::Gateway, config::Problem, firewall::TUN, plan::Plan};
 use vpnguard_sys::{netlink::Watch, process};
 
 pub struct Paths {
@@ -49,7 +50,7 @@ struct Daemon {
     keys: Option<PathBuf>,
     control: mpsc::Sender<Event>,
     ike: ike::Handle,
-    sockets: Arc<sockets::Sockets>,
+    ports: Arc<sockets::Ports>,
     /// Those that the daemon was started on.
     cores: Vec<u16>,
     /// Also keeps reloads apart.
@@ -61,28 +62,20 @@ pub fn run(paths: Paths) -> Result<()> {
     let signals = service::Signals::new()?;
     let plan = load::enabled_plan(&paths.config)?;
     let _lock = service::claim(&paths.runtime, Part::Gateway)?;
-    let sockets = Arc::new(sockets::Sockets::bind()?);
+    let ports = Arc::new(sockets::Ports::bind(plan.gateway.workers)?);
     let watch = Watch::new().context("cannot watch the network; run as root")?;
     // First, so that a gateway with a missing key is still sealed.
     let confinement = Mutex::new(Confinement::impose(&plan.gateway)?);
-    let tun = Arc::new(vpnguard_sys::tun::open(TUN).with_context(|| format!("cannot open {TUN}"))?);
 
     let cores = process::cores(0)?;
     let (control, events) = mpsc::channel();
     let ike = ike::start(paths.charon, paths.runtime.join("charon"), &plan.gateway, control.clone());
     let store = store::Store::open(&paths.state)?;
-    let state = Control::start(&plan, tun, sockets.clone(), store, ike.clone(), cores.clone(), paths.filter)?;
+    let state = Control::start(&plan, ports.clone(), store, ike.clone(), cores.clone(), paths.filter)?;
     spawn("control", move || state.run(&events));
 
-    let daemon = Arc::new(Daemon {
-        config: paths.config,
-        keys: paths.keys,
-        control,
-        ike,
-        sockets,
-        cores,
-        confinement,
-    });
+    let daemon =
+        Arc::new(Daemon { config: paths.config, keys: paths.keys, control, ike, ports, cores, confinement });
     daemon.apply(plan)?;
     let (listener, server, keeper) =
         (admin::listen(&paths.runtime, Part::Gateway)?, daemon.clone(), daemon.clone());
@@ -129,21 +122,40 @@ impl Daemon {
         load::enabled_plan(&self.config).and_then(|plan| self.apply(plan)).map_err(service::refused)
     }
 
+    fn vet_threads(&self, new: &Gateway, old: &Gateway) -> Result<(), Problem> {
+        const RESTART: &str = "the number of threads is fixed at the start; restart the gateway";
+        let (pacer, cores) = (&new.pacer, &self.cores);
+        let remedy =
+            format!("the gateway may use cores {cores:?}; pick one, and leave another for other work");
+        if let Some(cpu) = pacer.cpu.filter(|cpu| !cores.contains(cpu) || cores.len() < 2) {
+            Err(Problem::new("gateway.pacer.cpu", &cpu, remedy))
+        } else if pacer.more_cpus.len() != old.pacer.more_cpus.len() {
+            Err(Problem::new("gateway.pacer.moreCpus", &pacer.more_cpus, RESTART))
+        } else if pacer.cpus().any(|cpu| !cores.contains(&cpu)) {
+            let remedy = format!("the gateway may use cores {cores:?}; pick among those");
+            Err(Problem::new("gateway.pacer.moreCpus", &pacer.more_cpus, remedy))
+        } else if new.workers != old.workers {
+            Err(Problem::new("gateway.workers", &new.workers, RESTART))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn attach(&self, gateway: &Gateway) {
+        self.ports.attach(&gateway.wan.interface);
+        // A worker may be waiting on a socket that has been replaced.
+        self.ask(Event::Pulse);
+    }
+
     /// Everything that can fail comes before anything changes. Returns the warnings.
     fn apply(&self, plan: Plan) -> Result<Vec<String>> {
         let mut confinement = self.confinement();
         let gateway = &plan.gateway;
-        if let Some(cpu) = gateway.pacer.cpu.filter(|cpu| !self.cores.contains(cpu) || self.cores.len() < 2) {
-            let remedy = format!(
-                "the gateway may use cores {:?}; pick one, and leave another for other work",
-                self.cores
-            );
-            return Err(Problem::new("gateway.pacer.cpu", &cpu, remedy).into());
-        }
+        self.vet_threads(gateway, confinement.gateway())?;
         let keys = load::keys(gateway, self.keys.as_deref())?;
         self.ike.vet(gateway, &keys)?;
         confinement.replace(gateway)?;
-        self.sockets.attach(&gateway.wan.interface);
+        self.attach(gateway);
 
         log!("running policy {} with {} peer(s)", gateway.leakage.policy, gateway.peers.len());
         let mut warnings: Vec<String> = plan.warnings.iter().map(Problem::to_string).collect();
@@ -153,16 +165,17 @@ impl Daemon {
         Ok(warnings)
     }
 
-    /// Falls silent if the control thread, the LAN's, the WAN's or the pacer hangs.
+    /// Falls silent if the control thread, a worker or a pacer hangs.
     fn feed_watchdog(&self, pause: Duration) {
-        let mut last = 0;
+        let mut last = Vec::new();
         loop {
             let (ticks, workers) = self.ask(Event::Pulse);
-            // It is closed once both workers have dropped their end.
+            // It is closed once all workers have dropped their end.
             let _ = workers.recv();
-            if std::mem::replace(&mut last, ticks) != ticks {
+            if ticks.iter().zip(&last).all(|(now, before)| now != before) {
                 service::feed_watchdog();
             }
+            last = ticks;
             thread::sleep(pause);
         }
     }
@@ -172,7 +185,7 @@ impl Daemon {
         loop {
             watch.wait();
             let mut confinement = self.confinement();
-            self.sockets.attach(&confinement.gateway().wan.interface);
+            self.attach(confinement.gateway());
             if let Err(error) = confinement.mend() {
                 log!("error: {error:#}");
             }

@@ -1,15 +1,14 @@
 //! Runs the policy on the decision grid: the managers under `adaptive`, the clock under `schedule`.
 
+use super::pace::Pace;
 use super::peer::Peers;
 use super::store::Store;
 use crate::log;
-use vpnguard_core::manager::Manager;
-use vpnguard_core::pacer::{Command, GATE, Handle};
+use vpnguard_core::manager::{DECIDE_AHEAD, Manager};
+use vpnguard_core::pacer::{Command, GATE};
 use vpnguard_core::plan::{Plan, Shaping};
 use vpnguard_core::{MILLISECOND, Nanos, SECOND, mode::Mode, state::Saved, units::Rate};
 
-/// Time to write the state before a change is due.
-const DECIDE_AHEAD: Nanos = 2 * GATE;
 /// So much that no load on this thread can move a scheduled change.
 const SCHEDULE_AHEAD: Nanos = 2 * SECOND;
 
@@ -54,7 +53,7 @@ impl Modes {
     }
 
     /// Decides what is due, and returns when to be called next.
-    pub fn poll(&mut self, plan: &Plan, peers: &mut Peers, pacer: &mut Handle, now: Nanos) -> Nanos {
+    pub fn poll(&mut self, plan: &Plan, peers: &mut Peers, pacer: &mut Pace, now: Nanos) -> Nanos {
         let step = plan.gateway.leakage.decision_interval.0;
         let next = self.decided.max(now).saturating_add(1).next_multiple_of(step);
         match &plan.shaping {
@@ -77,7 +76,7 @@ impl Modes {
         now
     }
 
-    fn adapt(&mut self, peers: &mut Peers, pacer: &mut Handle, now: Nanos, at: Nanos) {
+    fn adapt(&mut self, peers: &mut Peers, pacer: &mut Pace, now: Nanos, at: Nanos) {
         let elapsed = (now - std::mem::replace(&mut self.sampled, now)).max(1);
         let mut changes = Vec::new();
         for (name, peer) in peers.iter_mut() {

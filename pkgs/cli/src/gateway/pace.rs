@@ -1,12 +1,13 @@
-//! The pacer's thread, and the cores that it and the others run on.
+//! The pacers' threads, and the cores that they and the others run on.
 
 use super::sockets::Sockets;
+use crate::status;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::sync::{Arc, mpsc};
 use std::{fs, thread, time::Duration};
 use vpnguard_core::config::Gateway;
-use vpnguard_core::pacer::{Handle, Pacer, Timing, Wire};
-use vpnguard_core::{Nanos, stream::Burst};
+use vpnguard_core::pacer::{Command, Handle, Pacer, Timing, Wire};
+use vpnguard_core::{Nanos, counters::Lateness, selectors::Slot, stream::Burst};
 use vpnguard_sys::now;
 use vpnguard_sys::process::{self, Task};
 
@@ -32,41 +33,90 @@ impl Wire for RealWire {
     }
 }
 
-pub struct Pace {
-    pub handle: Handle,
-    pub thread: thread::Thread,
-    pub task: Task,
+struct Running {
+    handle: Handle,
+    thread: thread::Thread,
+    task: Task,
 }
+
+/// A peer stays with one pacer, since two that sealed under one key would repeat its nonces.
+pub struct Pace(Vec<Running>);
 
 pub fn timing(gateway: &Gateway) -> Timing {
     let pacer = &gateway.pacer;
     Timing { spin: pacer.spin.0, jitter: pacer.jitter().0, decision: gateway.leakage.decision_interval.0 }
 }
 
+fn run(gateway: &Gateway, sockets: Arc<Sockets>) -> Running {
+    let (mut pacer, handle) = Pacer::new(timing(gateway), now(), StdRng::from_os_rng().random());
+    let (tell, started) = mpsc::channel();
+    let thread = super::spawn("pacer", move || {
+        // Status warns if this is refused.
+        let _ = process::become_realtime();
+        let _ = tell.send(process::this_thread());
+        let mut wire = RealWire(sockets);
+        loop {
+            pacer.step(&mut wire);
+        }
+    });
+    Running { handle, thread: thread.thread().clone(), task: started.recv().expect("the pacer starts") }
+}
+
 impl Pace {
-    pub fn start(gateway: &Gateway, sockets: Arc<Sockets>) -> Self {
-        let (mut pacer, handle) = Pacer::new(timing(gateway), now(), StdRng::from_os_rng().random());
-        let (tell, started) = mpsc::channel();
-        let thread = super::spawn("pacer", move || {
-            // Status warns if this is refused.
-            let _ = process::become_realtime();
-            let _ = tell.send(process::this_thread());
-            let mut wire = RealWire(sockets);
-            loop {
-                pacer.step(&mut wire);
-            }
-        });
-        Self { handle, thread: thread.thread().clone(), task: started.recv().expect("the pacer starts") }
+    pub fn start(gateway: &Gateway, sockets: &Arc<Sockets>) -> Self {
+        Self((0..=gateway.pacer.more_cpus.len()).map(|_| run(gateway, sockets.clone())).collect())
     }
 
-    /// Gives the pacer `cpu`, and keeps every other thread of ours and of charon's off it.
-    pub fn place(&self, cpu: Option<u16>, cores: &[u16], charon: Option<u32>) {
-        let (own, others): (Vec<u16>, Vec<u16>) = cores.iter().partition(|&&core| Some(core) == cpu);
+    fn of(&mut self, slot: Slot) -> &mut Running {
+        let index = slot as usize % self.0.len();
+        &mut self.0[index]
+    }
+
+    pub fn thread_of(&mut self, slot: Slot) -> thread::Thread {
+        self.of(slot).thread.clone()
+    }
+
+    pub fn send(&mut self, command: Command) {
+        let slot = match command {
+            Command::Timing(timing) => {
+                return self.0.iter_mut().for_each(|one| one.handle.send(Command::Timing(timing)));
+            }
+            Command::Ike(..) => 0,
+            Command::Add(ref stream) => stream.slot,
+            Command::Remove(slot)
+            | Command::Key(slot, _)
+            | Command::Path(slot, _)
+            | Command::Mode(slot, ..) => slot,
+        };
+        self.of(slot).handle.send(command);
+    }
+
+    pub fn flush(&mut self) {
+        self.0.iter_mut().for_each(|one| one.handle.flush());
+    }
+
+    pub fn ticks(&self) -> Vec<u64> {
+        self.0.iter().map(|one| one.handle.lateness.ticks.get()).collect()
+    }
+
+    pub fn status(&self) -> status::Pacer {
+        let lateness = Lateness::default();
+        self.0.iter().for_each(|one| lateness.include(&one.handle.lateness));
+        let cpus = self.0.iter().flat_map(|one| process::cores(one.task).unwrap_or_default()).collect();
+        let realtime = self.0.iter().all(|one| process::is_realtime(one.task));
+        status::Pacer { cpus, threads: self.0.len(), realtime, lateness }
+    }
+
+    /// Gives each pacer one of `own`, and keeps every other thread of ours and of charon's off those.
+    pub fn place(&self, own: &[u16], cores: &[u16], charon: Option<u32>) {
+        let spare = Vec::from_iter(cores.iter().copied().filter(|core| !own.contains(core)));
+        let others = if spare.is_empty() { cores } else { &spare };
         let processes = std::iter::once(std::process::id()).chain(charon);
         let tasks = processes.filter_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).ok()).flatten();
         for task in tasks.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<Task>().ok()) {
+            let core = self.0.iter().zip(own).find(|(one, _)| one.task == task).map(|(_, core)| core);
             // A thread may have ended meanwhile. Status shows where the pacer really runs.
-            let _ = process::set_cores(task, if task == self.task && cpu.is_some() { &own } else { &others });
+            let _ = process::set_cores(task, core.map_or(others, std::slice::from_ref));
         }
     }
 }

@@ -32,7 +32,7 @@ fn difference(object: &str, add: &str, present: &Lines, wanted: &Lines) -> Strin
 
 pub fn converge(gateway: &Gateway) -> Result<()> {
     let links = links::all()?;
-    batch(&[], &device(gateway, &links))?;
+    batch(&[], &device(gateway, &links)?)?;
     for (family, ipv6) in [("-4", false), ("-6", true)].into_iter().filter(|(_, ipv6)| !ipv6 || has_ipv6()) {
         let of_family = |subnet: &&Subnet| subnet.0.addr().is_ipv6() == ipv6;
         let local: Vec<&Subnet> = gateway.lan.subnets.iter().filter(of_family).collect();
@@ -45,10 +45,18 @@ pub fn converge(gateway: &Gateway) -> Result<()> {
 }
 
 /// The device is persistent: with no daemon, packets routed to it are dropped.
-fn device(gateway: &Gateway, links: &[Value]) -> String {
-    let (tun, mut commands) = (links::named(links, TUN), String::new());
+fn device(gateway: &Gateway, links: &[Value]) -> Result<String> {
+    let (mut tun, mut commands, has_many_queues) =
+        (links::named(links, TUN), String::new(), gateway.workers > 1);
+    if !tun.is_null() {
+        let details = links::query(&["-details", "link", "show", TUN])?;
+        if (links::named(&details, TUN)["linkinfo"]["info_data"]["multi_queue"] == true) != has_many_queues {
+            (tun, commands) = (&Value::Null, format!("link delete {TUN}\n"));
+        }
+    }
     if tun.is_null() {
-        commands += &format!("tuntap add dev {TUN} mode tun vnet_hdr\n");
+        let queues = if has_many_queues { "multi_queue" } else { "" };
+        commands += &format!("tuntap add dev {TUN} mode tun vnet_hdr {queues}\n");
         commands.extend(has_ipv6().then(|| format!("link set {TUN} addrgenmode none\n")));
     }
     if tun["mtu"] != LAN_MTU || !tun["flags"].as_array().is_some_and(|flags| flags.contains(&"UP".into())) {
@@ -62,7 +70,7 @@ fn device(gateway: &Gateway, links: &[Value]) -> String {
         .filter(inside)
         .map(line)
         .collect();
-    commands + &difference("address", "replace", &addresses(tun).into_iter().map(line).collect(), &wanted)
+    Ok(commands + &difference("address", "replace", &addresses(tun).into_iter().map(line).collect(), &wanted))
 }
 
 /// A prefix as `ip` prints it, which leaves out a host's length.

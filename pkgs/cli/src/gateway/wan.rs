@@ -1,4 +1,4 @@
-//! The thread that reads the WAN: cells are opened and delivered, IKE is passed to charon.
+//! A thread that reads the WAN for its peers: cells are opened and delivered, IKE is passed to charon.
 //!
 //! Reading comes first, since a cell that the socket drops is a loss that a LAN may have caused.
 
@@ -89,10 +89,10 @@ pub fn run(
                 // An SA is announced before its first cell can arrive, but perhaps after we woke.
                 inbox.take(false).for_each(|command| receiver.obey(command));
                 for (train, bytes) in batch.trains() {
-                    let dropped = train
-                        .overflows
-                        .wrapping_sub(std::mem::replace(&mut overflows[index], train.overflows));
-                    receiver.strays.dropped_overflow.add(dropped as usize);
+                    // A new socket counts from 0.
+                    let before = std::mem::replace(&mut overflows[index], train.overflows);
+                    let dropped = train.overflows.checked_sub(before).unwrap_or(train.overflows);
+                    receiver.strays.dropped_overflow.add_shared(dropped as usize);
                     if sockets::is_icmp(index) {
                         receiver.take_icmp(train, bytes);
                     } else {
@@ -146,17 +146,17 @@ impl Receiver {
     fn take(&mut self, train: &Train, datagram: &mut [u8]) {
         let spi = match datagram.first_chunk() {
             Some(spi) => u32::from_be_bytes(*spi),
-            None => return self.strays.dropped_truncated.add(usize::from(datagram != KEEPALIVE)),
+            None => return self.strays.dropped_truncated.add_shared(usize::from(datagram != KEEPALIVE)),
         };
         if spi == 0 || train.destination.port() == IKE_PORT {
             let id = SaId { spi: 0, source: train.source, destination: train.destination };
             plugin::write_event(&mut self.message, "ike", id, datagram);
             let passed =
                 self.charon.as_ref().is_some_and(|link| process::send_message(link, &self.message).is_ok());
-            return self.strays.dropped_ike.add(usize::from(!passed));
+            return self.strays.dropped_ike.add_shared(usize::from(!passed));
         }
         let found = self.sas.get_mut(&spi).and_then(|sa| Some((self.peers.get_mut(&sa.peer)?, sa)));
-        let Some((peer, sa)) = found else { return self.strays.dropped_unknown_spi.add(1) };
+        let Some((peer, sa)) = found else { return self.strays.dropped_unknown_spi.add_shared(1) };
         let arrival = Arrival { at: train.arrived, overflows: train.overflows, marked: train.class != 0 };
         let verdict = peer.inbound.receive(spi, datagram, arrival);
         if verdict != Verdict::Dropped {
@@ -181,8 +181,9 @@ impl Receiver {
     }
 
     fn deliver(&mut self) {
-        let mut write =
-            |frame: &[u8]| self.strays.dropped_undeliverable.add((&*self.tun).write(frame).is_err().into());
+        let mut write = |frame: &[u8]| {
+            self.strays.dropped_undeliverable.add_shared((&*self.tun).write(frame).is_err().into())
+        };
         let (began, mut more) = (now(), true);
         while std::mem::take(&mut more) && now() < began + DELIVERING {
             for Peer { inbound, .. } in self.peers.values_mut() {

@@ -38,6 +38,8 @@ macro_rules! options {
 }
 pub(crate) use options;
 
+/// Of each kind.
+pub const MAX_THREADS: u32 = 64;
 pub const MAX_PEERS: usize = 256;
 /// IKEv2 counts them in one byte.
 pub const MAX_SUBNETS: usize = 250;
@@ -103,11 +105,18 @@ pub struct Gateway {
     /// Pass packets from one peer to another, as a hub does.
     #[serde(default)]
     pub relay: bool,
+    /// How many threads read the LAN, and how many the WAN.
+    #[serde(default = "one")]
+    pub workers: u32,
     /// Copies of the machine-wide options that the firewall must know.
     #[serde(skip)]
     pub management: Management,
     #[serde(skip)]
     pub metrics: Metrics,
+}
+
+fn one() -> u32 {
+    1
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -230,15 +239,21 @@ impl Default for Queue {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields, expecting = "a set of options")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
 pub struct Pacer {
     pub cpu: Option<u16>,
+    /// Each has another pacer.
+    pub more_cpus: Vec<u16>,
     pub tick: Span,
     pub spin: Span,
     pub jitter: Option<Span>,
 }
 
 impl Pacer {
+    pub fn cpus(&self) -> impl Iterator<Item = u16> {
+        self.cpu.into_iter().chain(self.more_cpus.iter().copied())
+    }
+
     /// Even on a core of its own, the kernel sends a microsecond later under load. This drowns that.
     pub fn jitter(&self) -> Span {
         self.jitter.unwrap_or(Span(self.tick.0 / 5 * 4))
@@ -247,6 +262,12 @@ impl Pacer {
 
 impl Default for Pacer {
     fn default() -> Self {
-        Self { cpu: None, tick: Span(500 * MICROSECOND), spin: Span(100 * MICROSECOND), jitter: None }
+        Self {
+            cpu: None,
+            more_cpus: Vec::new(),
+            tick: Span(500 * MICROSECOND),
+            spin: Span(100 * MICROSECOND),
+            jitter: None,
+        }
     }
 }

@@ -204,6 +204,15 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
     if let Some(cpu) = pacer.cpu {
         found.within("pacer.cpu", cpu, 0..=1023);
     }
+    found.within("workers", gateway.workers, 1..=super::MAX_THREADS);
+    let distinct = std::collections::BTreeSet::from_iter(pacer.cpus().filter(|&cpu| cpu <= 1023)).len();
+    if !pacer.more_cpus.is_empty()
+        && (distinct != 1 + pacer.more_cpus.len() || distinct > super::MAX_THREADS as usize)
+    {
+        let remedy =
+            format!("set pacer.cpu, and list here up to {} other cores, each once", super::MAX_THREADS - 1);
+        found.refuse("pacer.moreCpus", &pacer.more_cpus, remedy);
+    }
     if !(50 * MICROSECOND..=5 * MILLISECOND).contains(&pacer.tick.0) || !GATE.is_multiple_of(pacer.tick.0) {
         let remedy = format!("choose a time from 50us to 5ms that divides {}, such as \"250us\"", Span(GATE));
         found.refuse("pacer.tick", &pacer.tick, remedy);

@@ -123,8 +123,38 @@ fn it_slows_down_late_and_only_with_tokens_to_spare() {
     let changes = follow(&mut start(&State::damaged(""), CHANNEL, 0), burst_then_quiet());
     assert_eq!(
         changes.iter().map(|change| change.0 * STEP).collect::<Vec<_>>(),
-        [6 * CHANNEL.token_interval.0]
+        [2 * CHANNEL.token_interval.0]
     );
+}
+
+#[test]
+fn demand_that_fills_a_rise_at_once_gets_the_top_for_one_more_token() {
+    let changes = follow(&mut start(&State::new(""), CHANNEL, 0), [2_000_000, 24_000_000].into_iter());
+    assert_eq!(changes, [(1, Mode::new(Rate(25_000_000), 1400)), (2, Mode::new(Rate(MAX), 1400))]);
+}
+
+#[test]
+fn a_fall_leaves_room_for_bursts_but_not_for_steady_demand() {
+    let fall = |pattern: [u64; 2]| {
+        let demands = [MAX].into_iter().chain(pattern.into_iter().cycle().take(100));
+        follow(&mut start(&State::new(""), CHANNEL, 0), demands)[1].1.rate()
+    };
+    assert_eq!([fall([10_000_000; 2]), fall([0, 10_000_000])], [Rate(12_500_000), Rate(50_000_000)]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(64))]
+
+    #[test]
+    fn demand_never_waits_for_a_token(
+        moves in prop::collection::vec((prop_oneof![Just(0), 0..MAX / 8, 0..MAX], 1..60_usize), 20..80), burst in 2..11_u32,
+    ) {
+        let mut manager = start(&State::new(""), Channel { burst, ..CHANNEL }, 0);
+        for (step, demand) in (1..).zip(moves.into_iter().flat_map(|(demand, steps)| std::iter::repeat_n(demand, steps))) {
+            manager.decide(step * STEP, Rate(demand), manager.mode());
+            prop_assert!(manager.mode().goodput().0 >= demand || manager.mode().rate() == Rate(MAX));
+        }
+    }
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod mtu;
 mod offload;
 mod queue;
 mod receiving;
+mod replay;
 mod requests;
 mod sas;
 mod shaping;

@@ -1,0 +1,151 @@
+//! `vpnguard plan`: what each policy would make of a LAN's own traffic.
+
+mod outcome;
+mod plot;
+mod settings;
+mod show;
+mod trace;
+
+use crate::{args::text, load, log};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+use settings::Limits;
+use std::{fs, path::PathBuf};
+use trace::Trace;
+use vpnguard_core::config::{Gateway, Leakage, MAX_PEERS, Pacer, Policy, Queue, Subnet};
+use vpnguard_core::plan::Shaping;
+use vpnguard_core::selectors::{Owner, Owners};
+use vpnguard_core::units::{Rate, Span, Text};
+
+/// The options that are the same for every setting.
+type Fixed = (Queue, Pacer);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A pcap or pcapng file of the LAN, or - for standard input
+    capture: PathBuf,
+    /// The gateway's configuration, for its subnets and options
+    #[arg(long, value_name = "FILE", env = "VPNGUARD_CONFIG")]
+    config: Option<PathBuf>,
+    /// The LAN's subnets, in place of those in --config
+    #[arg(long, value_name = "SUBNET", value_delimiter = ',', value_parser = text::<Subnet>)]
+    lan: Vec<Subnet>,
+    /// With --lan, one peer's subnets. Repeat it for each peer [default: one peer that has all the rest]
+    #[arg(long, value_name = "SUBNET[,SUBNET]", requires = "lan", value_parser = subnets)]
+    peer: Vec<Subnets>,
+    /// The most that one tunnel may send [default: from --config, or else enough for the busiest moment]
+    #[arg(long, value_name = "RATE", value_parser = text::<Rate>)]
+    max_rate: Option<Rate>,
+    /// Recommend nothing that leaks more [default: from --config, or else 1]
+    #[arg(long, value_name = "BIT/S")]
+    budget: Option<f64>,
+    /// Nor anything that delays over 1% of the packets by more
+    #[arg(long, value_name = "TIME", default_value = "50ms", value_parser = text::<Span>)]
+    delay: Span,
+    /// Nor anything that loses more
+    #[arg(long, value_name = "PERCENT", default_value_t = 0.5)]
+    loss: f64,
+    /// Also draw the LAN's rate against the WAN's, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone)]
+struct Subnets(Vec<Subnet>);
+
+fn subnets(list: &str) -> Result<Subnets, String> {
+    list.split(',').map(|one| text(one.trim())).collect::<Result<_, _>>().map(Subnets)
+}
+
+/// With the number of peers.
+fn owners(arguments: &Arguments, gateway: Option<&Gateway>) -> Result<(Owners, usize)> {
+    let all = || Subnets(["0.0.0.0/0", "::/0"].into_iter().filter_map(Subnet::parse).collect());
+    let (lan, peers, relay) = match gateway {
+        _ if !arguments.lan.is_empty() => (
+            &arguments.lan,
+            if arguments.peer.is_empty() { vec![all()] } else { arguments.peer.clone() },
+            false,
+        ),
+        Some(Gateway { lan, peers, relay, .. }) => {
+            (&lan.subnets, peers.values().map(|peer| Subnets(peer.subnets.clone())).collect(), *relay)
+        }
+        None => bail!("say which packets would enter the tunnel: give --lan SUBNET, or --config FILE"),
+    };
+    ensure!(peers.len() <= MAX_PEERS, "--peer is given {} times; keep to {MAX_PEERS}", peers.len());
+    let theirs =
+        peers.iter().zip(0..).flat_map(|(one, slot)| one.0.iter().map(move |&net| (net, Owner::Peer(slot))));
+    let mut owned = Vec::from_iter(lan.iter().map(|&net| (net, Owner::Lan)).chain(theirs));
+    owned.sort_by_key(|(net, _)| (net.is_default(), net.0.network()));
+    for pair in owned.windows(2) {
+        let (one, other) = (pair[0].0, pair[1].0);
+        let overlap = one.is_default() == other.is_default() && one.0.contains(&other.0.network());
+        ensure!(!overlap, "{one} and {other} overlap; give each address to the LAN or to one peer");
+    }
+    let mut owners = Owners::new(owned);
+    owners.relay = relay;
+    Ok((owners, peers.len()))
+}
+
+pub fn run(arguments: &Arguments) -> Result<String> {
+    let gateway = arguments.config.as_deref().map(load::enabled_plan).transpose()?.map(|plan| plan.gateway);
+    let mut base = gateway.as_ref().map(|gateway| gateway.leakage.clone()).unwrap_or_default();
+    let fixed: Fixed = gateway.as_ref().map(|one| (one.queue.clone(), one.pacer.clone())).unwrap_or_default();
+    let (budget, loss) = (arguments.budget.unwrap_or(base.budget), arguments.loss);
+    ensure!(
+        (0.0..f64::INFINITY).contains(&budget),
+        "--budget {budget}: write the bit/s that may leak, 0 or more"
+    );
+    ensure!((0.0..=100.0).contains(&loss), "--loss {loss}: write a percentage from 0 to 100");
+    let limits = Limits { budget, delay: arguments.delay, loss: loss / 100.0 };
+    if let Some(rate) = arguments.max_rate {
+        let constant = Leakage { policy: Policy::Constant, max_rate: Some(rate), ..base.clone() };
+        Shaping::of(&constant, 1).map_err(|problems| load::refusal(&problems)).context("--max-rate")?;
+    }
+    let (owners, peers) = owners(arguments, gateway.as_ref())?;
+    let trace = Trace::read(&arguments.capture, &owners, peers)
+        .with_context(|| arguments.capture.display().to_string())?;
+
+    let enough = settings::max_rate(&trace, &base);
+    let top = arguments.max_rate.or(base.max_rate).unwrap_or(enough);
+    (base.max_rate, base.budget) = (Some(top), budget);
+    let (mut outcomes, mut notes) = (Vec::new(), trace.notes.clone());
+    for leakage in settings::candidates(&trace, &base, top) {
+        let policy = leakage.policy;
+        match outcome::replay(&trace, leakage, &fixed) {
+            Ok(outcome) => outcomes.push(outcome),
+            Err(error) => notes.push(format!("a setting of {policy} is left out: {error:#}")),
+        }
+    }
+    notes.dedup();
+    let chosen = limits.choose(&outcomes);
+    let best = outcomes.get(chosen).with_context(|| notes.join("\n"))?;
+    if !limits.hold_for(best) {
+        let remedy = if enough > top {
+            format!("its busiest moment needs --max-rate {enough}")
+        } else {
+            "raise --max-rate".into()
+        };
+        notes.push(format!("no setting keeps to --delay {} and --loss {loss}; {remedy}", limits.delay));
+    }
+    if let Some(file) = &arguments.plot {
+        fs::write(file, plot::svg(&trace, &outcomes, chosen))
+            .with_context(|| format!("--plot {}: cannot write it", file.display()))?;
+    }
+    let (packets, nix) = (trace.all().len(), show::nix(&best.leakage));
+    if arguments.json {
+        let seconds = Span(trace.length).seconds();
+        let report = json!({
+            "packets": packets, "seconds": seconds, "peers": peers, "settings": outcomes,
+            "recommended": chosen, "withinLimits": limits.hold_for(best), "nix": nix, "notes": notes,
+        });
+        return Ok(format!("{report:#}\n"));
+    }
+    notes.iter().for_each(|note| log!("warning: {note}"));
+    let (length, table) = (show::duration(trace.length), show::table(&outcomes, chosen));
+    Ok(format!(
+        "{packets} packets in {length} for {peers} peer(s), with maxRate {top}\n\n{table}\n# Recommended (*)\n{nix}"
+    ))
+}
