@@ -5,10 +5,31 @@ import sys
 
 from harness import lab
 
-from . import congestion, containers, filter, hooks, ovs, paths, saturated, seal, signalling, speed, tap
+from . import (
+    adaptive,
+    congestion,
+    containers,
+    filter,
+    hooks,
+    hub,
+    ovs,
+    paths,
+    saturated,
+    seal,
+    shaped,
+    signalling,
+    speed,
+    tap,
+)
 
 BENCHMARKS = {
     "speed": speed.goals,
+    "bulk": shaped.bulk,
+    "small": shaped.small,
+    "prompt": shaped.prompt,
+    "workloads": adaptive.in_simulation,
+    "loads": adaptive.in_the_lab,
+    "hub": hub.goals,
     "congestion": congestion.goals,
     "timing": seal.timing,
     "inbound": seal.inbound,

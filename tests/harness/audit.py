@@ -30,9 +30,9 @@ class Run:
         return {finding["channel"]: finding for finding in report["channels"]}
 
 
-def outbound(net: Lab, options: str, tcpdump: str = "to-a -Q in", prefix: str = "") -> Run:
+def outbound(net: Lab, options: str, tcpdump: str = "to-a -Q in", prefix: str = "", buffer: int = 8) -> Run:
     """Site a's LAN host signals. `prefix` goes before its command."""
-    with net.tcpdump(net.wan, tcpdump, "-s 128 --nano") as file:
+    with net.tcpdump(net.wan, tcpdump, "-s 128 --nano", buffer) as file:
         send = f"{prefix} vpnguard audit send --record {net.scratch}/record.json {options}"
         net.lan["a"].succeed(send, timeout=600)
     return Run(net, file, net.sites["a"].wan)

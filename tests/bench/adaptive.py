@@ -1,0 +1,122 @@
+"""`adaptive` beside `unshaped` and the paper's algorithm, at 200Mbit.
+
+The bucket takes many minutes to settle, so the long runs are simulated: pkgs/core/examples/workloads has the
+real manager and queue under a model of TCP. A shorter run in the lab has the real gateway and Linux's TCP.
+"""
+
+import functools
+import json
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+from statistics import mean, median, quantiles
+
+from harness import lab
+from harness.lab import Lab
+from harness.network import Tree
+from harness.shell import BUILD, ROOT, run
+
+from . import figures, rig
+from .rig import spread
+
+BUDGET, BUDGETS = 0.5, [0.1, 0.25, 0.5, 1.0, 2.0]
+SEEDS, SECONDS, SHOWN = range(1, 6), 1200, 400
+WORKLOADS = {"loads": "Repeated TCP loads", "web": "Web users"}
+ALGORITHMS = ("unshaped", "paper", "adaptive")
+LOADS = 5
+
+
+@functools.cache
+def simulated(workload: str, algorithm: str, budget: float, seed: int) -> Tree:
+    program = f"{os.environ['CARGO_TARGET_DIR']}/release/examples/workloads"
+    found: Tree = json.loads(run(program, workload, algorithm, str(budget), str(seed), str(SECONDS)))
+    (lan, wan), times = found["series"][-1], found["requests"] or [0, 0]
+    return found | {
+        "Mbit/s": 8e-6 * found["payload"] / SECONDS,
+        "padding": 8e-6 * (wan - lan) / SECONDS,
+        "mean ms": 1e3 * mean(times),
+        "99% ms": 1e3 * quantiles(times, n=100)[-1],
+        "download s": mean(found["downloads"] or [0]),
+    }
+
+
+def each_seed(workload: str, algorithm: str, figure: str, budget: float = BUDGET) -> list[float]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(lambda seed: float(simulated(workload, algorithm, budget, seed)[figure]), SEEDS))
+
+
+def draw() -> None:
+    def rates(workload: str, algorithm: str) -> str:
+        totals = simulated(workload, algorithm, BUDGET, SEEDS[0])["series"][-SHOWN - 1 :]
+        return figures.rates(f"{WORKLOADS[workload]}, {algorithm}: Mbit/s", algorithm, totals)
+
+    def trade(workload: str, figure: str, title: str) -> str:
+        curves = {
+            name: [median(each_seed(workload, name, figure, BUDGET if name == "unshaped" else one)) for one in BUDGETS]
+            for name in ALGORITHMS
+        }
+        return figures.trade(f"{WORKLOADS[workload]}: {title}", BUDGETS, curves)
+
+    rows = [[rates(workload, algorithm) for workload in WORKLOADS] for algorithm in ("adaptive", "paper")]
+    rows.append([trade(workload, "padding", "padding in Mbit/s") for workload in WORKLOADS])
+    rows.append(
+        [trade("loads", "Mbit/s", "mean throughput in Mbit/s"), trade("web", "99% ms", "99% of requests, in ms")]
+    )
+    key = "Blue is adaptive, red the paper's algorithm, and grey unshaped."
+    key += f" Above, the LAN is filled and the WAN a line, at {BUDGET} bit/s."
+    (BUILD / "adaptive.svg").write_text(figures.svg(key, rows))
+
+
+def in_simulation() -> dict[str, bool]:
+    manifest = ROOT / "pkgs/core/Cargo.toml"
+    run("cargo", "build", "--release", "--locked", "--example", "workloads", "--manifest-path", manifest)
+    columns = ["Mbit/s", "padding", "mean ms", "99% ms", "download s"]
+    for workload, title in WORKLOADS.items():
+        shown = columns if workload == "web" else columns[:2]
+        print(f"\n{title}, simulated at {BUDGET} bit/s\n{'':10}", *(f"{name:24}" for name in shown))
+        for algorithm in ALGORITHMS:
+            print(f"{algorithm:10}", *(f"{spread(each_seed(workload, algorithm, name), 1):24}" for name in shown))
+    draw()
+
+    def ratio(workload: str, figure: str, peer: str) -> float:
+        pairs = zip(each_seed(workload, "adaptive", figure), each_seed(workload, peer, figure), strict=True)
+        found = median(ours / theirs for ours, theirs in pairs)
+        print(f"{workload}, {figure}: {found:.3f} of {peer}'s")
+        return found
+
+    return {
+        "simulated loads keep 90% of unshaped's throughput": ratio("loads", "Mbit/s", "unshaped") >= 0.9,
+        **{f"less padding than the paper's, for {one}": ratio(one, "padding", "paper") < 1 for one in WORKLOADS},
+        **{f"requests take no longer, by the {one}": ratio("web", one, "paper") <= 1 for one in columns[2:4]},
+    }
+
+
+def in_the_lab() -> dict[str, bool]:
+    """Sites a and b are adaptive, c and d unshaped, and both pairs carry the same loads at once."""
+    network, chance = (
+        Lab(lab.prepare(4, {"gateway": {"leakage": {"maxRate": "200Mbit", "budget": BUDGET}}})),
+        random.Random(1),
+    )
+    for name, other in zip("abcd", "badc", strict=True):
+        others = dict.fromkeys(set("abcd") - {name, other})
+        network.configure(name, peers=others, leakage={"policy": "adaptive" if name in "ab" else "unshaped"})
+    with rig.started(network, True):
+        network.wait_for_traffic("c", "d")
+        for name in "bd":
+            network.lan[name].succeed("iperf3 --server --daemon")
+
+        def load(name: str, seconds: int) -> float:
+            command = f"iperf3 -c 10.{network.sites[name].number + 1}.0.10 -t {seconds} --json"
+            return float(json.loads(network.lan[name].succeed(command))["end"]["sum_received"]["bytes"])
+
+        shares = []
+        for _ in range(LOADS):
+            network.wan.succeed(f"sleep {chance.randint(10, 40)}")
+            with ThreadPoolExecutor() as pool:
+                ours, unshaped = pool.map(load, "ac", [chance.randint(10, 30)] * 2)
+            shares.append(100 * ours / unshaped)
+        sent = network.peer("a", "b")["sent"]
+        print(f"\nIn the lab, each of {LOADS} loads keeps {spread(shares, 1)}% of unshaped's throughput")
+        extra = 100 * (sent["bytes"] / sent["dataBytes"] - 1)
+        print(f"    {extra:.0f}% more bytes on the WAN, in {sent['modeChanges']} changes")
+        return {"real loads keep 90% of unshaped's throughput": rig.is_sealed(network) and median(shares) >= 90}

@@ -1,0 +1,72 @@
+"""What the gateway's benchmarks share: a tunnel at given settings, its audit, and medians."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from harness import audit, lab
+from harness.lab import Lab
+from harness.network import Tree
+
+from . import tunnels
+from .seal import on_core_zero
+
+CHANNELS, SLOTS = "size,spacing,load", 250
+
+
+def spread(values: list[float], digits: int = 0) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def constant(rate: str, **more: object) -> Tree:
+    return {"leakage": {"policy": "constant", "maxRate": rate, **more}}
+
+
+def busy_seconds() -> float:
+    """Of all cores."""
+    user, nice, system, _, _, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def peer(network: Lab) -> Iterator[Lab]:
+    try:
+        yield network
+    finally:
+        tunnels.stop(network)
+
+
+@contextlib.contextmanager
+def started(network: Lab, own_core: bool) -> Iterator[Lab]:
+    """With `own_core`, site a's pacer has core 1, and all else has core 0."""
+    if own_core:
+        network.configure("a", pacer={"cpu": 1})
+    network.start("a")
+    with on_core_zero() if own_core else contextlib.nullcontext(), peer(network):
+        network.start(*list(network.gateway)[1:])
+        network.wait_for_traffic()
+        yield network
+
+
+def ours(a: Tree, b: Tree, own_core: bool, offload: bool = False) -> contextlib.AbstractContextManager[Lab]:
+    network = Lab(lab.prepare(2, {}))
+    tunnels.set_offload(network, offload)
+    network.configure("a", **a)
+    network.configure("b", **b)
+    return started(network, own_core)
+
+
+def is_sealed(network: Lab, channels: str = CHANNELS, watched: str = "") -> bool:
+    """Audits site a, and prints its worst channel. `watched` is a filter for tcpdump."""
+    options = f"--to 10.2.0.10 --channels {channels} --slots {SLOTS}"
+    findings = audit.outbound(network, options, f"to-a -Q in {watched}", buffer=512).findings().values()
+    worst = max(
+        findings, key=lambda one: (one["verdict"] == "overBudget", one["verdict"] != "nothing", one["measured"])
+    )
+    figures = (
+        f"{worst['measured']:.2f} bit/s ({worst['lower']:.2f} to {worst['upper']:.2f}), bound {worst['bound']:.2f}"
+    )
+    print(f"    audit: {worst['verdict']}; at most {worst['channel']} by {worst['feature']}, {figures}", flush=True)
+    return bool(worst["verdict"] != "overBudget")
