@@ -58,9 +58,9 @@ def ours(a: Tree, b: Tree, own_core: bool, offload: bool = False) -> contextlib.
     return started(network, own_core)
 
 
-def is_sealed(network: Lab, channels: str = CHANNELS, watched: str = "") -> bool:
+def is_sealed(network: Lab, channels: str = CHANNELS, watched: str = "", slots: int = SLOTS) -> bool:
     """Audits site a, and prints its worst channel. `watched` is a filter for tcpdump."""
-    options = f"--to 10.2.0.10 --channels {channels} --slots {SLOTS}"
+    options = f"--to 10.2.0.10 --channels {channels} --slots {slots}"
     findings = audit.outbound(network, options, f"to-a -Q in {watched}", buffer=512).findings().values()
     worst = max(
         findings, key=lambda one: (one["verdict"] == "overBudget", one["verdict"] != "nothing", one["measured"])

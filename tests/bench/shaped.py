@@ -60,7 +60,9 @@ def bulk() -> dict[str, bool]:
         rate = f"{round((2.5 if offload else 1.5) * peer, -2):.0f}Mbit"
         with rig.ours(constant(rate) | BULK, BACK, True, offload) as network:
             is_fast = stream(f"constant {rate}, own core", network, peer) >= peer
-            goals[f"bulk TCP is as fast as wireguard-go's, offload {word}"] = rig.is_sealed(network) and is_fast
+            # Long bursts carry a trace of the LAN's load, which the short audit is too weak to find.
+            audits = rig.is_sealed(network), rig.is_sealed(network, "load", slots=1000)
+        goals[f"bulk TCP is as fast as wireguard-go's, offload {word}"] = is_fast and all(audits)
     return goals
 
 

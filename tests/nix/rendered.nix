@@ -21,10 +21,11 @@ let
             value = "#!/bin/sh -e\n${text}";
           })
           { ExecStartPre = ""; ExecStart = service.script; ExecStop = service.preStop; ExecStopPost = service.postStop; };
-      podman = lib.optionalAttrs config.services.vpnguard.containers.enable {
-        "etc/containers/oci/hooks.d/vpnguard.json" = config.environment.etc."containers/oci/hooks.d/vpnguard.json".text;
-        "etc/containers/containers.conf" = "[engine]\nhooks_dir = ${builtins.toJSON config.virtualisation.containers.containersConf.settings.engine.hooks_dir}";
-      } // lib.listToAttrs (lib.concatLists (lib.mapAttrsToList scripts config.virtualisation.oci-containers.containers));
+      podman = lib.optionalAttrs config.services.vpnguard.containers.enable
+        {
+          "etc/containers/oci/hooks.d/vpnguard.json" = config.environment.etc."containers/oci/hooks.d/vpnguard.json".text;
+          "etc/containers/containers.conf" = "[engine]\nhooks_dir = ${builtins.toJSON config.virtualisation.containers.containersConf.settings.engine.hooks_dir}";
+        } // lib.listToAttrs (lib.concatLists (lib.mapAttrsToList scripts config.virtualisation.oci-containers.containers));
     in
     {
       files = podman // under "etc/systemd/system" units // under "etc/systemd/network" config.systemd.network.units // {
