@@ -5,7 +5,7 @@ from harness import audit, lab
 from harness.shell import run
 
 QUICK = "--slots 48 --slot 20ms --wait 200ms"
-TIMING = ("packets", "spread", "jitter", "scatter", "lateness")
+TIMING = ("packets", "spread", "jitter", "scatter", "lateness", "gaps")
 
 
 def over(findings):

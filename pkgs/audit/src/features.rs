@@ -3,7 +3,25 @@
 use crate::capture::Seen;
 use crate::record::{Channel, Direction};
 use std::collections::BTreeMap;
-use std::f64::consts::TAU;
+use std::{f64::consts::TAU, ops::Range};
+
+/// Gaps of one order of size. Those between ticks are far wider, and would drown what these say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Band {
+    Short,
+    Medium,
+    Long,
+}
+
+impl Band {
+    fn nanos(self) -> Range<i64> {
+        match self {
+            Self::Short => 0..2_000,
+            Self::Medium => 2_000..30_000,
+            Self::Long => 30_000..300_000,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -26,6 +44,8 @@ pub enum Feature {
     Jitter,
     Scatter,
     Lateness,
+    Gap(Band),
+    Unevenness(Band),
 }
 
 impl Feature {
@@ -53,6 +73,12 @@ impl Feature {
                 Jitter,
                 Scatter,
                 Lateness,
+                Gap(Band::Short),
+                Gap(Band::Medium),
+                Gap(Band::Long),
+                Unevenness(Band::Short),
+                Unevenness(Band::Medium),
+                Unevenness(Band::Long),
             ],
             (_, Channel::Ds) => &[Ds],
             (_, Channel::Ecn) => &[Ecn],
@@ -84,6 +110,12 @@ impl Feature {
             Self::Jitter => "jitter of gaps, us",
             Self::Scatter => "scatter about the tick",
             Self::Lateness => "lateness, us",
+            Self::Gap(Band::Short) => "gaps under 2 us",
+            Self::Gap(Band::Medium) => "gaps of 2 to 30 us",
+            Self::Gap(Band::Long) => "gaps of 30 to 300 us",
+            Self::Unevenness(Band::Short) => "spread of gaps under 2 us",
+            Self::Unevenness(Band::Medium) => "spread of gaps of 2 to 30 us",
+            Self::Unevenness(Band::Long) => "spread of gaps of 30 to 300 us",
         }
     }
 }
@@ -92,6 +124,20 @@ impl Feature {
 fn mean(values: impl Iterator<Item = f64>) -> f64 {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     sum / count
+}
+
+/// The standard deviation of some gaps, in microseconds.
+fn spread(gaps: impl Iterator<Item = i64> + Clone) -> f64 {
+    let middle = mean(gaps.clone().map(|gap| gap as f64));
+    mean(gaps.map(|gap| (gap as f64 - middle).powi(2))).sqrt() / 1e3
+}
+
+/// The mean of their middle half: as steady as the median, but finer than the capture's clock.
+fn typical(gaps: impl Iterator<Item = i64>) -> f64 {
+    let mut gaps = Vec::from_iter(gaps);
+    gaps.sort_unstable();
+    let quarter = gaps.len() / 4;
+    mean(gaps[quarter..gaps.len() - quarter].iter().map(|&gap| gap as f64)) / 1e3
 }
 
 /// How far each sequence number is past the highest before it, in its own SA.
@@ -147,10 +193,9 @@ pub fn measure(feature: Feature, slots: &[&[Seen]], tick: i64) -> Vec<f64> {
             Feature::Gaps => steps(slot).filter(|&step| step > 1).count() as f64,
             Feature::Inversions => steps(slot).filter(|&step| step < 0).count() as f64,
             Feature::Strays => slot.iter().filter(|packet| packet.esp.is_none()).count() as f64,
-            Feature::Spread => {
-                let middle = mean(gaps().map(|gap| gap as f64));
-                mean(gaps().map(|gap| (gap as f64 - middle).powi(2))).sqrt() / 1e3
-            }
+            Feature::Spread => spread(gaps()),
+            Feature::Gap(band) => typical(gaps().filter(|gap| band.nanos().contains(gap))),
+            Feature::Unevenness(band) => spread(gaps().filter(|gap| band.nanos().contains(gap))),
             Feature::Jitter => {
                 let mut errors = Vec::from_iter(gaps().map(|gap| (gap % tick).min(tick - gap % tick)));
                 errors.sort_unstable();

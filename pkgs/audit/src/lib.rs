@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod analysis;
+pub mod cable;
 pub mod capture;
 mod features;
 pub mod html;

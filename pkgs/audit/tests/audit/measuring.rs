@@ -2,9 +2,9 @@
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use vpnguard_audit::analysis::{self, Promise, Report, Verdict};
-use vpnguard_audit::capture::Seen;
 use vpnguard_audit::record::{Channel, Direction, Record};
-use vpnguard_core::{MILLISECOND, units::Span};
+use vpnguard_audit::{cable, capture::Seen};
+use vpnguard_core::{MILLISECOND, units::Rate, units::Span};
 
 const SLOT: i64 = 40 * MILLISECOND as i64;
 const START: i64 = 1_800_000_000_000_000_000;
@@ -78,6 +78,40 @@ fn a_leak_in_any_field_is_found_and_named() {
         let report = analyse(&record, &stream(&record, 0.0, leak), None);
         assert_eq!((report.channels[0].feature, report.over_budget), (feature, true));
     }
+}
+
+/// Pairs of cells at times that wander by 400 us. A 1 widens each pair's `gap` by a twentieth.
+fn pairs(record: &Record, gap: i64) -> Vec<Seen> {
+    let (mut cells, mut random) = (stream(record, 0.0, |_| {}), StdRng::seed_from_u64(2));
+    for (slot, bit) in cells.chunks_mut(20).zip(record.phases[0].bits()) {
+        for pair in slot.chunks_mut(2) {
+            pair[0].time += random.random_range(0..400_000);
+            pair[1].time = pair[0].time + gap + i64::from(bit) * gap / 20;
+        }
+    }
+    cells
+}
+
+#[test]
+fn a_leak_in_the_gaps_of_a_burst_is_found_under_the_jitter() {
+    let record = record(64, 1);
+    for (gap, feature) in
+        [(200, "gaps under 2 us"), (9_000, "gaps of 2 to 30 us"), (90_000, "gaps of 30 to 300 us")]
+    {
+        let report = analyse(&record, &pairs(&record, gap), None);
+        assert_eq!((report.channels[0].feature, report.over_budget), (feature, true));
+    }
+}
+
+#[test]
+fn a_cable_hides_only_gaps_that_are_shorter_than_a_cell() {
+    let record = record(64, 1);
+    for (gap, is_found) in [(200, false), (1_500, true)] {
+        let mut cells = pairs(&record, gap);
+        cable::carry(&mut cells, Rate(10_000_000_000)).unwrap();
+        assert_eq!(analyse(&record, &cells, None).over_budget, is_found, "{gap}");
+    }
+    assert_eq!(cable::carry(&mut pairs(&record, 200), Rate(5_000_000)), None);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fs, io, net::IpAddr, path::PathBuf, process::Ex
 use vpnguard_audit::analysis::{self, Promise, SEARCH};
 use vpnguard_audit::capture::{self, Ending, Seen};
 use vpnguard_audit::record::{self, Direction, Record};
-use vpnguard_core::SECOND;
+use vpnguard_core::{SECOND, units::Rate};
 
 /// About 4 GB of memory.
 const MAX_PACKETS: usize = 50_000_000;
@@ -32,6 +32,9 @@ pub struct Options {
     /// How far the capture's clock is ahead of the sender's, such as 1.5s or -20ms
     #[arg(long, value_name = "TIME", default_value = "0s", allow_hyphen_values = true, value_parser = offset)]
     clock_offset: i64,
+    /// For a capture from a virtual link: space its packets as a cable of this rate would, such as 10Gbit
+    #[arg(long, value_name = "RATE", value_parser = crate::args::text::<Rate>)]
+    link_rate: Option<Rate>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -106,6 +109,12 @@ fn packets(options: &Options, record: &mut Record) -> Result<Vec<Seen>> {
         time(end)
     );
     kept.sort_by_key(|packet| packet.time);
+    if let Some(rate) = options.link_rate {
+        (rate.0 > 0).then(|| vpnguard_audit::cable::carry(&mut kept, rate)).flatten().with_context(|| {
+            format!("--link-rate {rate} cannot carry these packets; give the rate of the gateway's WAN port")
+        })?;
+        record.notes.push(format!("packets were spaced as on a cable of {rate}"));
+    }
     Ok(kept)
 }
 
