@@ -51,6 +51,8 @@ in
       moreCpus = list types.ints.unsigned [ 2 3 ] "Further such cores, each with a pacer. Peers are dealt out among them.";
       tick = option type.span "500us" "250us" "Cells leave on a grid of this step, in bursts at high rates.";
       spin = option type.span "100us" "200us" "How early the pacer wakes, to spin until its deadline.";
+      turn = option type.span "60us" "20us"
+        "How long the pacer allows a send, beyond 3 ns a byte, before it starts the next. With `0s` it does not wait, and LAN load shows in the gaps.";
       jitter = optional type.span "0s"
         "Spreads send times at random over this width, less what the pacer's own lateness adds. Unset, it is 80% of `tick`.";
     };

@@ -60,7 +60,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         path,
     };
     let (_lan, stream, listener) = outbound::lane(1, size, TOP, &Meters::default(), 0);
-    let (mut pacer, mut handle) = Pacer::new(Timing { spin: 0, jitter: 0, decision: SECOND }, 0, [0; 32]);
+    let (mut pacer, mut handle) =
+        Pacer::new(Timing { spin: 0, jitter: 0, turn: 0, decision: SECOND }, 0, [0; 32]);
     let address = "192.0.2.1:4500".parse().unwrap();
     handle.send(Command::Add(Box::new(stream)));
     handle.send(Command::Path(1, Path { local: address, remote: address }));

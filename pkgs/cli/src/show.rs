@@ -117,7 +117,11 @@ fn gateway(gateway: &Gateway) -> Result<String> {
     );
     let late = 100.0 * lateness.late_ticks.get() as f64 / lateness.ticks.get().max(1) as f64;
     let class = if pacer.realtime { "real-time" } else { "NOT real-time" };
-    writeln!(out, "  pacer      {place}, {class}, {late:.2}% of ticks over 50us late")?;
+    let unready = 100.0 * lateness.late_bursts.get() as f64 / lateness.bursts.get().max(1) as f64;
+    writeln!(
+        out,
+        "  pacer      {place}, {class}, {late:.2}% of ticks over 50us late, {unready:.2}% of bursts late"
+    )?;
     out.extend(drops("from the LAN", &gateway.lan));
     out.extend(drops("from the WAN", &gateway.wan));
     for warning in &gateway.warnings {

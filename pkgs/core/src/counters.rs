@@ -105,6 +105,9 @@ counters! {
         worst_nanos,
         /// Times that it fell so far behind that it left cells out.
         stalls,
+        bursts,
+        /// Bursts that were not ready by their deadline, so that the machine's load set their time.
+        late_bursts,
     }
 }
 
@@ -115,6 +118,8 @@ impl Lateness {
             (&self.late_ticks, &other.late_ticks),
             (&self.total_nanos, &other.total_nanos),
             (&self.stalls, &other.stalls),
+            (&self.bursts, &other.bursts),
+            (&self.late_bursts, &other.late_bursts),
         ];
         sums.into_iter().for_each(|(sum, part)| sum.set(sum.get() + part.get()));
         self.worst_nanos.set(self.worst_nanos.get().max(other.worst_nanos.get()));

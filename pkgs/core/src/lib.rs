@@ -34,6 +34,7 @@ pub mod shuffle;
 pub mod spacing;
 pub mod state;
 pub mod stream;
+mod turns;
 pub mod units;
 pub mod vici;
 

@@ -1,7 +1,7 @@
 //! A thread that puts packets on the WAN.
 //!
-//! All its streams share one grid of ticks. For each tick the pacer wakes early, seals every cell that
-//! is due, spins until the deadline, and only then sends: the time that sealing took does not show.
+//! All its streams share one grid of ticks. For each burst the pacer wakes early, seals its cells, spins
+//! until the deadline, and only then sends: the time that sealing took does not show.
 
 use crate::config::MAX_PEERS;
 use crate::counters::Lateness;
@@ -9,7 +9,9 @@ use crate::mode::Mode;
 use crate::selectors::Slot;
 use crate::spacing::Spacing;
 use crate::stream::{Burst, Path, Sealer, Stream};
+use crate::turns::Turns;
 use crate::{MICROSECOND, MILLISECOND, Nanos};
+use rand::{Rng, SeedableRng, rngs::StdRng};
 use rtrb::{Consumer, Producer, RingBuffer};
 use std::sync::Arc;
 
@@ -32,6 +34,7 @@ pub trait Wire {
 pub struct Timing {
     pub spin: Nanos,
     pub jitter: Nanos,
+    pub turn: Nanos,
     /// Modes change only at multiples of this.
     pub decision: Nanos,
 }
@@ -85,6 +88,7 @@ pub struct Pacer {
     /// The last tick that was served.
     done: Nanos,
     spacing: Spacing,
+    turns: Turns,
     lateness: Arc<Lateness>,
 }
 
@@ -95,7 +99,9 @@ impl Pacer {
         let (streams, lateness) = (Vec::with_capacity(MAX_PEERS), Arc::<Lateness>::default());
         let backlog = Default::default();
         let handle = Handle { commands: to_pacer, spent: from_pacer, backlog, lateness: lateness.clone() };
-        (Self { timing, streams, commands, spent, done: now, spacing: Spacing::new(seed), lateness }, handle)
+        let mut seeds = StdRng::from_seed(seed);
+        let (spacing, turns) = (Spacing::new(seeds.random()), Turns::new(seeds.random()));
+        (Self { timing, streams, commands, spent, done: now, spacing, turns, lateness }, handle)
     }
 
     /// The next tick that has cells, or the next gate.
@@ -113,16 +119,7 @@ impl Pacer {
             self.streams.iter_mut().for_each(|stream| stream.start(now));
         }
         let tick = self.next_tick();
-        let deadline = tick + self.spacing.draw(self.timing.jitter);
-
-        // Half a nanosecond a byte is about twice what sealing takes with AES instructions.
-        let sealing = self.streams.iter().map(|stream| stream.bytes_in(tick)).sum::<usize>() as Nanos / 2;
-        self.wait(deadline.saturating_sub(self.timing.spin + sealing), wire);
-        self.streams.iter_mut().for_each(|stream| stream.seal_tick(tick));
-        wire.spin_until(deadline);
-        let late = wire.now().saturating_sub(deadline);
-        self.streams.iter_mut().for_each(|stream| stream.send(|burst| wire.send(burst)));
-
+        let late = self.serve(tick, wire);
         self.done = tick;
         self.record(late);
         if tick.is_multiple_of(GATE) {
@@ -132,6 +129,36 @@ impl Pacer {
         if tick.is_multiple_of(self.timing.decision) {
             self.streams.iter_mut().for_each(|stream| stream.change_mode(tick));
         }
+    }
+
+    /// Sends each burst in its turn, and returns how late the first was.
+    fn serve(&mut self, tick: Nanos, wire: &mut impl Wire) -> Nanos {
+        let (timing, mut first) = (self.timing, None);
+        let start = tick + self.spacing.draw(timing.jitter);
+        self.turns.fit(timing, self.streams.iter().filter_map(|stream| stream.demand()));
+        for index in 0..self.streams.len() {
+            for cells in self.streams[index].bursts(tick) {
+                let (deadline, bytes) = (start.max(self.turns.free), self.streams[index].bytes_in(&cells));
+                // Half a nanosecond a byte is about twice what sealing takes with AES instructions.
+                let wake = deadline.saturating_sub(timing.spin + bytes as Nanos / 2);
+                if first.is_none() || wire.now() < wake {
+                    self.wait(wake, wire);
+                }
+                self.streams[index].seal(tick, cells);
+                self.lateness.bursts.add(1);
+                self.lateness.late_bursts.add(usize::from(wire.now() > deadline));
+                wire.spin_until(deadline);
+                let now = wire.now();
+                self.streams[index].send(|burst| wire.send(burst));
+                self.turns.take(timing, now, bytes);
+                first.get_or_insert(now.saturating_sub(deadline));
+            }
+        }
+        first.unwrap_or_else(|| {
+            self.wait(start.saturating_sub(timing.spin), wire);
+            wire.spin_until(start);
+            wire.now().saturating_sub(start)
+        })
     }
 
     /// Sleeps until `wake`. Unshaped streams are served meanwhile, as their packets come.

@@ -11,11 +11,12 @@ use crate::path::{self, Governor, Listener};
 use crate::report::{self, Manner, Stamp};
 use crate::selectors::Slot;
 use crate::shuffle::{self, Shuffler};
+use crate::turns::Demand;
 use crate::units::Rate;
 use crate::{LAN_MTU, Nanos, SECOND};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use rtrb::Consumer;
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, ops::Range, sync::Arc};
 
 /// Linux's EMSGSIZE.
 pub const TOO_BIG: i32 = 90;
@@ -25,6 +26,10 @@ const MIN_PAYLOAD: usize = mode::payload(MIN_CELL, true);
 /// Cells sent on an old SA after a new one arrives: enough to finish any packet. Switching at the
 /// first packet boundary instead would show the WAN where that boundary was.
 pub const DRAIN: usize = LAN_MTU.div_ceil(MIN_PAYLOAD);
+
+/// The most that the kernel takes as one burst, before Linux 6.9.
+const BURST_BYTES: usize = 65_507;
+const BURST_CELLS: usize = 64;
 
 /// An idle unshaped tunnel sends an empty cell this often, to carry its reports.
 const KEEPALIVE: Nanos = SECOND / MIN_CELLS_PER_SECOND;
@@ -225,27 +230,41 @@ impl Stream {
         (self.size.padded && self.sealer.is_some()).then_some(self.due)
     }
 
-    /// The numbers, on the schedule, of the cells that are due at a tick.
-    fn cells_in(&self, tick: Nanos) -> std::ops::Range<u64> {
-        if self.next_tick() != Some(tick) {
-            return 0..0;
-        }
-        self.pace.cells_by(tick - self.size.tick) + 1..self.pace.cells_by(tick) + 1
+    fn longest_burst(&self) -> u64 {
+        (BURST_BYTES / self.size.top.cell_size).min(BURST_CELLS) as u64
     }
 
-    /// The bytes that `seal_tick` would seal.
-    pub(crate) fn bytes_in(&self, tick: Nanos) -> usize {
-        self.cells_in(tick).count() * self.cell_size
+    pub(crate) fn demand(&self) -> Option<Demand> {
+        self.next_tick()?;
+        let cells = self.pace.cells_per_second() * self.size.tick as f64 / SECOND as f64;
+        Some(Demand {
+            tick: self.size.tick,
+            share: cells.min(1.0),
+            sends: (cells / self.longest_burst() as f64).ceil(),
+            bytes: cells.max(1.0) * self.cell_size as f64,
+        })
     }
 
-    pub(crate) fn seal_tick(&mut self, tick: Nanos) {
+    /// Takes the cells that are due at a tick off the schedule, as even bursts of their numbers.
+    pub(crate) fn bursts(&mut self, tick: Nanos) -> impl Iterator<Item = Range<u64>> + use<> {
+        let (mut first, mut count) = (0, 0);
         if self.next_tick() == Some(tick) {
-            // One burst has one size, and shuffled cells keep the size that they were cut for.
-            let size = self.cell_size.max(self.shuffler.held_size());
-            let cells = self.cells_in(tick).take(self.buffer.len() / size);
-            cells.for_each(|number| self.seal_cell(tick, number, size));
+            first = self.pace.cells_by(tick - self.size.tick) + 1;
+            count = self.pace.cells_by(tick) + 1 - first;
             self.due = self.pace.next_cell(tick).next_multiple_of(self.size.tick);
         }
+        let bursts = count.div_ceil(self.longest_burst());
+        (0..bursts).map(move |at| first + count * at / bursts..first + count * (at + 1) / bursts)
+    }
+
+    pub(crate) fn bytes_in(&self, cells: &Range<u64>) -> usize {
+        (cells.end - cells.start) as usize * self.cell_size
+    }
+
+    pub(crate) fn seal(&mut self, tick: Nanos, cells: Range<u64>) {
+        // One burst has one size, and shuffled cells keep the size that they were cut for.
+        let size = self.cell_size.max(self.shuffler.held_size());
+        cells.take(self.buffer.len() / size).for_each(|number| self.seal_cell(tick, number, size));
     }
 
     /// For an unshaped stream: seals what waits, within the rate, and returns when to look again.

@@ -43,8 +43,8 @@ struct Running {
 pub struct Pace(Vec<Running>);
 
 pub fn timing(gateway: &Gateway) -> Timing {
-    let pacer = &gateway.pacer;
-    Timing { spin: pacer.spin.0, jitter: pacer.jitter().0, decision: gateway.leakage.decision_interval.0 }
+    let (pacer, decision) = (&gateway.pacer, gateway.leakage.decision_interval.0);
+    Timing { spin: pacer.spin.0, jitter: pacer.jitter().0, turn: pacer.turn.0, decision }
 }
 
 fn run(gateway: &Gateway, sockets: Arc<Sockets>) -> Running {

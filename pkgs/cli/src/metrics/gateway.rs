@@ -49,6 +49,12 @@ fn whole(gateway: &Gateway, page: &mut Page) {
         "Times that the pacer fell so far behind that it left cells out.",
         count(&late.stalls),
     );
+    page.single("pacer_bursts_total", "Bursts of cells that the pacer sent.", count(&late.bursts));
+    page.single(
+        "pacer_late_bursts_total",
+        "Bursts that were not ready by their deadline.",
+        count(&late.late_bursts),
+    );
 }
 
 fn peers(gateway: &Gateway, page: &mut Page) {

@@ -247,6 +247,7 @@ pub struct Pacer {
     pub tick: Span,
     pub spin: Span,
     pub jitter: Option<Span>,
+    pub turn: Span,
 }
 
 impl Pacer {
@@ -268,6 +269,7 @@ impl Default for Pacer {
             tick: Span(500 * MICROSECOND),
             spin: Span(100 * MICROSECOND),
             jitter: None,
+            turn: Span(60 * MICROSECOND),
         }
     }
 }

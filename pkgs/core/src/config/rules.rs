@@ -201,6 +201,7 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
     found.within("ike.rekeyGrace", ike.rekey_grace, Span(2 * SECOND)..=Span(3600 * SECOND));
     found.within("ike.rotationGrace", ike.rotation_grace, Span(0)..=Span(168 * 3600 * SECOND));
     found.within("pacer.spin", pacer.spin, Span(0)..=Span(2 * MILLISECOND));
+    found.within("pacer.turn", pacer.turn, Span(0)..=Span(MILLISECOND));
     if let Some(cpu) = pacer.cpu {
         found.within("pacer.cpu", cpu, 0..=1023);
     }

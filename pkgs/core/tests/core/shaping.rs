@@ -99,6 +99,36 @@ fn the_same_comparison_exposes_an_unshaped_tunnel() {
 }
 
 #[test]
+fn the_time_that_a_send_takes_shows_only_without_turns() {
+    // Two bursts in a tick.
+    let mode = Mode::new(Rate(1_100_000_000), 1400);
+    let seen = |turn, trace: &Trace| {
+        let mut tunnel = Tunnel::new(mode, true, false);
+        tunnel.handle.send(Command::Timing(Timing { turn, jitter: TICK / 10, spin: TICK / 20, ..TIMING }));
+        tunnel.run_until(2 * GATE);
+        tunnel.world.wan.clear();
+        tunnel.world.friction = MICROSECOND;
+        load(&mut tunnel, trace);
+        tunnel.run_until(3 * GATE);
+        tunnel.observed()
+    };
+    let (quiet, busy) = (Vec::new(), vec![(TICK, 10, 100, false, 0, 0); 80]);
+    assert!(seen(TIMING.turn, &quiet) == seen(TIMING.turn, &busy));
+    assert!(seen(0, &quiet) != seen(0, &busy));
+}
+
+#[test]
+fn turns_that_would_not_fit_are_shortened_and_cost_no_cell() {
+    let mode = Mode::new(Rate(2_000_000_000), 1400);
+    let mut tunnel = Tunnel::new(mode, true, false);
+    tunnel.handle.send(Command::Timing(Timing { turn: MILLISECOND, jitter: TICK / 2, ..TIMING }));
+    tunnel.world.recording = false;
+    tunnel.run_until(6 * GATE);
+    assert_eq!(tunnel.meters.gauges.sent.cells.get(), mode.cells_by(6 * GATE) - mode.cells_by(GATE));
+    assert_eq!(tunnel.handle.lateness.stalls.get(), 0);
+}
+
+#[test]
 fn an_unshaped_tunnel_keeps_to_its_rate_and_shows_that_it_is_alive() {
     let mut tunnel = Tunnel::new(TEN_MBIT, false, false);
     load(&mut tunnel, &vec![(MILLISECOND, 2, 1500, false, 0, 0); 1000]);

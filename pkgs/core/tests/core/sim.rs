@@ -17,7 +17,8 @@ use vpnguard_core::{MICROSECOND, MILLISECOND, Nanos};
 
 pub const PEER: u32 = 1;
 pub const TICK: Nanos = 500 * MICROSECOND;
-pub const TIMING: Timing = Timing { spin: 100 * MICROSECOND, jitter: 0, decision: 100 * MILLISECOND };
+pub const TIMING: Timing =
+    Timing { spin: 100 * MICROSECOND, jitter: 0, turn: 60 * MICROSECOND, decision: 100 * MILLISECOND };
 
 pub const DEFENCES: Defences = Defences { window: 256, hold: 10 * MILLISECOND, retiming: None, block: None };
 
@@ -117,6 +118,8 @@ pub struct World {
     pub starved_until: Nanos,
     /// How long the pacer takes between waking and being ready, for each packet that the LAN has offered.
     pub drag: Nanos,
+    /// How long a send takes, for each of those.
+    pub friction: Nanos,
     offered: u64,
 }
 
@@ -147,6 +150,7 @@ impl Wire for World {
             self.wan
                 .extend(burst.bytes.chunks(burst.segment).map(|cell| (self.now, burst.path, cell.to_vec())));
         }
+        self.now += (self.offered * self.friction).min(TIMING.turn / 2);
         Ok(())
     }
 }
@@ -185,8 +189,17 @@ impl Tunnel {
             Path { local: local.parse().unwrap(), remote: remote.parse().unwrap() },
         ));
         let (arrivals, wan) = Default::default();
-        let world =
-            World { now: 0, outbound, arrivals, wan, recording: true, starved_until: 0, drag: 0, offered: 0 };
+        let world = World {
+            now: 0,
+            outbound,
+            arrivals,
+            wan,
+            recording: true,
+            starved_until: 0,
+            drag: 0,
+            friction: 0,
+            offered: 0,
+        };
         let mut tunnel = Self { pacer, handle, world, meters, sealers: Vec::new() };
         tunnel.rekey(1);
         tunnel.run_until(vpnguard_core::pacer::GATE);
