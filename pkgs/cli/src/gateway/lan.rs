@@ -8,11 +8,14 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::{collections::BTreeMap, fs::File, io::ErrorKind, io::Read, thread::Thread};
 use vpnguard_core::selectors::{Owner, Owners, Selectors, Slot};
-use vpnguard_core::{LAN_MTU, Nanos, counters::LanStrays, ip::Packet, offload, outbound::Outbound};
-use vpnguard_sys::wait;
+use vpnguard_core::{LAN_MTU, MICROSECOND, Nanos, counters::LanStrays, ip::Packet, offload, outbound::Outbound};
+use vpnguard_sys::{now, wait};
 
 /// Bytes read between top-ups, so that a flood cannot starve the pacer's ring.
 const BATCH: usize = 128 << 10;
+/// While this many frames come in one nap's time, the thread naps rather than wake for each.
+const CROWD: usize = 6;
+const NAP: Nanos = 250 * MICROSECOND;
 
 #[derive(Clone)]
 pub enum Command {
@@ -89,8 +92,16 @@ impl Lanes {
 
 pub fn run(tun: Arc<File>, inbox: Inbox<Command>, strays: Arc<LanStrays>) {
     let (mut lanes, mut frame, mut timeout) = (Lanes::default(), vec![0; offload::MAX_FRAME], None);
+    let (mut naps, mut since, mut frames) = (false, 0, 0);
     loop {
-        let [rang, _] = wait::readable([Some(inbox.fd()), Some(tun.as_fd())], timeout);
+        let [rang, _] = match naps {
+            true => wait::readable([Some(inbox.fd()), None], Some(NAP)),
+            false => wait::readable([Some(inbox.fd()), Some(tun.as_fd())], timeout),
+        };
+        let woke = now();
+        if woke > since + NAP {
+            (since, frames) = (woke, 0);
+        }
         inbox.take(rang).for_each(|command| lanes.obey(command));
         let mut taken = 0;
         while taken < BATCH {
@@ -99,13 +110,13 @@ pub fn run(tun: Arc<File>, inbox: Inbox<Command>, strays: Arc<LanStrays>) {
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => break,
                 Err(error) => super::lost_device(&error),
             };
-            taken += length.max(LAN_MTU);
+            (taken, frames) = (taken + length.max(LAN_MTU), frames + 1);
             let split = offload::split(&mut frame[..length], &mut |packet| match packet.bytes().len() {
                 0..=LAN_MTU => strays.dropped_selector.add_shared(lanes.offer(packet).is_none().into()),
                 _ => strays.dropped_malformed.add_shared(1),
             });
             strays.dropped_malformed.add_shared(split.is_none().into());
         }
-        timeout = lanes.top_up();
+        (timeout, naps) = (lanes.top_up(), frames >= CROWD && taken < BATCH);
     }
 }
