@@ -74,7 +74,7 @@ pub enum Signal {
 
 #[derive(Default)]
 pub struct Sas {
-    /// Oldest first.
+    /// By peer, and then oldest first.
     all: Vec<Sa>,
     /// Removed inbound SPIs, and when the receiving thread must forget them.
     leaving: Vec<(u32, Nanos)>,
@@ -132,12 +132,15 @@ impl Sas {
         let after = |seconds: u32| (seconds > 0).then(|| now + u64::from(seconds) * SECOND);
         let (rekey_at, expire_at) = (after(new.rekey_seconds), after(new.life_seconds));
         let (id, peer, initiator) = (new.id, new.peer, new.initiator);
-        self.all.push(Sa { id, peer, initiator, rekey_at, expire_at, used: (0, now), half });
+        let place = self.all.partition_point(|sa| sa.peer <= peer);
+        self.all.insert(place, Sa { id, peer, initiator, rekey_at, expire_at, used: (0, now), half });
         Ok(receiver)
     }
 
     fn of(&self, peer: Slot) -> impl DoubleEndedIterator<Item = &Sa> {
-        self.all.iter().filter(move |sa| sa.peer == peer)
+        self.all
+            [self.all.partition_point(|sa| sa.peer < peer)..self.all.partition_point(|sa| sa.peer <= peer)]
+            .iter()
     }
 
     fn find(&mut self, id: SaId) -> Option<&mut Sa> {

@@ -8,7 +8,9 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::{collections::BTreeMap, fs::File, io::ErrorKind, io::Read, thread::Thread};
 use vpnguard_core::selectors::{Owner, Owners, Selectors, Slot};
-use vpnguard_core::{LAN_MTU, MICROSECOND, Nanos, counters::LanStrays, ip::Packet, offload, outbound::Outbound};
+use vpnguard_core::{
+    LAN_MTU, MICROSECOND, Nanos, counters::LanStrays, ip::Packet, offload, outbound::Outbound,
+};
 use vpnguard_sys::{now, wait};
 
 /// Bytes read between top-ups, so that a flood cannot starve the pacer's ring.
