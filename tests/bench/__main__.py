@@ -24,11 +24,11 @@ from . import (
 
 BENCHMARKS = {
     "speed": speed.goals,
-    "bulk": shaped.bulk,
     "small": shaped.small,
     "prompt": shaped.prompt,
     "workloads": adaptive.in_simulation,
     "loads": adaptive.in_the_lab,
+    "web": adaptive.browsing,
     "hub": hub.goals,
     "congestion": congestion.goals,
     "timing": seal.timing,

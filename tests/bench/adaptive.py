@@ -1,13 +1,16 @@
 """`adaptive` beside `unshaped` and the paper's algorithm, at 200Mbit.
 
 The bucket takes many minutes to settle, so the long runs are simulated: pkgs/core/examples/workloads has the
-real manager and queue under a model of TCP. A shorter run in the lab has the real gateway and Linux's TCP.
+real manager and queue under a model of TCP. Shorter runs in the lab have the real gateway and Linux's TCP.
 """
 
+import contextlib
 import functools
 import json
 import os
 import random
+from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, median, quantiles
 
@@ -23,7 +26,7 @@ BUDGET, BUDGETS = 0.5, [0.1, 0.25, 0.5, 1.0, 2.0]
 SEEDS, SECONDS, SHOWN = range(1, 6), 1200, 400
 WORKLOADS = {"loads": "Repeated TCP loads", "web": "Web users"}
 ALGORITHMS = ("unshaped", "paper", "adaptive")
-LOADS = 5
+LOADS, VISITS, VISIT_SECONDS = 5, 3, 120
 
 
 @functools.cache
@@ -91,17 +94,21 @@ def in_simulation() -> dict[str, bool]:
     }
 
 
-def in_the_lab() -> dict[str, bool]:
-    """Sites a and b are adaptive, c and d unshaped, and both pairs carry the same loads at once."""
-    network, chance = (
-        Lab(lab.prepare(4, {"gateway": {"leakage": {"maxRate": "200Mbit", "budget": BUDGET}}})),
-        random.Random(1),
-    )
+@contextlib.contextmanager
+def two_pairs() -> Iterator[Lab]:
+    """Sites a and b are adaptive, and c and d unshaped, so that both pairs can carry the same traffic at once."""
+    network = Lab(lab.prepare(4, {"gateway": {"leakage": {"maxRate": "200Mbit", "budget": BUDGET}}}))
     for name, other in zip("abcd", "badc", strict=True):
         others = dict.fromkeys(set("abcd") - {name, other})
         network.configure(name, peers=others, leakage={"policy": "adaptive" if name in "ab" else "unshaped"})
     with rig.started(network, True):
         network.wait_for_traffic("c", "d")
+        yield network
+
+
+def in_the_lab() -> dict[str, bool]:
+    chance = random.Random(1)
+    with two_pairs() as network:
         for name in "bd":
             network.lan[name].succeed("iperf3 --server --daemon")
 
@@ -120,3 +127,30 @@ def in_the_lab() -> dict[str, bool]:
         extra = 100 * (sent["bytes"] / sent["dataBytes"] - 1)
         print(f"    {extra:.0f}% more bytes on the WAN, in {sent['modeChanges']} changes")
         return {"real loads keep 90% of unshaped's throughput": rig.is_sealed(network) and median(shares) >= 90}
+
+
+def browsing() -> dict[str, bool]:
+    program, found = f"python3 {ROOT}/tests/bench/users.py", defaultdict(list)
+    with two_pairs() as network:
+        for name in "ac":
+            network.lan[name].succeed(f"{program} &>/dev/null &")
+            network.lan[name].wait_until_succeeds("ss -Htln sport 8080 | grep .")
+
+        def visit(server: str, client: str, seed: int) -> Tree:
+            before = network.peer(server, client)["sent"]
+            command = f"{program} {network.sites[server].host} {seed} {VISIT_SECONDS}"
+            times = json.loads(network.lan[client].succeed(command, timeout=2 * VISIT_SECONDS))
+            after = network.peer(server, client)["sent"]
+            wan, lan = (8e-6 * (after[kind] - before[kind]) / VISIT_SECONDS for kind in ("bytes", "dataBytes"))
+            slow = quantiles(times, n=100)[-1]
+            return {"LAN Mbit/s": lan, "padding": wan - lan, "mean ms": 1e3 * mean(times), "99% ms": 1e3 * slow}
+
+        for seed in range(VISITS):
+            with ThreadPoolExecutor() as pool:
+                for policy, one in zip(("adaptive", "unshaped"), pool.map(visit, "ac", "bd", [seed] * 2), strict=True):
+                    for figure, value in one.items():
+                        found[policy, figure].append(value)
+        print("\nWeb users in the lab")
+        for (policy, figure), values in found.items():
+            print(f"{policy:10}{figure:12}{spread(values, 1)}")
+        return {"web users are served within the bound": rig.is_sealed(network)}

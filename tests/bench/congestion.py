@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.lab import Lab
 
-from . import tunnels
+from . import rig, tunnels
 from .speed import received, serve
 
 LEFT, MIN_SHARE = 50, 0.7
@@ -39,6 +39,8 @@ def goals() -> dict[str, bool]:
             if control == "cubic":
                 through, beside = shared(network)
                 print(f"{'':34}{through:.1f} Mbit/s beside plain TCP on the WAN, which gets {beside:.1f}")
+                if "vpnguard" in name:
+                    rig.is_sealed(network)
             tunnels.stop(network)
     kept = all(share >= MIN_SHARE for (name, _), share in shares.items() if "vpnguard" in name)
     return {f"TCP keeps {MIN_SHARE:.0%} of a WAN at half the rate": kept}

@@ -74,18 +74,19 @@ def goals() -> dict[str, bool]:
     with rig.started(star(PEERS // 4, constant("1120kbit")), True) as network:
         wait_for_all(network)
         few = row(f"{PEERS // 4} peers at 1120kbit", network)
+        are_sealed = rig.is_sealed(network)
+        network.reload("a", **constant("4480kbit"))
+        faster = row(f"{PEERS // 4} peers at 4480kbit", network)
+        are_sealed &= rig.is_sealed(network)
     with rig.started(star(PEERS, constant("1120kbit")), True) as network:
         wait_for_all(network)
         many = row(f"{PEERS} peers at 1120kbit", network)
         is_regular = keeps_every_schedule(network, 100)
         is_hidden = rig.is_sealed(network, watched="not dst 192.0.2.2")
-        network.reload("a", **constant("4480kbit"))
-        faster = row(f"{PEERS} peers at 4480kbit", network)
     return {
         "an idle gateway with two peers takes under 5% of a core": idle < 5 and is_sealed,
         "every peer keeps its own schedule": is_regular,
         "a busy peer does not show in the others' timing": is_hidden,
-        "four times the peers, or the rate, cost at most four times as much": all(
-            more[kind] <= 4 * less[kind] for less, more in ((few, many), (many, faster)) for kind in (0, 1)
-        ),
+        "four times the peers, or the rate, cost at most four times as much": are_sealed
+        and all(more[kind] <= 4 * few[kind] for more in (many, faster) for kind in (0, 1)),
     }

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
@@ -13,11 +13,21 @@ from harness.network import Tree
 from . import tunnels
 from .seal import on_core_zero
 
-CHANNELS, SLOTS = "size,spacing,load", 250
+RUNS, SECONDS = 5, 2
+# What load does to the pacer is faint, and takes more slots to find.
+AUDITS = ("--channels size,spacing --slots 250", "--channels load --slots 1000")
+CABLE = "10Gbit"
 
 
 def spread(values: list[float], digits: int = 0) -> str:
     return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def measured(name: str, measure: Callable[[], float], peer: float = 0, digits: int = 0) -> float:
+    values = [measure() for _ in range(RUNS)]
+    ratio = f"{median(values) / peer:.2f} of the peer's" if peer else ""
+    print(f"{name:44}{spread(values, digits):28}{ratio}", flush=True)
+    return median(values)
 
 
 def constant(rate: str, **more: object) -> Tree:
@@ -58,15 +68,26 @@ def ours(a: Tree, b: Tree, own_core: bool, offload: bool = False) -> contextlib.
     return started(network, own_core)
 
 
-def is_sealed(network: Lab, channels: str = CHANNELS, watched: str = "", slots: int = SLOTS) -> bool:
+def is_sealed(network: Lab, watched: str = "") -> bool:
     """Audits site a, and prints its worst channel. `watched` is a filter for tcpdump."""
-    options = f"--to 10.2.0.10 --channels {channels} --slots {slots}"
-    findings = audit.outbound(network, options, f"to-a -Q in {watched}", buffer=512).findings().values()
+    raw: list[Tree] = []
+    cabled: list[Tree] = []
+    for options in AUDITS:
+        done = audit.outbound(network, f"--to 10.2.0.10 {options}", f"to-a -Q in {watched}", buffer=512)
+        raw += done.findings().values()
+        cabled += done.findings(f"--link-rate {CABLE}").values()
+        done.capture.unlink()
+    if not report("audit", raw):
+        report(f"behind a cable of {CABLE}", cabled)
+    return all(one["verdict"] != "overBudget" for one in raw)
+
+
+def report(name: str, findings: list[Tree]) -> bool:
+    """Returns whether nothing was found."""
     worst = max(
         findings, key=lambda one: (one["verdict"] == "overBudget", one["verdict"] != "nothing", one["measured"])
     )
-    figures = (
-        f"{worst['measured']:.2f} bit/s ({worst['lower']:.2f} to {worst['upper']:.2f}), bound {worst['bound']:.2f}"
-    )
-    print(f"    audit: {worst['verdict']}; at most {worst['channel']} by {worst['feature']}, {figures}", flush=True)
-    return bool(worst["verdict"] != "overBudget")
+    limits = f"({worst['lower']:.2f} to {worst['upper']:.2f}), bound {worst['bound']:.2f}"
+    place = f"{worst['channel']} by {worst['feature']}"
+    print(f"    {name}: {worst['verdict']}; at most {place}, {worst['measured']:.2f} bit/s {limits}", flush=True)
+    return bool(worst["verdict"] == "nothing")

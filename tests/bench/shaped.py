@@ -1,69 +1,23 @@
-"""What shaping costs, beside tunnels that do not shape. A goal counts only at settings that pass the audit."""
+"""What shaping costs small packets and short exchanges. A goal counts only at settings that pass the audit."""
 
-import json
-from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 
 from harness.lab import Lab
 from harness.network import Tree
 from harness.shell import BUILD, run
 
 from . import rig, speed, tunnels
-from .rig import constant, spread
+from .rig import SECONDS, constant, measured
 
-RUNS, SECONDS = 5, 2
 PLACES = {"own core": True, "shared cores": False}
-# The other direction carries only acknowledgements.
-BACK = constant("50Mbit") | {"pacer": {"tick": "1ms", "spin": "0s"}}
 QUICK: Tree = constant("100Mbit") | {"pacer": {"tick": "250us", "spin": "50us"}}
 # Longer ticks make larger batches for every thread.
-BULK: Tree = {"pacer": {"tick": "1ms"}}
 SMALL: Tree = {"pacer": {"tick": "2ms"}}
 
 
 def compiled(name: str) -> Path:
     run("cc", "-O2", "-Wall", Path(__file__).with_name(f"{name}.c"), "-o", BUILD / name)
     return BUILD / name
-
-
-def measured(name: str, measure: Callable[[], float], peer: float = 0, digits: int = 0) -> float:
-    values = [measure() for _ in range(RUNS)]
-    ratio = f"{median(values) / peer:.2f} of the peer's" if peer else ""
-    print(f"{name:44}{spread(values, digits):28}{ratio}", flush=True)
-    return median(values)
-
-
-def stream(name: str, network: Lab, peer: float = 0) -> float:
-    speed.serve(network)
-    costs = []
-
-    def once() -> float:
-        before = rig.busy_seconds()
-        report = json.loads(network.lan["a"].succeed(f"iperf3 -c 10.2.0.10 -t {SECONDS} --json"))
-        received = report["end"]["sum_received"]
-        costs.append((rig.busy_seconds() - before) / (8e-9 * received["bytes"]))
-        return float(received["bits_per_second"]) / 1e6
-
-    rate = measured(name, once, peer)
-    print(f"    core-seconds for a gigabit, on the whole machine: {spread(costs, 2)}")
-    return rate
-
-
-def bulk() -> dict[str, bool]:
-    goals = {}
-    for offload, word in (True, "on"), (False, "off"):
-        print(f"\nOne TCP stream, with UDP offload {word}: Mbit/s")
-        with rig.peer(tunnels.wireguard_go(offload)) as network:
-            peer = stream("wireguard-go", network)
-        # Well above the peer, so that the rate is not the limit, and within what one pacer can send.
-        rate = f"{round((2.5 if offload else 1.5) * peer, -2):.0f}Mbit"
-        with rig.ours(constant(rate) | BULK, BACK, True, offload) as network:
-            is_fast = stream(f"constant {rate}, own core", network, peer) >= peer
-            # Long bursts carry a trace of the LAN's load, which the short audit is too weak to find.
-            audits = rig.is_sealed(network), rig.is_sealed(network, "load", slots=1000)
-        goals[f"bulk TCP is as fast as wireguard-go's, offload {word}"] = is_fast and all(audits)
-    return goals
 
 
 def flood(name: str, network: Lab, peer: float = 0) -> float:
@@ -116,9 +70,9 @@ def overhead(network: Lab) -> float:
 
 
 def added_delay(network: Lab) -> float:
-    idle = speed.round_trip(network, False)
+    idle = speed.round_trip(network)
     network.lan["a"].succeed("iperf3 -c 10.2.0.10 -R -t 2 &>/dev/null & sleep 0.2")
-    added = speed.round_trip(network, False) - idle
+    added = speed.round_trip(network) - idle
     network.lan["b"].wait_until_fails("ss -Htn state established sport 5201 | grep .")
     return added
 

@@ -1,17 +1,18 @@
-"""The gateway beside strongSwan's userspace ESP and wireguard-go, in one run."""
+"""Bulk TCP beside strongSwan's userspace ESP and wireguard-go, and the gateway's memory."""
 
 import json
 import re
-from functools import partial
 from statistics import median
 
+from harness import lab
 from harness.lab import Lab
 
-from . import tunnels
+from . import rig, tunnels
+from .rig import SECONDS, constant, measured, spread
 
-RUNS, SECONDS = 3, 4
-PEER = "strongSwan userspace ESP"
-MIN_RATIO, MAX_MIB = 2.0, 64
+MAX_MIB = 64
+# The other direction carries only acknowledgements.
+BACK = constant("50Mbit") | {"pacer": {"tick": "1ms", "spin": "0s"}}
 
 
 def serve(network: Lab) -> None:
@@ -26,43 +27,62 @@ def received(network: Lab, options: str) -> float:
     return float(report["end"]["sum_received"]["bits_per_second"]) / 1e6
 
 
-def round_trip(network: Lab, loaded: bool) -> float:
-    if loaded:
-        network.lan["a"].succeed("iperf3 -c 10.2.0.10 -t 3 >/dev/null 2>&1 & sleep 0.5")
+def round_trip(network: Lab) -> float:
     pings = network.lan["a"].succeed("ping -c 100 -i 0.017 10.2.0.10")
     return median(float(time) for time in re.findall(r"time=([0-9.]+)", pings))
 
 
-def compare(offload: bool, rate: str) -> bool:
-    print(
-        f"\nOne TCP stream, UDP offload on the WAN {'on' if offload else 'off'}; median of {RUNS} runs of {SECONDS} s"
-    )
-    print(f"{'':32}{'Mbit/s':>8}{'range':>14}{'x strongSwan':>14}{'ping ms':>9}{'loaded':>8}")
-    contenders: dict[str, tunnels.Tunnel] = {
-        PEER: partial(tunnels.strongswan, offload),
-        "wireguard-go": partial(tunnels.wireguard_go, offload),
-    }
+def stream(name: str, network: Lab, peer: float = 0) -> float:
+    serve(network)
+    costs = []
+
+    def once() -> float:
+        before = rig.busy_seconds()
+        report = json.loads(network.lan["a"].succeed(f"iperf3 -c 10.2.0.10 -t {SECONDS} --json"))
+        got = report["end"]["sum_received"]
+        costs.append((rig.busy_seconds() - before) / (8e-9 * got["bytes"]))
+        return float(got["bits_per_second"]) / 1e6
+
+    rate, idle = measured(name, once, peer), round_trip(network)
+    network.lan["a"].succeed("iperf3 -c 10.2.0.10 -t 3 &>/dev/null & sleep 0.5")
+    print(f"    core-seconds for a gigabit, on the whole machine: {spread(costs, 2)}")
+    print(f"    a ping takes {idle:.1f} ms, and {round_trip(network):.1f} beside the stream")
+    network.lan["b"].wait_until_fails("ss -Htn state established sport 5201 | grep .")
+    return rate
+
+
+def compare(offload: bool, word: str) -> dict[str, bool]:
+    print(f"\nOne TCP stream, with UDP offload {word}: Mbit/s")
+    with rig.peer(tunnels.strongswan(offload)) as network:
+        strongswan = stream("strongSwan", network)
+    with rig.peer(tunnels.wireguard_go(offload)) as network:
+        peer = stream("wireguard-go", network)
+    # Above the peer, but leaving the pacer time for its turns. Without offload, it pays for each cell's journey.
+    rate, rates = f"{round((1.5 if offload else 1.2) * peer, -2):.0f}Mbit", {}
     for policy in "constant", "adaptive":
-        contenders[f"vpnguard {policy}, {rate}"] = partial(tunnels.vpnguard, offload, policy=policy, maxRate=rate)
-    medians = {}
-    for name, connect in contenders.items():
-        network = connect()
-        serve(network)
-        runs = [received(network, f"-t {SECONDS}") for _ in range(RUNS)]
-        idle, loaded = round_trip(network, False), round_trip(network, True)
-        tunnels.stop(network)
-        medians[name] = median(runs)
-        spread, ratio = f"{min(runs):.0f}-{max(runs):.0f}", medians[name] / medians[PEER]
-        print(f"{name:32}{medians[name]:8.0f}{spread:>14}{ratio:14.2f}{idle:9.2f}{loaded:8.2f}", flush=True)
-    return all(figure >= MIN_RATIO * medians[PEER] for name, figure in medians.items() if "vpnguard" in name)
+        options = {"leakage": {"policy": policy, "maxRate": rate}, "pacer": {"tick": "1ms"}}
+        with rig.ours(options, BACK, True, offload) as network:
+            found = stream(f"{policy} {rate}, own core", network, peer)
+            rates[policy] = found if rig.is_sealed(network) else 0
+    return {
+        f"twice strongSwan's throughput, offload {word}": min(rates.values()) >= 2 * strongswan,
+        f"wireguard-go's throughput, offload {word}": rates["constant"] >= peer,
+    }
 
 
 def memory() -> bool:
     print("\nPeak resident memory of site a, with two peers, while its LAN floods both")
-    network = tunnels.vpnguard(True, sites=3, policy="constant", maxRate="200Mbit")
+    network = Lab(lab.prepare(3, {"gateway": constant("200Mbit")}))
+    tunnels.set_offload(network, True)
     # The longest queue has the most buffers.
-    network.reload("a", queue={"delay": "1s"})
-    network.wait_for_traffic()
+    network.configure("a", queue={"delay": "1s"})
+    with rig.started(network, True):
+        network.wait_for_traffic("a", "c")
+        is_small = flood_both(network)
+        return rig.is_sealed(network) and is_small
+
+
+def flood_both(network: Lab) -> bool:
     for size, flows in (1472, 1), (1472, 5000), (18, 5000), (30000, 50):
         floods = (f"vg-traffic flood {network.sites[name].host} 3 {size} {flows} &" for name in "bc")
         network.lan["a"].succeed(" ".join(floods) + " wait")
@@ -72,15 +92,10 @@ def memory() -> bool:
         name: int(network.gateway["a"].succeed(f"grep VmHWM /proc/{pid}/status").split()[1]) / 1024
         for name, pid in (("daemon", status["pid"]), ("charon", status["charon"]["pid"]))
     }
-    tunnels.stop(network)
     parts = " + ".join(f"{name} {peak:.1f}" for name, peak in peaks.items())
     print(f"{parts} = {sum(peaks.values()):.1f} MiB; the queues dropped {' and '.join(map(str, dropped))} packets")
     return all(dropped) and sum(peaks.values()) < MAX_MIB
 
 
 def goals() -> dict[str, bool]:
-    return {
-        f"at least {MIN_RATIO:g} times strongSwan, offload on": compare(True, "2Gbit"),
-        f"at least {MIN_RATIO:g} times strongSwan, offload off": compare(False, "1Gbit"),
-        f"under {MAX_MIB} MiB with full queues": memory(),
-    }
+    return compare(True, "on") | compare(False, "off") | {f"under {MAX_MIB} MiB with full queues": memory()}
