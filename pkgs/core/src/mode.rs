@@ -76,7 +76,7 @@ pub fn ladder(min: Rate, max: Rate, modes: u32, cell_size: usize) -> Vec<Mode> {
     let rung = |step: u32| {
         let rate = min.0 as f64 * ratio.powf(f64::from(step) / f64::from(modes - 1));
         let rate = Rate(((rate / 1000.0).round() as u64 * 1000).clamp(min.0, max.0));
-        Mode::new(rate, (rate.bytes_in(4 * MILLISECOND) / 4 * 4).clamp(MIN_CELL, cell_size))
+        Mode::new(rate, (rate.bytes_in(5 * MILLISECOND) / 4 * 4).clamp(MIN_CELL, cell_size))
     };
     (0..modes - 1).map(rung).chain([Mode::new(max, cell_size)]).collect()
 }
