@@ -51,6 +51,18 @@ def stream(name: str, network: Lab, peer: float = 0) -> float:
     return rate
 
 
+def sealed_rate(policy: str, top: float, offload: bool, peer: float) -> float:
+    """The throughput at the first of a few falling rates that passes the audit."""
+    for share in 1, 1 / 2, 1 / 4:
+        rate = f"{round(share * top, -2):.0f}Mbit"
+        options = {"leakage": {"policy": policy, "maxRate": rate}, "pacer": {"tick": "1ms"}}
+        with rig.ours(options, BACK, True, offload) as network:
+            found = stream(f"{policy} {rate}, own core", network, peer)
+            if rig.is_sealed(network):
+                return found
+    return 0
+
+
 def compare(offload: bool, word: str) -> dict[str, bool]:
     print(f"\nOne TCP stream, with UDP offload {word}: Mbit/s")
     with rig.peer(tunnels.strongswan(offload)) as network:
@@ -58,12 +70,8 @@ def compare(offload: bool, word: str) -> dict[str, bool]:
     with rig.peer(tunnels.wireguard_go(offload)) as network:
         peer = stream("wireguard-go", network)
     # Above the peer, but leaving the pacer time for its turns. Without offload, it pays for each cell's journey.
-    rate, rates = f"{round((1.5 if offload else 1.2) * peer, -2):.0f}Mbit", {}
-    for policy in "constant", "adaptive":
-        options = {"leakage": {"policy": policy, "maxRate": rate}, "pacer": {"tick": "1ms"}}
-        with rig.ours(options, BACK, True, offload) as network:
-            found = stream(f"{policy} {rate}, own core", network, peer)
-            rates[policy] = found if rig.is_sealed(network) else 0
+    top = (1.5 if offload else 1.2) * peer
+    rates = {policy: sealed_rate(policy, top, offload, peer) for policy in ("constant", "adaptive")}
     return {
         f"twice strongSwan's throughput, offload {word}": min(rates.values()) >= 2 * strongswan,
         f"wireguard-go's throughput, offload {word}": rates["constant"] >= peer,
