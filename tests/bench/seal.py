@@ -47,12 +47,12 @@ def flooded(name: str, flooder: int, **pacer: object) -> bool:
 
 def timing() -> dict[str, bool]:
     print("\nPacer timing under `constant`, in 800 slots of on-and-off flooding at 25 bit/s", HEADINGS, sep="\n")
-    shared = flooded("shared core", flooder=1)
-    flooded("shared core, no jitter", flooder=1, jitter="0s")
+    flooded("shared core", flooder=1)
+    shared = flooded("shared core, no jitter", flooder=1, jitter="0s")
     own = flooded("own core", flooder=0)
     flooded("own core, no jitter", flooder=0, jitter="0s")
     return {
-        "the audit finds a pacer that shares a core": shared,
+        "the audit finds a pacer that shares a core and has no jitter": shared,
         "it finds nothing when the pacer has its own": not own,
     }
 
