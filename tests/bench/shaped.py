@@ -61,11 +61,12 @@ def overhead(network: Lab) -> float:
         sent = network.peer("a", "b")["sent"]
         return sent["bytes"], sent["dataBytes"]
 
-    network.lan["a"].succeed("iperf3 -c 10.2.0.10 -t 2 &>/dev/null & sleep 0.5")
+    # Past TCP's start, when it does not yet fill the link.
+    network.lan["a"].succeed("iperf3 -c 10.2.0.10 -t 6 &>/dev/null & sleep 2")
     before = counts()
-    network.lan["a"].succeed("sleep 1")
+    network.lan["a"].succeed("sleep 3")
     wan, lan = (now - then for now, then in zip(counts(), before, strict=True))
-    network.lan["a"].succeed("sleep 0.9")
+    network.lan["b"].wait_until_fails("ss -Htn state established sport 5201 | grep .")
     return 100 * (wan / lan - 1)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-from collections.abc import Callable
 
 from harness import lab
 from harness.lab import Lab
@@ -10,20 +9,11 @@ from harness.swan import Swan
 
 PAIRS = (("a", "b"), ("b", "a"))
 
-Tunnel = Callable[[], Lab]
-
 
 def set_offload(network: Lab, on: bool) -> None:
     """On, a burst crosses the WAN as one unit, as if the cards cut and joined it."""
     for gateway in network.gateway.values():
         gateway.succeed(f"ethtool -K wan0 tx-udp-segmentation {'on' if on else 'off'}")
-
-
-def vpnguard(offload: bool, sites: int = 2, **leakage: str) -> Lab:
-    made = lab.prepare(sites, {"gateway": {"leakage": leakage}})
-    set_offload(network := Lab(made), offload)
-    lab.start(made)
-    return network
 
 
 def bare(offload: bool) -> Lab:
