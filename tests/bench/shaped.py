@@ -10,7 +10,8 @@ from . import rig, speed, tunnels
 from .rig import SECONDS, constant, measured
 
 PLACES = {"own core": True, "shared cores": False}
-QUICK: Tree = constant("100Mbit") | {"pacer": {"tick": "125us", "spin": "20us"}}
+# Half this tick leaves too little room for jitter, and leaks.
+QUICK: Tree = constant("100Mbit") | {"pacer": {"tick": "250us", "spin": "50us"}}
 # Longer ticks make larger batches for every thread.
 SMALL: Tree = {"pacer": {"tick": "2ms"}}
 
@@ -84,7 +85,7 @@ def prompt() -> dict[str, bool]:
     with rig.peer(tunnels.strongswan(False)) as network:
         peer = exchanges("strongSwan", network)
     with rig.ours(QUICK, QUICK, True) as network:
-        is_quick = exchanges("a tick of 125us, own core", network, peer) >= peer / 2
+        is_quick = exchanges("a tick of 250us, own core", network, peer) >= peer / 2
         is_quick &= rig.is_sealed(network)
     with rig.ours(constant("100Mbit"), constant("100Mbit"), True) as network:
         exchanges("the defaults, own core", network, peer)
