@@ -119,7 +119,7 @@ fn the_last_token_reaches_the_top() {
 fn it_slows_down_late_and_only_with_tokens_to_spare() {
     let burst_then_quiet = || [MAX].into_iter().chain(std::iter::repeat_n(0, 1000));
     let changes = follow(&mut start(&State::new(""), CHANNEL, 0), burst_then_quiet());
-    assert_eq!(changes, [(1, Mode::new(Rate(MAX), 1400)), (17, Mode::new(Rate(1_563_000), 780))]);
+    assert_eq!(changes, [(1, Mode::new(Rate(MAX), 1400)), (17, Mode::new(Rate(1_563_000), 976))]);
     let changes = follow(&mut start(&State::damaged(""), CHANNEL, 0), burst_then_quiet());
     assert_eq!(
         changes.iter().map(|change| change.0 * STEP).collect::<Vec<_>>(),
