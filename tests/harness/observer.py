@@ -30,7 +30,8 @@ def decode(packets: list[Packet], channel: str, start: float, length: int) -> li
     for cell in cells(packets):
         if 0 <= (index := int((cell["time"] - start) // SLOT)) < length:
             slots[index].append(cell["size"])
-    levels = [fmean(sizes or [0]) if channel == "size" else len(sizes) for sizes in slots]
+    # By bytes, since a count would take an idle tunnel's small cells for a signal.
+    levels = [fmean(sizes or [0]) if channel == "size" else sum(sizes) for sizes in slots]
     return [int(level > fmean(levels)) for level in levels]
 
 
