@@ -56,7 +56,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         tick: MILLISECOND,
         queue_delay: 5 * MILLISECOND,
         padded: choice & 4 == 0,
-        rises: false,
         path,
     };
     let (_lan, stream, listener) = outbound::lane(1, size, TOP, &Meters::default(), 0);

@@ -28,7 +28,7 @@ def test_forcing_changes_gets_no_more_than_the_bucket_allows(sites):
             disturb(net)
         elapsed = time.time() - start
     sizes = [size for size, _ in itertools.groupby(cell["size"] for cell in cells(packets))]
-    assert sizes[:3] == [256, 1400, 256]
+    assert sizes[:3] == [320, 1400, 320]
     assert len(sizes) - 1 <= burst + elapsed // interval < 8
 
 
@@ -63,3 +63,11 @@ def test_modes_freeze_while_tokens_cannot_be_recorded(sites):
     net.gateway["a"].succeed(f"rmdir {STATE}.new")
     net.lan["a"].succeed("vg-traffic flood 10.2.0.10 1 1400 1")
     assert net.peer("a", "b")["mode"]["bitsPerSecond"] == 2_800_000
+
+
+def test_switching_to_and_from_adaptive_loses_nothing(sites):
+    net = sites(leakage={"minRate": "3Mbit", "maxRate": "4Mbit", "modes": 2}, queue={"delay": "1s"})
+    with net.unbroken("a", "b", 180):
+        for policy in ["adaptive", "constant"] * 3:
+            net.reload("a", leakage={"policy": policy})
+            net.lan["a"].succeed("sleep 0.2")

@@ -99,6 +99,36 @@ def test_a_rate_that_is_too_low_is_named(tmp_path):
     assert found["constant"]["loss"] == pytest.approx(1 - 0.5 * 1314 / 1400, abs=0.01)
 
 
+def test_a_short_burst_gets_a_rate_that_keeps_the_limits(tmp_path):
+    file = save(tmp_path / "burst", steady(0, 0.008, 1e9) + steady(1, 5, 1e5))
+    report, _, best = plan(file, *LAN)
+    assert report["withinLimits"]
+    lower = plan(file, *LAN, "--max-rate", f"{0.75 * float(best['leakage']['maxRate'][:-4]):.0f}Mbit")[0]
+    assert f"needs --max-rate {best['leakage']['maxRate']}" in lower["notes"][0]
+    assert "no rate would" in plan(file, *LAN, "--delay", "1us")[0]["notes"][0]
+
+
+def configured(file, sites, leakage):
+    everyone = [Site(number) for number in range(1, sites + 1)]
+    file.write_text(json.dumps(lab.merge(lab.base_config(everyone[0], everyone), {"gateway": {"leakage": leakage}})))
+    return "--config", file
+
+
+def test_a_configuration_keeps_its_peers_and_is_told_to_drop_its_interval(tmp_path):
+    file = save(tmp_path / "bursts", [packet for start in (0, 300) for packet in steady(start, 2, 4e6)])
+    config = configured(tmp_path / "config", 3, {"maxRate": "20Mbit", "tokens": {"interval": "1min"}})
+    report, _, best = plan(file, *config, *LAN, "--delay", "2s", "--loss", "50")
+    assert (report["peers"], best["leakage"]["policy"]) == (2, "adaptive")
+    assert "tokens.interval = null;" in report["nix"]
+
+
+def test_the_queue_waits_for_no_rise_that_has_no_token(tmp_path):
+    file = save(tmp_path / "capture", steady(0, 20, 4e6))
+    config = configured(tmp_path / "config", 2, {"maxRate": "200Mbit", "tokens": {"burst": 1}})
+    starved = plan(file, *config)[1][0.05]
+    assert starved["modeChanges"] == 0 and starved["loss"] > 0.5 and starved["p99DelaySeconds"] < 0.5
+
+
 @pytest.mark.parametrize(
     ("seconds", "arguments", "reason"),
     [

@@ -80,6 +80,10 @@ impl Manager {
         Bucket { tokens: self.bucket.level(&self.channel, now), at: now.max(self.bucket.at) }
     }
 
+    pub fn has_token(&self, now: Nanos) -> bool {
+        self.bucket.level(&self.channel, now) >= 1.0
+    }
+
     /// Decides for the grid instant `at`, from the rate that the LAN offered and the mode on the wire.
     pub fn decide(&mut self, at: Nanos, demand: Rate, on_wire: Mode) -> Option<Mode> {
         if self.pending {

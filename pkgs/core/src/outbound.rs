@@ -1,6 +1,6 @@
 //! The LAN-driven half of one tunnel. It shares only a ring of bytes with the pacer.
 
-use crate::counters::Queued;
+use crate::counters::{Counter, Queued};
 use crate::ip::Packet;
 use crate::mode::Mode;
 use crate::path::{self, Listener};
@@ -25,8 +25,6 @@ pub struct Dimensions {
     pub tick: Nanos,
     pub queue_delay: Nanos,
     pub padded: bool,
-    /// The policy raises a mode that is full.
-    pub rises: bool,
     pub path: path::Settings,
 }
 
@@ -35,6 +33,14 @@ pub struct Dimensions {
 pub struct Meters {
     pub queued: Arc<Queued>,
     pub gauges: Arc<Gauges>,
+    may_rise: Arc<Counter>,
+}
+
+impl Meters {
+    /// Says whether the policy would raise a mode that is full.
+    pub fn set_may_rise(&self, may: bool) {
+        self.may_rise.set(may.into());
+    }
 }
 
 pub struct Outbound {
@@ -47,6 +53,8 @@ pub struct Outbound {
     mode: Mode,
     goodput: Rate,
     horizon: usize,
+    is_held: bool,
+    may_rise: bool,
 }
 
 fn horizon(mode: Mode, tick: Nanos) -> usize {
@@ -79,6 +87,8 @@ impl Outbound {
             mode,
             goodput: Rate(1),
             horizon: 0,
+            is_held: false,
+            may_rise: false,
         };
         outbound.resize(mode, false);
         (outbound, consumer)
@@ -91,10 +101,10 @@ impl Outbound {
     /// `is_held` if the WAN allows less than the policy has chosen.
     pub(crate) fn resize(&mut self, mode: Mode, is_held: bool) {
         (self.mode, self.goodput) = (mode, mode.goodput());
+        (self.is_held, self.may_rise) = (is_held, self.meters.may_rise.get() > 0);
         self.horizon = horizon(mode, self.size.tick).min(horizon(self.size.top, self.size.tick));
         let at_top = self.size.top.goodput().bytes_in(self.size.queue_delay);
-        let room =
-            if self.size.rises && !is_held { self.goodput.bytes_in(UNTIL_RISE).min(at_top) } else { 0 };
+        let room = if self.may_rise && !is_held { self.goodput.bytes_in(UNTIL_RISE).min(at_top) } else { 0 };
         self.queue.set_rate(self.goodput, room);
     }
 
@@ -133,6 +143,8 @@ impl Outbound {
         if let Some(mode) = self.meters.gauges.wire().filter(|&mode| mode != self.mode) {
             let chosen = self.meters.gauges.mode().unwrap_or(mode);
             self.resize(mode, mode.bits_per_second < chosen.resized(mode.cell_size).bits_per_second);
+        } else if self.may_rise != (self.meters.may_rise.get() > 0) {
+            self.resize(self.mode, self.is_held);
         }
         let mut committed = self.committed();
         while committed < self.horizon

@@ -52,10 +52,6 @@ impl Shaping {
         *self != Self::Unshaped
     }
 
-    pub fn rises(&self) -> bool {
-        matches!(self, Self::Adaptive { .. })
-    }
-
     pub fn bound(&self, peers: usize) -> Option<Bound> {
         let peers = peers as f64;
         match self {

@@ -71,9 +71,10 @@ impl Link {
             wants: None,
         };
         let (tick, queue_delay, meters) = (options.pacer.tick.0, options.queue.delay.0, Meters::default());
-        let (padded, rises) = (shaping.is_padded(), shaping.rises());
+        let padded = shaping.is_padded();
+        meters.set_may_rise(matches!(shaping, Shaping::Adaptive { .. }));
         let (mut outbound, ring) =
-            Outbound::new(Dimensions { top, tick, queue_delay, padded, rises, path }, mode, &meters, 1);
+            Outbound::new(Dimensions { top, tick, queue_delay, padded, path }, mode, &meters, 1);
         let all = vec![Ipv4Addr::UNSPECIFIED.into()..=Ipv4Addr::BROADCAST.into()];
         outbound.selectors = Some(Selectors { local: all.clone(), remote: all });
         let (next, mut packet) = ((options.decision, None), vec![0; LAN_MTU]);
@@ -113,13 +114,14 @@ impl Link {
             Shaping::Adaptive { ladder, channel } => {
                 let bucket = Bucket { tokens: f64::from(channel.burst) / 2.0, at: 0 };
                 let mut manager = Manager::new(ladder, channel, bucket, Rate(0));
-                let mode = manager.mode();
-                Self::new(
-                    options,
-                    shaping,
-                    mode,
-                    Some(Box::new(move |at, demand, now| manager.decide(at, demand, now))),
-                )
+                let mut link = Self::new(options, shaping, manager.mode(), None);
+                let meters = link.meters.clone();
+                link.policy = Some(Box::new(move |at, demand, now| {
+                    let change = manager.decide(at, demand, now);
+                    meters.set_may_rise(manager.has_token(at));
+                    change
+                }));
+                link
             }
         }
     }
@@ -132,6 +134,7 @@ impl Link {
     pub fn offer(&mut self, Parcel { flow, size, tag }: Parcel) {
         if self.is_idle() {
             self.schedule(self.now);
+            self.outbound.top_up();
         }
         let packet = &mut self.packet[..size.clamp(SMALLEST, LAN_MTU)];
         let length = packet.len() as u16;

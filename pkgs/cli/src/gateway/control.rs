@@ -169,7 +169,6 @@ impl Control {
             tick: gateway.pacer.tick.0,
             queue_delay: gateway.queue.delay.0,
             padded: plan.shaping.is_padded(),
-            rises: plan.shaping.rises(),
             path: plan.path(),
         };
         let mut subnets = Vec::from_iter(gateway.lan.subnets.iter().map(|&subnet| (subnet, Owner::Lan)));
@@ -180,6 +179,7 @@ impl Control {
             });
             subnets.extend(options.subnets.iter().map(|&subnet| (subnet, Owner::Peer(peer.slot))));
             let (mode, manager) = self.modes.begin(&plan, name.as_str(), now);
+            peer.meters.set_may_rise(manager.as_ref().is_some_and(|manager| manager.has_token(now)));
             (peer.manager, peer.offered) = (manager, peer.meters.queued.bytes.get());
             if peer.dimensions.replace(dimensions) == Some(dimensions) {
                 self.pace.send(Command::Mode(peer.slot, mode, now));

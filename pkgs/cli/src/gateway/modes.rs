@@ -86,6 +86,7 @@ impl Modes {
             if let (Some(manager), Some(on_wire)) = (&mut peer.manager, peer.meters.gauges.mode()) {
                 let before = manager.clone();
                 changes.extend(manager.decide(at, demand, on_wire).map(|mode| (name.clone(), mode, before)));
+                peer.meters.set_may_rise(self.trouble.is_none() && manager.has_token(at));
             }
         }
         if changes.is_empty() {

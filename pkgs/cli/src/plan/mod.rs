@@ -10,7 +10,7 @@ use crate::{args::text, load, log};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use settings::Limits;
-use std::{fs, path::PathBuf};
+use std::{cell::LazyCell, fs, path::PathBuf};
 use trace::Trace;
 use vpnguard_core::config::{Gateway, Leakage, MAX_PEERS, Pacer, Policy, Queue, Subnet};
 use vpnguard_core::plan::Shaping;
@@ -30,10 +30,10 @@ pub struct Arguments {
     /// The LAN's subnets, in place of those in --config
     #[arg(long, value_name = "SUBNET", value_delimiter = ',', value_parser = text::<Subnet>)]
     lan: Vec<Subnet>,
-    /// With --lan, one peer's subnets. Repeat it for each peer [default: one peer that has all the rest]
+    /// With --lan, one peer's subnets. Repeat it for each peer [default: from --config, or else one that has all the rest]
     #[arg(long, value_name = "SUBNET[,SUBNET]", requires = "lan", value_parser = subnets)]
     peer: Vec<Subnets>,
-    /// The most that one tunnel may send [default: from --config, or else enough for the busiest moment]
+    /// The most that one tunnel may send [default: from --config, or else enough for --delay and --loss]
     #[arg(long, value_name = "RATE", value_parser = text::<Rate>)]
     max_rate: Option<Rate>,
     /// Recommend nothing that leaks more [default: from --config, or else 1]
@@ -63,16 +63,15 @@ fn subnets(list: &str) -> Result<Subnets, String> {
 /// With the number of peers.
 fn owners(arguments: &Arguments, gateway: Option<&Gateway>) -> Result<(Owners, usize)> {
     let all = || Subnets(["0.0.0.0/0", "::/0"].into_iter().filter_map(Subnet::parse).collect());
-    let (lan, peers, relay) = match gateway {
-        _ if !arguments.lan.is_empty() => (
-            &arguments.lan,
-            if arguments.peer.is_empty() { vec![all()] } else { arguments.peer.clone() },
-            false,
-        ),
-        Some(Gateway { lan, peers, relay, .. }) => {
-            (&lan.subnets, peers.values().map(|peer| Subnets(peer.subnets.clone())).collect(), *relay)
-        }
+    let lan = match gateway {
+        _ if !arguments.lan.is_empty() => &arguments.lan,
+        Some(gateway) => &gateway.lan.subnets,
         None => bail!("say which packets would enter the tunnel: give --lan SUBNET, or --config FILE"),
+    };
+    let peers = match gateway {
+        _ if !arguments.peer.is_empty() => arguments.peer.clone(),
+        Some(gateway) => gateway.peers.values().map(|peer| Subnets(peer.subnets.clone())).collect(),
+        None => vec![all()],
     };
     ensure!(peers.len() <= MAX_PEERS, "--peer is given {} times; keep to {MAX_PEERS}", peers.len());
     let theirs =
@@ -85,13 +84,13 @@ fn owners(arguments: &Arguments, gateway: Option<&Gateway>) -> Result<(Owners, u
         ensure!(!overlap, "{one} and {other} overlap; give each address to the LAN or to one peer");
     }
     let mut owners = Owners::new(owned);
-    owners.relay = relay;
+    owners.relay = gateway.is_some_and(|gateway| gateway.relay);
     Ok((owners, peers.len()))
 }
 
 pub fn run(arguments: &Arguments) -> Result<String> {
     let gateway = arguments.config.as_deref().map(load::enabled_plan).transpose()?.map(|plan| plan.gateway);
-    let mut base = gateway.as_ref().map(|gateway| gateway.leakage.clone()).unwrap_or_default();
+    let base = gateway.as_ref().map(|gateway| gateway.leakage.clone()).unwrap_or_default();
     let fixed: Fixed = gateway.as_ref().map(|one| (one.queue.clone(), one.pacer.clone())).unwrap_or_default();
     let (budget, loss) = (arguments.budget.unwrap_or(base.budget), arguments.loss);
     ensure!(
@@ -108,11 +107,12 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let trace = Trace::read(&arguments.capture, &owners, peers)
         .with_context(|| arguments.capture.display().to_string())?;
 
-    let enough = settings::max_rate(&trace, &base);
-    let top = arguments.max_rate.or(base.max_rate).unwrap_or(enough);
-    (base.max_rate, base.budget) = (Some(top), budget);
+    let enough = LazyCell::new(|| settings::enough(&trace, &base, &fixed, limits));
+    let top = arguments.max_rate.or(base.max_rate).or_else(|| *enough);
+    let top = top.unwrap_or_else(|| settings::for_peak(&trace, &base));
+    let tried = Leakage { max_rate: Some(top), budget, ..base.clone() };
     let (mut outcomes, mut notes) = (Vec::new(), trace.notes.clone());
-    for leakage in settings::candidates(&trace, &base, top) {
+    for leakage in settings::candidates(&trace, &tried, top) {
         let policy = leakage.policy;
         match outcome::replay(&trace, leakage, &fixed) {
             Ok(outcome) => outcomes.push(outcome),
@@ -123,10 +123,9 @@ pub fn run(arguments: &Arguments) -> Result<String> {
     let chosen = limits.choose(&outcomes);
     let best = outcomes.get(chosen).with_context(|| notes.join("\n"))?;
     if !limits.hold_for(best) {
-        let remedy = if enough > top {
-            format!("its busiest moment needs --max-rate {enough}")
-        } else {
-            "raise --max-rate".into()
+        let remedy = match *enough {
+            Some(rate) => format!("the capture needs --max-rate {rate}"),
+            None => "no rate would, so raise one of them".into(),
         };
         notes.push(format!("no setting keeps to --delay {} and --loss {loss}; {remedy}", limits.delay));
     }
@@ -134,7 +133,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         fs::write(file, plot::svg(&trace, &outcomes, chosen))
             .with_context(|| format!("--plot {}: cannot write it", file.display()))?;
     }
-    let (packets, nix) = (trace.all().len(), show::nix(&best.leakage));
+    let (packets, nix) = (trace.all().len(), show::nix(&best.leakage, &base));
     if arguments.json {
         let seconds = Span(trace.length).seconds();
         let report = json!({

@@ -1,6 +1,7 @@
 //! The settings that are tried, and the choice among them.
 
-use super::{outcome::Outcome, trace::Trace};
+use super::outcome::{self, Outcome};
+use super::{Fixed, trace::Trace};
 use vpnguard_core::config::{Leakage, Period, Policy, TimeOfDay};
 use vpnguard_core::mode::{MIN_CELLS_PER_SECOND, Mode};
 use vpnguard_core::{Nanos, SECOND, units::Rate, units::Span};
@@ -11,18 +12,44 @@ const MAX_RATE: Rate = Rate(10_000_000_000);
 /// A setting that leaks less is worth this much more traffic.
 const PREMIUM: f64 = 1.1;
 
-/// The rate whose cells carry `demand` with a tenth to spare, rounded up to two digits.
-fn rate_for(demand: Rate, leakage: &Leakage) -> Rate {
-    let (size, unit) = (leakage.cell_size.0, Rate(1 << 30));
-    let share = 0.9 * Mode::new(unit, size).goodput().0 as f64 / unit.0 as f64;
-    let rate = ((demand.0 as f64 / share) as u64).max(8 * size as u64 * MIN_CELLS_PER_SECOND);
+/// Up, to two digits.
+fn rounded(rate: u64) -> Rate {
     Rate(rate.next_multiple_of(10_u64.pow(rate.ilog10() - 1)))
 }
 
+/// The rate whose cells carry `demand` with a tenth to spare.
+fn rate_for(demand: Rate, leakage: &Leakage) -> Rate {
+    let (size, unit) = (leakage.cell_size.0, Rate(1 << 30));
+    let share = 0.9 * Mode::new(unit, size).goodput().0 as f64 / unit.0 as f64;
+    rounded(((demand.0 as f64 / share) as u64).max(8 * size as u64 * MIN_CELLS_PER_SECOND))
+}
+
 /// Enough for the busiest moment of any peer.
-pub fn max_rate(trace: &Trace, leakage: &Leakage) -> Rate {
+pub fn for_peak(trace: &Trace, leakage: &Leakage) -> Rate {
     let peak = trace.demands(leakage.decision_interval.0).map(|(_, rate)| rate).max().unwrap_or(Rate(0));
     rate_for(peak, leakage).clamp(Rate(1_000_000), MAX_RATE)
+}
+
+/// A rate at which `constant` keeps the limits. Short bursts can need more than the busiest moment's mean.
+pub fn enough(trace: &Trace, base: &Leakage, fixed: &Fixed, limits: Limits) -> Option<Rate> {
+    let holds = |rate| {
+        let constant = Leakage { policy: Policy::Constant, max_rate: Some(rate), ..base.clone() };
+        outcome::replay(trace, constant, fixed).is_ok_and(|outcome| limits.hold_for(&outcome))
+    };
+    let mut high = for_peak(trace, base);
+    let mut low = high;
+    while !holds(high) {
+        if high == MAX_RATE {
+            return None;
+        }
+        (low, high) = (high, rounded(2 * high.0).min(MAX_RATE));
+    }
+    // Two digits are at most a tenth apart, so each round gets closer.
+    while 4 * high.0 > 5 * low.0 {
+        let middle = rounded(low.0.midpoint(high.0));
+        *(if holds(middle) { &mut high } else { &mut low }) = middle;
+    }
+    Some(high)
 }
 
 /// Each hour of the day gets its busiest moment's rate, or `maxRate` if the capture has no whole such hour.

@@ -38,7 +38,8 @@ pub fn table(outcomes: &[Outcome], chosen: usize) -> String {
     head + &String::from_iter(rows)
 }
 
-pub fn nix(leakage: &Leakage) -> String {
+/// The lines that turn `old` into `leakage`.
+pub fn nix(leakage: &Leakage, old: &Leakage) -> String {
     let mut lines = vec![format!("policy = \"{}\";", leakage.policy)];
     lines.extend(leakage.max_rate.map(|rate| format!("maxRate = \"{rate}\";")));
     match leakage.policy {
@@ -53,6 +54,9 @@ pub fn nix(leakage: &Leakage) -> String {
             lines.push("];".into());
         }
         Policy::Constant | Policy::Unshaped => {}
+    }
+    if leakage.tokens.interval != old.tokens.interval {
+        lines.push("tokens.interval = null;".into());
     }
     let lines = String::from_iter(lines.iter().map(|line| format!("  {line}\n")));
     format!("services.vpnguard.gateway.leakage = {{\n{lines}}};\n")

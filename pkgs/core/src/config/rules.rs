@@ -223,7 +223,19 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
         let remedy = format!("the pacer would never sleep; keep it under pacer.tick, {}", pacer.tick);
         found.refuse("pacer.spin", &pacer.spin, remedy);
     }
-    if pacer.cpu.is_none() && gateway.leakage.policy != Policy::Unshaped {
+    if gateway.leakage.policy == Policy::Unshaped {
+        return;
+    }
+    if pacer.tick.0 < 250 * MICROSECOND {
+        let remedy =
+            "jitter this narrow can let LAN load show; run vpnguard audit, or choose \"250us\" or more";
+        found.warn("pacer.tick", &pacer.tick, remedy);
+    } else if 2 * pacer.spin.0 > pacer.tick.0 {
+        let remedy =
+            "it leaves bursts little time for their turns, so LAN load can show; keep to half of pacer.tick";
+        found.warn("pacer.spin", &pacer.spin, remedy);
+    }
+    if pacer.cpu.is_none() {
         let remedy =
             "LAN load can show in the timing of cells, outside the bound; give the pacer a core of its own";
         found.warn("pacer.cpu", &pacer.cpu, remedy);

@@ -200,3 +200,14 @@ fn a_default_route_owns_only_what_is_left() {
         .map(|address| owners.of(address.parse().unwrap()));
     assert_eq!(found, [Some(Owner::Peer(1)), Some(Owner::Lan), Some(Owner::Lan), Some(Owner::Peer(1)), None]);
 }
+
+#[test]
+fn timing_that_lets_load_show_is_warned_of() {
+    let warnings = |tick: &str, spin: &str| {
+        let pacer = json!({ "cpu": 1, "tick": tick, "spin": spin });
+        String::from_iter(plan(&[("pacer", pacer)]).unwrap().warnings.iter().map(ToString::to_string))
+    };
+    assert_eq!(warnings("250us", "100us"), "");
+    assert!(warnings("125us", "20us").contains("pacer.tick = \"125us\""));
+    assert!(warnings("500us", "450us").contains("keep to half of pacer.tick"));
+}

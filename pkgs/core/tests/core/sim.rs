@@ -27,7 +27,7 @@ pub fn dimensions(top: Mode, padded: bool) -> Dimensions {
     let mtu = wan::PathMtu::default();
     let sizes = path::Sizes::new(mtu.sizes.iter().map(|size| size.0), top.cell_size, mtu.interval.0);
     let path = path::Settings { congestion: wan::Congestion::default().settings(), sizes, wants: None };
-    Dimensions { top, tick: TICK, queue_delay: 100 * MILLISECOND, padded, rises: false, path }
+    Dimensions { top, tick: TICK, queue_delay: 100 * MILLISECOND, padded, path }
 }
 
 pub fn key(spi: u32) -> Key {
