@@ -1,7 +1,6 @@
 """A WAN that misbehaves. Each time the tunnel recovers, data arrives intact, and nothing leaves in clear."""
 
 import glob
-import itertools
 import time
 
 import pytest
@@ -79,13 +78,15 @@ def test_the_breaker_trips_on_heavy_loss_and_resets(sites):
 
 
 def test_a_hundred_rekeys_under_load_lose_nothing(sites):
-    net = sites(leakage=SLOW)
+    # A sender that was held up catches up in a burst, which a short queue would thin.
+    net = sites(leakage=SLOW, queue={"delay": "1s"})
     swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/charon"; {BUILD}/strongswan/sbin/swanctl'
     with nothing_in_clear(net) as packets, net.numbered("a", "b", 6000, 200) as numbers:
-        for done, (name, other) in zip(range(1, 101), itertools.cycle(["ab", "ba"])):
+        for name, other in ["ab", "ba"] * 50:
+            before = {(one, two): net.peer(one, two)["sent"]["rekeys"] for one, two in ("ab", "ba")}
             net.gateway[name].succeed(f"{swanctl} --rekey --child {other}")
-            for one, two in "ab", "ba":
-                net.wait_for(one, two, lambda peer, least=done: peer["sent"]["rekeys"] >= least)
+            for ends, count in before.items():
+                net.wait_for(*ends, lambda peer, count=count: peer["sent"]["rekeys"] > count)
     assert numbers == list(range(6000))
     assert_sealed(packets)
     assert len({cell["spi"] for cell in cells(packets)}) > 100
