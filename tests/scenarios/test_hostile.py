@@ -81,13 +81,12 @@ def test_a_hundred_rekeys_under_load_lose_nothing(sites):
     # A sender that was held up catches up in a burst, which a short queue would thin.
     net = sites(leakage=SLOW, queue={"delay": "1s"})
     swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/charon"; {BUILD}/strongswan/sbin/swanctl'
-    with nothing_in_clear(net) as packets, net.numbered("a", "b", 6000, 200) as numbers:
+    with nothing_in_clear(net) as packets, net.unbroken("a", "b", 200):
         for name, other in ["ab", "ba"] * 50:
             before = {(one, two): net.peer(one, two)["sent"]["rekeys"] for one, two in ("ab", "ba")}
             net.gateway[name].succeed(f"{swanctl} --rekey --child {other}")
             for ends, count in before.items():
                 net.wait_for(*ends, lambda peer, count=count: peer["sent"]["rekeys"] > count)
-    assert numbers == list(range(6000))
     assert_sealed(packets)
     assert len({cell["spi"] for cell in cells(packets)}) > 100
 
