@@ -3,7 +3,6 @@
 To "ports", it answers with both ends as it sees them.
 """
 
-import contextlib
 import select
 import socket
 import sys
@@ -29,6 +28,13 @@ def ends(sender, own):
     return "{} {} to {} {}".format(*sender[:2], *own[:2]).replace("::ffff:", "").encode()
 
 
+def hang_up(ready):
+    """Left to the collector, its FIN would go out amid the next client's packets."""
+    if ready in clients:
+        del clients[ready]
+        ready.close()
+
+
 def serve(ready):
     if ready is datagrams:
         asked, control, _, sender = ready.recvmsg(2000, 100)
@@ -37,14 +43,15 @@ def serve(ready):
     elif ready not in clients:
         client, sender = ready.accept()
         clients[client] = sender
+    elif asked := ready.recv(2000):
+        ready.send(ends(ready.getpeername(), ready.getsockname()) if asked == b"ports" else greeting(clients[ready]))
     else:
-        sender = clients.pop(ready)
-        if asked := ready.recv(2000):
-            ready.send(ends(ready.getpeername(), ready.getsockname()) if asked == b"ports" else greeting(sender))
-            clients[ready] = sender
+        hang_up(ready)
 
 
 while True:
     for ready in select.select([stream, datagrams, abstract, *clients], [], [])[0]:
-        with contextlib.suppress(OSError):
+        try:
             serve(ready)
+        except OSError:
+            hang_up(ready)
