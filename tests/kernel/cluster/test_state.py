@@ -24,8 +24,13 @@ def compact(both):
 
 def test_a_watch_that_has_been_compacted_away_is_made_anew(both, a):
     resyncs = a.status()["cluster"]["resyncs"]
-    compact(both)
-    assert eventually(lambda: a.status()["cluster"]["resyncs"] > resyncs, 60)
+
+    def has_resynced():
+        # A write to a watched key, as when a slot is freed, carries the watch past an earlier compaction.
+        compact(both)
+        return a.status()["cluster"]["resyncs"] > resyncs
+
+    assert eventually(has_resynced, 60)
     both.wait_until_joined(a)
 
 
