@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from .network import Network, Packet, cells
@@ -28,7 +29,9 @@ def assert_sealed(packets: list[Packet]) -> None:
     assert cells(packets)
     for peer in {cell["destination"] for cell in cells(packets)}:
         stream = [cell for cell in cells(packets) if cell["destination"] == peer]
-        assert len({tuple(cell[field] for field in FIXED) for cell in stream}) == 1, "header fields vary"
+        # A few smaller cells are MTU probes: a machine has stalled for a second.
+        headers = Counter(tuple(cell[field] for field in FIXED) for cell in stream)
+        assert len(headers) == 1, f"header fields vary: {FIXED} are {headers.most_common(9)}"
         for spi in {cell["spi"] for cell in stream}:
             numbers = [cell["sequence"] for cell in stream if cell["spi"] == spi]
             jumps = [(at, *pair) for at, pair in enumerate(itertools.pairwise(numbers)) if pair[1] != pair[0] + 1]
