@@ -29,7 +29,7 @@ def assert_sealed(packets: list[Packet]) -> None:
     assert cells(packets)
     for peer in {cell["destination"] for cell in cells(packets)}:
         stream = [cell for cell in cells(packets) if cell["destination"] == peer]
-        # A few smaller cells are MTU probes: a machine has stalled for a second.
+        # A few smaller cells may be MTU probes, which a stall of a second sets off.
         headers = Counter(tuple(cell[field] for field in FIXED) for cell in stream)
         assert len(headers) == 1, f"header fields vary: {FIXED} are {headers.most_common(9)}"
         for spi in {cell["spi"] for cell in stream}:
