@@ -3,13 +3,21 @@
 
   inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-26.05";
 
-  outputs = { self, nixpkgs }:
+  outputs =
+    { self, nixpkgs }:
     let
       inherit (nixpkgs) lib;
-      eachSystem = make: lib.genAttrs [ "x86_64-linux" "aarch64-linux" ] (system: make nixpkgs.legacyPackages.${system});
-      host = system: name: lib.nixosSystem {
-        modules = [ ./hosts/${name}.nix { nixpkgs.hostPlatform = system; } ];
-      };
+      eachSystem =
+        make:
+        lib.genAttrs [ "x86_64-linux" "aarch64-linux" ] (system: make nixpkgs.legacyPackages.${system});
+      host =
+        system: name:
+        lib.nixosSystem {
+          modules = [
+            ./hosts/${name}.nix
+            { nixpkgs.hostPlatform = system; }
+          ];
+        };
     in
     {
       nixosModules = {
@@ -19,18 +27,39 @@
 
       overlays.default = import ./pkgs;
 
-      nixosConfigurations = lib.genAttrs [ "site-a" "site-b" "site-c" "monitor" "containers" "cluster-1" "cluster-2" ] (host "x86_64-linux");
+      nixosConfigurations = lib.genAttrs [
+        "site-a"
+        "site-b"
+        "site-c"
+        "monitor"
+        "containers"
+        "cluster-1"
+        "cluster-2"
+      ] (host "x86_64-linux");
 
-      packages = eachSystem (pkgs:
+      packages = eachSystem (
+        pkgs:
         let
-          inherit (pkgs.extend self.overlays.default) vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel vpnguard-agent-image;
+          inherit (pkgs.extend self.overlays.default)
+            vpnguard
+            vpnguard-strongswan
+            vpnguard-monitoring
+            vpnguard-kernel
+            vpnguard-agent-image
+            ;
           images = name: (host pkgs.stdenv.hostPlatform.system name).config.system.build.vpnguard;
           gateway = images "site-a";
           monitor = images "monitor";
           containers = images "containers";
         in
         {
-          inherit vpnguard vpnguard-strongswan vpnguard-monitoring vpnguard-kernel vpnguard-agent-image;
+          inherit
+            vpnguard
+            vpnguard-strongswan
+            vpnguard-monitoring
+            vpnguard-kernel
+            vpnguard-agent-image
+            ;
           default = vpnguard;
           gateway-iso = gateway.iso;
           gateway-qcow2 = gateway.qcow2;
@@ -38,13 +67,16 @@
           monitor-qcow2 = monitor.qcow2;
           containers-iso = containers.iso;
           containers-qcow2 = containers.qcow2;
-        });
+        }
+      );
 
       checks = eachSystem (pkgs: import ./tests/nixos { inherit pkgs; });
 
-      devShells = eachSystem (pkgs: { default = pkgs.callPackage ./pkgs/shell.nix { }; });
+      devShells = eachSystem (pkgs: {
+        default = pkgs.callPackage ./pkgs/shell.nix { };
+      });
 
-      formatter = eachSystem (pkgs: pkgs.nixpkgs-fmt);
+      formatter = eachSystem (pkgs: pkgs.nixfmt-tree);
 
       templates.default = {
         path = ./hosts/template;

@@ -3,7 +3,12 @@ let
   keys = "/run/credentials/etcd.service";
 in
 {
-  imports = [ (import ./cluster.nix { node = 1; tenant = "red"; }) ];
+  imports = [
+    (import ./cluster.nix {
+      node = 1;
+      tenant = "red";
+    })
+  ];
 
   services.etcd = {
     enable = true;
@@ -14,6 +19,12 @@ in
     trustedCaFile = "${keys}/ca.pem";
     extraConf.AUTO_COMPACTION_RETENTION = "1h";
   };
-  systemd.services.etcd.serviceConfig.LoadCredential = map (file: "${file}:/var/lib/secrets/${file}") [ "host.pem" "host.key" "ca.pem" ];
+  systemd.services.etcd.serviceConfig.LoadCredential =
+    map (file: "${file}:/var/lib/secrets/${file}")
+      [
+        "host.pem"
+        "host.key"
+        "ca.pem"
+      ];
   networking.firewall.interfaces.mgmt0.allowedTCPPorts = [ 2379 ];
 }

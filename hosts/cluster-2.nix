@@ -1,2 +1,5 @@
 # The second host of a cluster.
-import ./cluster.nix { node = 2; tenant = "blue"; }
+import ./cluster.nix {
+  node = 2;
+  tenant = "blue";
+}

@@ -13,18 +13,36 @@ in
   services.vpnguard = {
     containers = {
       enable = true;
-      tenants = { red.containers.web.address = "10.88.0.10"; blue.containers.web.address = "10.88.0.10"; };
+      tenants = {
+        red.containers.web.address = "10.88.0.10";
+        blue.containers.web.address = "10.88.0.10";
+      };
       cluster = {
         enable = true;
         inherit node;
-        addresses = [ "192.0.2.${n}" "2001:db8::${n}" ];
+        addresses = [
+          "192.0.2.${n}"
+          "2001:db8::${n}"
+        ];
         etcd.endpoints = [ "https://192.0.2.1:2379" ];
-        etcd.certificate = { certFile = "/var/lib/secrets/host.pem"; keyFile = "/var/lib/secrets/host.key"; caFile = "/var/lib/secrets/ca.pem"; };
+        etcd.certificate = {
+          certFile = "/var/lib/secrets/host.pem";
+          keyFile = "/var/lib/secrets/host.key";
+          caFile = "/var/lib/secrets/ca.pem";
+        };
       };
     };
 
     # Add sshKeys, and then drop consoleLogin.
-    management = { interface = "mgmt0"; macAddress = "52:54:00:00:0${n}:01"; addresses = [ "192.0.2.${n}/24" "2001:db8::${n}/64" ]; consoleLogin = true; };
+    management = {
+      interface = "mgmt0";
+      macAddress = "52:54:00:00:0${n}:01";
+      addresses = [
+        "192.0.2.${n}/24"
+        "2001:db8::${n}/64"
+      ];
+      consoleLogin = true;
+    };
   };
 
   virtualisation.oci-containers.containers."${tenant}-web" = import ./web.nix pkgs tenant;

@@ -2,7 +2,10 @@
 { lib, pkgs, ... }:
 
 let
-  published = { red = 8081; blue = 8082; };
+  published = {
+    red = 8081;
+    blue = 8082;
+  };
 in
 {
   imports = [ ../modules/appliance.nix ];
@@ -12,17 +15,35 @@ in
   services.vpnguard = {
     containers = {
       enable = true;
-      tenants = lib.mapAttrs (_: port: { containers.web = { address = "10.88.0.10"; publish = [{ inherit port; to = 80; }]; }; }) published;
+      tenants = lib.mapAttrs (_: port: {
+        containers.web = {
+          address = "10.88.0.10";
+          publish = [
+            {
+              inherit port;
+              to = 80;
+            }
+          ];
+        };
+      }) published;
     };
 
     # Add sshKeys, and then drop consoleLogin.
-    management = { interface = "mgmt0"; macAddress = "52:54:00:00:08:01"; addresses = [ "172.16.0.8/24" ]; consoleLogin = true; };
-    metrics = { enable = true; listenAddress = "172.16.0.8"; };
+    management = {
+      interface = "mgmt0";
+      macAddress = "52:54:00:00:08:01";
+      addresses = [ "172.16.0.8/24" ];
+      consoleLogin = true;
+    };
+    metrics = {
+      enable = true;
+      listenAddress = "172.16.0.8";
+    };
   };
 
-  virtualisation.oci-containers.containers = lib.mapAttrs'
-    (tenant: _: lib.nameValuePair "${tenant}-web" (import ./web.nix pkgs tenant))
-    published;
+  virtualisation.oci-containers.containers = lib.mapAttrs' (
+    tenant: _: lib.nameValuePair "${tenant}-web" (import ./web.nix pkgs tenant)
+  ) published;
 
   system.stateVersion = "26.05";
 }

@@ -4,7 +4,11 @@
     enable = true;
     sessions.lan = {
       sources = [ "lan0" ];
-      to.vxlan = { remote = "172.16.0.9"; vni = 101; via = "mgmt0"; };
+      to.vxlan = {
+        remote = "172.16.0.9";
+        vni = 101;
+        via = "mgmt0";
+      };
     };
   };
 }

@@ -5,7 +5,12 @@ let
   image = pkgs.dockerTools.buildLayeredImage {
     name = "localhost/example";
     tag = "latest";
-    contents = [ pkgs.busybox pkgs.curl pkgs.nginx pkgs.dockerTools.fakeNss ];
+    contents = [
+      pkgs.busybox
+      pkgs.curl
+      pkgs.nginx
+      pkgs.dockerTools.fakeNss
+    ];
     extraCommands = "mkdir -m 1777 tmp";
   };
 
@@ -16,8 +21,15 @@ let
   '';
 in
 {
-  vpnguard = { inherit tenant; name = "web"; };
+  vpnguard = {
+    inherit tenant;
+    name = "web";
+  };
   image = "localhost/example";
   imageFile = image;
-  cmd = [ "sh" "-ec" web ];
+  cmd = [
+    "sh"
+    "-ec"
+    web
+  ];
 }

@@ -1,5 +1,14 @@
 # The series' selftests, from the source that the kernel is built from.
-{ lib, stdenv, buildPackages, pkg-config, libbpf, elfutils, zlib, vpnguard-kernel }:
+{
+  lib,
+  stdenv,
+  buildPackages,
+  pkg-config,
+  libbpf,
+  elfutils,
+  zlib,
+  vpnguard-kernel,
+}:
 
 stdenv.mkDerivation {
   pname = "vpnguard-kernel-selftests";
@@ -8,7 +17,11 @@ stdenv.mkDerivation {
 
   depsBuildBuild = [ buildPackages.stdenv.cc ];
   nativeBuildInputs = [ pkg-config ];
-  buildInputs = [ libbpf elfutils zlib ];
+  buildInputs = [
+    libbpf
+    elfutils
+    zlib
+  ];
 
   dontConfigure = true;
   dontInstall = true;

@@ -1,5 +1,11 @@
 # A machine that does nothing but vpnguard: its disk, its boot loader and its images.
-{ config, lib, pkgs, modulesPath, ... }:
+{
+  config,
+  lib,
+  pkgs,
+  modulesPath,
+  ...
+}:
 
 let
   inherit (import ./lib.nix { inherit lib; }) assertion;
@@ -11,11 +17,17 @@ let
   hasPassword = root.hashedPasswordFile != null || root.hashedPassword != null;
 in
 {
-  imports = [ ./. "${modulesPath}/profiles/qemu-guest.nix" ];
+  imports = [
+    ./.
+    "${modulesPath}/profiles/qemu-guest.nix"
+  ];
 
   assertions = [
-    (assertion (management.consoleLogin || management.sshKeys != [ ] || hasPassword) "management.sshKeys" [ ]
-      "nobody could log in; set it, or management.consoleLogin, or users.users.root.hashedPasswordFile")
+    (assertion (management.consoleLogin || management.sshKeys != [ ] || hasPassword)
+      "management.sshKeys"
+      [ ]
+      "nobody could log in; set it, or management.consoleLogin, or users.users.root.hashedPasswordFile"
+    )
   ];
 
   # No account has a password unless one is declared.
@@ -32,16 +44,37 @@ in
 
   # Setting boot.loader.grub.device makes it a BIOS machine.
   boot.loader.systemd-boot.enable = lib.mkDefault (config.boot.loader.grub.device == "");
-  boot.kernelParams = [ "console=tty0" "console=${if isx86 then "ttyS0" else "ttyAMA0"},115200" ];
-  boot.initrd.availableKernelModules = [ "ahci" "nvme" "sd_mod" "uas" "usb_storage" "xhci_pci" ];
+  boot.kernelParams = [
+    "console=tty0"
+    "console=${if isx86 then "ttyS0" else "ttyAMA0"},115200"
+  ];
+  boot.initrd.availableKernelModules = [
+    "ahci"
+    "nvme"
+    "sd_mod"
+    "uas"
+    "usb_storage"
+    "xhci_pci"
+  ];
   hardware.enableRedistributableFirmware = lib.mkDefault true;
   boot.growPartition = lib.mkDefault true;
   fileSystems = {
-    "/" = lib.mapAttrs (_: lib.mkDefault) { device = "/dev/disk/by-label/nixos"; fsType = "ext4"; autoResize = true; };
-    "/boot" = lib.mkIf isEfi { device = lib.mkDefault "/dev/disk/by-label/ESP"; fsType = "vfat"; options = [ "umask=0077" ]; };
+    "/" = lib.mapAttrs (_: lib.mkDefault) {
+      device = "/dev/disk/by-label/nixos";
+      fsType = "ext4";
+      autoResize = true;
+    };
+    "/boot" = lib.mkIf isEfi {
+      device = lib.mkDefault "/dev/disk/by-label/ESP";
+      fsType = "vfat";
+      options = [ "umask=0077" ];
+    };
   };
 
-  nix.settings.experimental-features = [ "nix-command" "flakes" ];
+  nix.settings.experimental-features = [
+    "nix-command"
+    "flakes"
+  ];
   documentation.nixos.enable = lib.mkDefault false;
   environment.defaultPackages = lib.mkDefault [ ];
 
@@ -51,7 +84,10 @@ in
   };
 
   # The image is partitioned as a virtual disk, whatever the real machine's is called.
-  image.modules.qemu.boot.loader.grub = { device = lib.mkForce "/dev/vda"; devices = lib.mkForce [ "/dev/vda" ]; };
+  image.modules.qemu.boot.loader.grub = {
+    device = lib.mkForce "/dev/vda";
+    devices = lib.mkForce [ "/dev/vda" ];
+  };
 
   image.modules.iso = {
     isoImage = {
@@ -68,11 +104,20 @@ in
     fileSystems.${network.keyDirectory} = {
       label = "VPNGUARD";
       fsType = "ext4";
-      options = [ "ro" "nosuid" "nodev" "noexec" "nofail" ];
+      options = [
+        "ro"
+        "nosuid"
+        "nodev"
+        "noexec"
+        "nofail"
+      ];
     };
 
     # What `nixos-install --system` needs, with no network.
     environment.etc."vpnguard/system".source = toplevel;
-    environment.systemPackages = [ pkgs.dosfstools pkgs.e2fsprogs ];
+    environment.systemPackages = [
+      pkgs.dosfstools
+      pkgs.e2fsprogs
+    ];
   };
 }

@@ -1,5 +1,10 @@
 # The services.vpnguard tree. Each part adds its share of one JSON file, which the program checks.
-{ config, lib, pkgs, ... }:
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
 
 let
   inherit (import ./lib.nix { inherit lib; }) pins;
@@ -8,7 +13,16 @@ let
   checker = if canRun then cfg.package else pkgs.buildPackages.callPackage ../pkgs/vpnguard.nix { };
 in
 {
-  imports = [ ./containers ./filter ./gateway ./management.nix ./metrics.nix ./monitor ./network.nix ./tap ];
+  imports = [
+    ./containers
+    ./filter
+    ./gateway
+    ./management.nix
+    ./metrics.nix
+    ./monitor
+    ./network.nix
+    ./tap
+  ];
 
   options.services.vpnguard = {
     package = lib.mkOption {
@@ -27,18 +41,25 @@ in
   };
 
   config = lib.mkIf (cfg.json != { }) {
-    environment.etc."vpnguard/config.json".source = pkgs.runCommand "vpnguard.json"
-      { json = builtins.toJSON cfg.json; passAsFile = [ "json" ]; }
-      ''
-        ${lib.getExe checker} check --config "$jsonPath"
-        cp "$jsonPath" $out
-      '';
+    environment.etc."vpnguard/config.json".source =
+      pkgs.runCommand "vpnguard.json"
+        {
+          json = builtins.toJSON cfg.json;
+          passAsFile = [ "json" ];
+        }
+        ''
+          ${lib.getExe checker} check --config "$jsonPath"
+          cp "$jsonPath" $out
+        '';
 
     environment.systemPackages = [ cfg.package ];
 
     systemd.tmpfiles.rules = [ "d ${pins} 0700 vpnguard vpnguard" ];
 
-    users.users.vpnguard = { isSystemUser = true; group = "vpnguard"; };
+    users.users.vpnguard = {
+      isSystemUser = true;
+      group = "vpnguard";
+    };
     users.groups.vpnguard = { };
   };
 }

@@ -1,17 +1,24 @@
 # The two units of a part that works in the kernel, and whose daemon keeps it attached.
-{ config, lib, pkgs }:
+{
+  config,
+  lib,
+  pkgs,
+}:
 part: purpose:
 
 let
   inherit (import ./lib.nix { inherit lib; }) hardened daemon;
   command = "${lib.getExe config.services.vpnguard.package} ${part}";
   path = [ pkgs.iproute2 ];
-  privileges = hardened // daemon // rec {
-    RestrictAddressFamilies = "AF_UNIX AF_NETLINK";
-    # Perfmon: the verifier allows variable packet offsets only with it.
-    CapabilityBoundingSet = "CAP_BPF CAP_NET_ADMIN CAP_PERFMON";
-    AmbientCapabilities = CapabilityBoundingSet;
-  };
+  privileges =
+    hardened
+    // daemon
+    // rec {
+      RestrictAddressFamilies = "AF_UNIX AF_NETLINK";
+      # Perfmon: the verifier allows variable packet offsets only with it.
+      CapabilityBoundingSet = "CAP_BPF CAP_NET_ADMIN CAP_PERFMON";
+      AmbientCapabilities = CapabilityBoundingSet;
+    };
 in
 {
   "vpnguard-${part}" = rec {

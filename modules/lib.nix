@@ -4,7 +4,13 @@
 let
   inherit (lib) types;
   # Only the shape: the program judges the value when the system is built.
-  text = description: pattern: types.strMatching pattern // { inherit description; descriptionClass = "noun"; };
+  text =
+    description: pattern:
+    types.strMatching pattern
+    // {
+      inherit description;
+      descriptionClass = "noun";
+    };
   withUnit = what: text "${what} with its unit" "[0-9.]+ *[^0-9. ].*";
 in
 rec {
@@ -21,22 +27,36 @@ rec {
     mac = text "MAC address" "[0-9A-Fa-f]{2}(:[0-9A-Fa-f]{2}){5}";
   };
 
-  required = type: example: description: lib.mkOption { inherit type example description; };
-  option = type: default: example: description: lib.mkOption { inherit type default example description; };
+  required =
+    type: example: description:
+    lib.mkOption { inherit type example description; };
+  option =
+    type: default: example: description:
+    lib.mkOption {
+      inherit
+        type
+        default
+        example
+        description
+        ;
+    };
   optional = type: option (types.nullOr type) null;
   list = type: option (types.listOf type) [ ];
   flag = option types.bool false true;
   on = option types.bool true false;
 
   # toString keeps a Nix path from being copied to the store.
-  file = base: example: description:
+  file =
+    base: example: description:
     base types.path example description // { apply = lib.mapNullable toString; };
 
   linkOptions = examples: {
-    macAddress = optional type.mac "52:54:00:00:01:01"
-      "The port with this address is renamed to `interface` at boot.";
-    addresses = list type.prefix examples.addresses
-      "Static addresses. With none, and no DHCP, the link is left to your own configuration.";
+    macAddress =
+      optional type.mac "52:54:00:00:01:01"
+        "The port with this address is renamed to `interface` at boot.";
+    addresses =
+      list type.prefix examples.addresses
+        "Static addresses. With none, and no DHCP, the link is left to your own configuration.";
     routers = list type.address [ examples.router ] examples.routers;
   };
 
@@ -50,25 +70,27 @@ rec {
 
   # A link that says nothing unasked.
   networkd = link: extra: {
-    networks."10-vpnguard-${link.interface}" = lib.mkIf (isManaged link) (lib.mkMerge [
-      {
-        matchConfig.Name = link.interface;
-        address = link.addresses;
-        dns = link.dns or [ ];
-        ntp = link.ntp or [ ];
-        networkConfig = {
-          DHCP = if link.dhcp or false then "yes" else "no";
-          IPv6AcceptRA = link.dhcp or false;
-          LLMNR = false;
-          MulticastDNS = false;
-          LLDP = false;
-          # Addresses stay when a cable is pulled, so that nothing else reacts to it.
-          ConfigureWithoutCarrier = link.addresses != [ ];
-        };
-        dhcpV4Config.SendHostname = false;
-      }
-      extra
-    ]);
+    networks."10-vpnguard-${link.interface}" = lib.mkIf (isManaged link) (
+      lib.mkMerge [
+        {
+          matchConfig.Name = link.interface;
+          address = link.addresses;
+          dns = link.dns or [ ];
+          ntp = link.ntp or [ ];
+          networkConfig = {
+            DHCP = if link.dhcp or false then "yes" else "no";
+            IPv6AcceptRA = link.dhcp or false;
+            LLMNR = false;
+            MulticastDNS = false;
+            LLDP = false;
+            # Addresses stay when a cable is pulled, so that nothing else reacts to it.
+            ConfigureWithoutCarrier = link.addresses != [ ];
+          };
+          dhcpV4Config.SendHostname = false;
+        }
+        extra
+      ]
+    );
     links."10-vpnguard-${link.interface}" = lib.mkIf (link.macAddress != null) {
       matchConfig.PermanentMACAddress = link.macAddress;
       linkConfig.Name = link.interface;
@@ -81,10 +103,17 @@ rec {
     networking.dhcpcd.denyInterfaces = ports ++ devices;
     networking.networkmanager.unmanaged = map (name: "interface-name:${name}") (ports ++ devices);
     systemd.network.networks = {
-      "10-vpnguard-${part}-devices" = { matchConfig.Name = devices; linkConfig.Unmanaged = true; };
+      "10-vpnguard-${part}-devices" = {
+        matchConfig.Name = devices;
+        linkConfig.Unmanaged = true;
+      };
       "70-vpnguard-${part}-ports" = lib.mkIf (ports != [ ]) {
         matchConfig.Name = ports;
-        networkConfig = { LinkLocalAddressing = "no"; IPv6AcceptRA = false; LLDP = false; };
+        networkConfig = {
+          LinkLocalAddressing = "no";
+          IPv6AcceptRA = false;
+          LLDP = false;
+        };
         linkConfig.RequiredForOnline = false;
       };
     };
@@ -97,17 +126,28 @@ rec {
 
   # Assertions on a file that systemd hands to a daemon.
   keyFiles = part: rec {
-    outsideStore = path: file: assertion (file == null || !lib.hasPrefix "${builtins.storeDir}/" file) "${part}.${path}" file
-      "everyone can read the Nix store; name a run-time path as a string, such as \"/run/secrets/...\"";
+    outsideStore =
+      path: file:
+      assertion (file == null || !lib.hasPrefix "${builtins.storeDir}/" file) "${part}.${path}" file
+        "everyone can read the Nix store; name a run-time path as a string, such as \"/run/secrets/...\"";
 
-    plainPath = path: file: assertion (file == null || builtins.match "[^\\\\[:cntrl:]]*[^\\\\[:space:]]" file != null) "${part}.${path}" file
-      "systemd cannot take a backslash, a control character or a final space here; rename the file";
+    plainPath =
+      path: file:
+      assertion (file == null || builtins.match "[^\\\\[:cntrl:]]*[^\\\\[:space:]]" file != null)
+        "${part}.${path}"
+        file
+        "systemd cannot take a backslash, a control character or a final space here; rename the file";
 
     # The option at `path`, for a daemon that is a client of `server`.
-    clientCertificate = path: server: value:
+    clientCertificate =
+      path: server: value:
       let
         files = lib.mapAttrs' (name: lib.nameValuePair "${path}.${name}") (lib.defaultTo { } value);
-        example = { certFile = "/run/secrets/${server}-client.pem"; keyFile = "/run/secrets/${server}-client.key"; caFile = "/run/secrets/${server}-ca.pem"; };
+        example = {
+          certFile = "/run/secrets/${server}-client.pem";
+          keyFile = "/run/secrets/${server}-client.key";
+          caFile = "/run/secrets/${server}-ca.pem";
+        };
         options = lib.mapAttrs (name: file required example.${name}) {
           certFile = "This host's certificate, then any intermediate ones.";
           keyFile = "Its private key.";
@@ -116,8 +156,13 @@ rec {
       in
       {
         option = optional (types.submodule { inherit options; }) example;
-        assertions = [ (outsideStore "${path}.keyFile" (value.keyFile or null)) ] ++ lib.mapAttrsToList plainPath files;
-        credentials = lib.mapAttrsToList (name: file: "${name}:${lib.replaceStrings [ "%" ] [ "%%" ] file}") files;
+        assertions = [
+          (outsideStore "${path}.keyFile" (value.keyFile or null))
+        ]
+        ++ lib.mapAttrsToList plainPath files;
+        credentials = lib.mapAttrsToList (
+          name: file: "${name}:${lib.replaceStrings [ "%" ] [ "%%" ] file}"
+        ) files;
       };
   };
 

@@ -2,7 +2,17 @@
 { config, lib, ... }:
 
 let
-  inherit (import ./lib.nix { inherit lib; }) type optional list flag linkOptions uplinkOptions networkd isManaged assertion;
+  inherit (import ./lib.nix { inherit lib; })
+    type
+    optional
+    list
+    flag
+    linkOptions
+    uplinkOptions
+    networkd
+    isManaged
+    assertion
+    ;
   inherit (config.services.vpnguard) gateway;
   cfg = config.services.vpnguard.management;
   hasSsh = cfg.sshKeys != [ ];
@@ -10,28 +20,44 @@ let
   RouteMetric = 4096;
 in
 {
-  options.services.vpnguard.management = uplinkOptions // linkOptions
-    {
+  options.services.vpnguard.management =
+    uplinkOptions
+    // linkOptions {
       addresses = [ "172.16.0.1/24" ];
       router = "172.16.0.254";
       routers = "Routers that lead to administrators beyond the link, for replies from `addresses` only.";
-    } // {
-    interface = optional type.interface "mgmt0" "An interface for SSH and metrics, which no LAN host may be able to reach.";
-    sshKeys = list lib.types.singleLineStr [ "ssh-ed25519 AAAA... admin" ] "Public keys that may log in as root, on `interface` only.";
-    consoleLogin = flag "Whether the console logs in as root with no password, so that whoever is at the machine is trusted.";
-  };
+    }
+    // {
+      interface =
+        optional type.interface "mgmt0"
+          "An interface for SSH and metrics, which no LAN host may be able to reach.";
+      sshKeys = list lib.types.singleLineStr [
+        "ssh-ed25519 AAAA... admin"
+      ] "Public keys that may log in as root, on `interface` only.";
+      consoleLogin = flag "Whether the console logs in as root with no password, so that whoever is at the machine is trusted.";
+    };
 
   config = lib.mkMerge [
     {
       assertions = [
-        (assertion (cfg.interface != null || !(hasSsh || isManaged cfg)) "management.interface" null
-          "SSH and addresses need an interface of their own; name it")
-        (assertion (!hasSsh || config.networking.firewall.enable) "management.sshKeys" (map (_: "...") cfg.sshKeys)
-          "SSH would be open on the WAN; set networking.firewall.enable = true")
-        (assertion (!gateway.enable || !lib.elem cfg.interface [ gateway.lan.interface gateway.wan.interface ])
+        (assertion (
+          cfg.interface != null || !(hasSsh || isManaged cfg)
+        ) "management.interface" null "SSH and addresses need an interface of their own; name it")
+        (assertion (!hasSsh || config.networking.firewall.enable) "management.sshKeys" (map (
+          _: "..."
+        ) cfg.sshKeys) "SSH would be open on the WAN; set networking.firewall.enable = true")
+        (assertion
+          (
+            !gateway.enable
+            || !lib.elem cfg.interface [
+              gateway.lan.interface
+              gateway.wan.interface
+            ]
+          )
           "management.interface"
           cfg.interface
-          "this is also the gateway's LAN or WAN; give management an interface of its own")
+          "this is also the gateway's LAN or WAN; give management an interface of its own"
+        )
       ];
       services.getty.autologinUser = lib.mkIf cfg.consoleLogin "root";
     }
@@ -40,16 +66,25 @@ in
       services.vpnguard.json.management = { inherit (cfg) interface; };
 
       systemd.network = networkd cfg {
-        routes = map (router: { Gateway = router; Table = 30313; }) cfg.routers;
-        routingPolicyRules = lib.optionals (cfg.routers != [ ])
-          (map (address: { From = lib.head (lib.splitString "/" address); Table = 30313; Priority = 30309; }) cfg.addresses);
+        routes = map (router: {
+          Gateway = router;
+          Table = 30313;
+        }) cfg.routers;
+        routingPolicyRules = lib.optionals (cfg.routers != [ ]) (
+          map (address: {
+            From = lib.head (lib.splitString "/" address);
+            Table = 30313;
+            Priority = 30309;
+          }) cfg.addresses
+        );
         dhcpV4Config = { inherit RouteMetric; };
         ipv6AcceptRAConfig = { inherit RouteMetric; };
         linkConfig.RequiredForOnline = false;
       };
       networking.dhcpcd.denyInterfaces = lib.optional (isManaged cfg) cfg.interface;
       networking.networkmanager.unmanaged = lib.optional (isManaged cfg) cfg.interface;
-      networking.firewall.interfaces.${cfg.interface}.allowedTCPPorts = lib.optionals hasSsh config.services.openssh.ports;
+      networking.firewall.interfaces.${cfg.interface}.allowedTCPPorts =
+        lib.optionals hasSsh config.services.openssh.ports;
     })
 
     (lib.mkIf hasSsh {

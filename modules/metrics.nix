@@ -2,26 +2,37 @@
 { config, lib, ... }:
 
 let
-  inherit (import ./lib.nix { inherit lib; }) type option assertion hardened;
+  inherit (import ./lib.nix { inherit lib; })
+    type
+    option
+    assertion
+    hardened
+    ;
   prefix = import ./prefix.nix { inherit lib; };
   inherit (config.services.vpnguard) management gateway package;
   cfg = config.services.vpnguard.metrics;
 
-  isLocal = lib.elem cfg.listenAddress [ "127.0.0.1" "::1" ];
+  isLocal = lib.elem cfg.listenAddress [
+    "127.0.0.1"
+    "::1"
+  ];
   folder = "/run/vpnguard-metrics";
 in
 {
   options.services.vpnguard.metrics = {
     enable = lib.mkEnableOption "Prometheus metrics, through the node exporter";
-    listenAddress = option type.address "127.0.0.1" "172.16.0.1" "Loopback, or one of `management.addresses`.";
+    listenAddress =
+      option type.address "127.0.0.1" "172.16.0.1"
+        "Loopback, or one of `management.addresses`.";
     port = option lib.types.port 9100 9101 "The node exporter's port.";
     interval = option type.span "10s" "1min" "How often the metrics are renewed.";
   };
 
   config = lib.mkMerge [
     {
-      warnings = lib.optional (gateway.enable && config.services.prometheus.exporters.node.enable && !cfg.enable)
-        "The node exporter's interface counters describe LAN traffic. Set services.vpnguard.metrics.enable to keep them off the WAN.";
+      warnings =
+        lib.optional (gateway.enable && config.services.prometheus.exporters.node.enable && !cfg.enable)
+          "The node exporter's interface counters describe LAN traffic. Set services.vpnguard.metrics.enable to keep them off the WAN.";
     }
 
     (lib.mkIf cfg.enable {
@@ -29,7 +40,8 @@ in
         (assertion (isLocal || lib.elem cfg.listenAddress (map prefix.addressOf management.addresses))
           "metrics.listenAddress"
           cfg.listenAddress
-          "metrics describe LAN traffic; use 127.0.0.1 or one of management.addresses")
+          "metrics describe LAN traffic; use 127.0.0.1 or one of management.addresses"
+        )
       ];
 
       services.vpnguard.json.metrics = { inherit (cfg) enable port interval; };
@@ -37,7 +49,8 @@ in
       services.prometheus.exporters.node = {
         enable = true;
         inherit (cfg) port;
-        listenAddress = if prefix.isIPv6 cfg.listenAddress then "[${cfg.listenAddress}]" else cfg.listenAddress;
+        listenAddress =
+          if prefix.isIPv6 cfg.listenAddress then "[${cfg.listenAddress}]" else cfg.listenAddress;
         extraFlags = [ "--collector.textfile.directory=${folder}" ];
       };
 
@@ -48,7 +61,10 @@ in
       systemd.services.prometheus-node-exporter = {
         # Its address may not be there yet.
         startLimitIntervalSec = 0;
-        serviceConfig = { SupplementaryGroups = [ "vpnguard" ]; RestartSec = 2; };
+        serviceConfig = {
+          SupplementaryGroups = [ "vpnguard" ];
+          RestartSec = 2;
+        };
       };
 
       systemd.services.vpnguard-metrics = {

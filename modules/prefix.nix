@@ -2,11 +2,20 @@
 { lib }:
 
 let
-  binary = width: number: lib.fixedWidthString width "0" (lib.concatMapStrings toString (lib.toBaseDigits 2 number));
-  ipv4 = text: lib.concatMapStrings (byte: binary 8 (lib.min 255 (lib.toIntBase10 byte))) (lib.splitString "." text);
-  group = text: if lib.hasInfix "." text then ipv4 text else binary 16 (lib.fromHexString (lib.substring 0 4 text));
+  binary =
+    width: number:
+    lib.fixedWidthString width "0" (lib.concatMapStrings toString (lib.toBaseDigits 2 number));
+  ipv4 =
+    text:
+    lib.concatMapStrings (byte: binary 8 (lib.min 255 (lib.toIntBase10 byte))) (
+      lib.splitString "." text
+    );
+  group =
+    text:
+    if lib.hasInfix "." text then ipv4 text else binary 16 (lib.fromHexString (lib.substring 0 4 text));
   groups = text: lib.concatMapStrings group (lib.remove "" (lib.splitString ":" text));
-  ipv6 = text:
+  ipv6 =
+    text:
     let
       halves = map groups (lib.splitString "::" text);
       missing = lib.max 0 (128 - lib.stringLength (lib.concatStrings halves));
@@ -19,9 +28,15 @@ rec {
   addressOf = prefix: lib.head (lib.splitString "/" prefix);
 
   # The family, then the prefix's own bits: one prefix contains another if its string starts the other's.
-  bits = prefix:
-    let length = lib.toIntBase10 (lib.last (lib.splitString "/" prefix));
-    in if isIPv6 prefix then "6" + lib.substring 0 length (ipv6 (addressOf prefix)) else "4" + lib.substring 0 length (ipv4 (addressOf prefix));
+  bits =
+    prefix:
+    let
+      length = lib.toIntBase10 (lib.last (lib.splitString "/" prefix));
+    in
+    if isIPv6 prefix then
+      "6" + lib.substring 0 length (ipv6 (addressOf prefix))
+    else
+      "4" + lib.substring 0 length (ipv4 (addressOf prefix));
 
   contains = outer: inner: lib.hasPrefix (bits outer) (bits inner);
 }

@@ -13,7 +13,7 @@ mkShell {
     clippy
     deadnix
     mypy
-    nixpkgs-fmt
+    nixfmt
     ruff
     rustc
     rustfmt

@@ -1,4 +1,14 @@
-{ lib, rustPlatform, buildPackages, pkg-config, elfutils, zlib, linuxHeaders, callPackage, vpnguard-strongswan ? callPackage ./strongswan { } }:
+{
+  lib,
+  rustPlatform,
+  buildPackages,
+  pkg-config,
+  elfutils,
+  zlib,
+  linuxHeaders,
+  callPackage,
+  vpnguard-strongswan ? callPackage ./strongswan { },
+}:
 
 rustPlatform.buildRustPackage {
   pname = "vpnguard";
@@ -6,15 +16,31 @@ rustPlatform.buildRustPackage {
 
   src = lib.fileset.toSource {
     root = ./.;
-    fileset = lib.fileset.unions [ ./Cargo.toml ./Cargo.lock ./audit ./bpf ./cli ./core ./sys ];
+    fileset = lib.fileset.unions [
+      ./Cargo.toml
+      ./Cargo.lock
+      ./audit
+      ./bpf
+      ./cli
+      ./core
+      ./sys
+    ];
   };
   cargoLock.lockFile = ./Cargo.lock;
   checkType = "debug";
 
   # libbpf is built for the program, and for the build script that turns the C's types into Rust's.
-  depsBuildBuild = [ buildPackages.stdenv.cc pkg-config elfutils zlib ];
+  depsBuildBuild = [
+    buildPackages.stdenv.cc
+    pkg-config
+    elfutils
+    zlib
+  ];
   nativeBuildInputs = [ pkg-config ];
-  buildInputs = [ elfutils zlib ];
+  buildInputs = [
+    elfutils
+    zlib
+  ];
   # The wrapped clang adds hardening flags that eBPF does not have.
   env.BPF_CLANG = "${buildPackages.llvmPackages.clang-unwrapped}/bin/clang";
   env.BPF_HEADERS = "${linuxHeaders}/include";

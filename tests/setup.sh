@@ -17,7 +17,7 @@ need_python_tools() {
 # need_crate NAME VERSION
 need_crate() {
   local home=$CACHE/$1-$2
-  if [ ! -x "$home/bin/$1" ]; then
+  if [ ! -d "$home/bin" ]; then
     say "installing $1 $2 in $home"
     quietly cargo install --debug --locked --root "$home" --target-dir "$CACHE/tools-target" "$1@$2"
   fi

@@ -2,14 +2,21 @@
 {
   services.vpnguard = {
     network = {
-      sites.office = { endpoint = "192.0.2.1"; subnets = [ "10.1.0.0/24" ]; };
+      sites.office = {
+        endpoint = "192.0.2.1";
+        subnets = [ "10.1.0.0/24" ];
+      };
       sites.branch.subnets = [ "10.2.0.0/24" ];
       keyDirectory = "/var/lib/secrets";
     };
 
     gateway = {
       enable = true;
-      leakage = { policy = "adaptive"; maxRate = "50Mbit"; budget = 1.0; };
+      leakage = {
+        policy = "adaptive";
+        maxRate = "50Mbit";
+        budget = 1.0;
+      };
       pacer.cpu = 1;
     };
 

@@ -3,34 +3,63 @@
 
 let
   inherit (lib) types;
-  inherit (import ../lib.nix { inherit lib; }) type option list on keyFiles;
+  inherit (import ../lib.nix { inherit lib; })
+    type
+    option
+    list
+    on
+    keyFiles
+    ;
   inherit (config.services.vpnguard) containers;
   cfg = containers.cluster;
   device = "vgoverlay";
-  certificate = (keyFiles "containers").clientCertificate "cluster.etcd.certificate" "etcd" cfg.etcd.certificate;
+  certificate =
+    (keyFiles "containers").clientCertificate "cluster.etcd.certificate" "etcd"
+      cfg.etcd.certificate;
 
-  ports = between: with cfg.fastPath;
-    "${toString firstPort}${between}${toString (firstPort + cfg.containersPerNode * portsPerContainer - 1)}";
-  eachAddress = rule: lib.concatMapStringsSep "\n" (address: rule (lib.optionalString (lib.hasInfix ":" address) "6") address) cfg.addresses;
+  ports =
+    between:
+    with cfg.fastPath;
+    "${toString firstPort}${between}${
+      toString (firstPort + cfg.containersPerNode * portsPerContainer - 1)
+    }";
+  eachAddress =
+    rule:
+    lib.concatMapStringsSep "\n" (
+      address: rule (lib.optionalString (lib.hasInfix ":" address) "6") address
+    ) cfg.addresses;
 in
 {
   options.services.vpnguard.containers.cluster = {
     enable = lib.mkEnableOption "tenants that span several hosts";
-    node = option types.ints.unsigned 0 1 "This host's number, from 1. It must be set, and no other host may have it.";
-    addresses = list type.address [ "192.0.2.1" "2001:db8::1" ]
-      "Where the other hosts reach this one, in one family or both. The overlay uses the first, and the fast path the one of a socket's family.";
-    containersPerNode = option types.ints.positive 128 256 "Each host's share of the pool, as a power of two.";
+    node =
+      option types.ints.unsigned 0 1
+        "This host's number, from 1. It must be set, and no other host may have it.";
+    addresses =
+      list type.address [ "192.0.2.1" "2001:db8::1" ]
+        "Where the other hosts reach this one, in one family or both. The overlay uses the first, and the fast path the one of a socket's family.";
+    containersPerNode =
+      option types.ints.positive 128 256
+        "Each host's share of the pool, as a power of two.";
     overlayPort = option types.port 8473 4789 "The UDP port of VXLAN.";
     fastPath = {
       enable = on "Whether this host's containers send by the fast path where they can.";
-      firstPort = option types.port 13000 40000 "The first of the ports that every host keeps for its containers.";
-      portsPerContainer = option types.ints.positive 128 256 "A power of two. 16 are for listeners, and each of the rest for one connection to each server.";
+      firstPort =
+        option types.port 13000 40000
+          "The first of the ports that every host keeps for its containers.";
+      portsPerContainer =
+        option types.ints.positive 128 256
+          "A power of two. 16 are for listeners, and each of the rest for one connection to each server.";
     };
     etcd = {
-      endpoints = list types.str [ "https://192.0.2.10:2379" ] "The members of etcd, which are tried in turn.";
+      endpoints = list types.str [
+        "https://192.0.2.10:2379"
+      ] "The members of etcd, which are tried in turn.";
       certificate = certificate.option "Run-time files for TLS, which must be set.";
       name = option types.str "default" "staging" "Tells apart clusters that share an etcd.";
-      lease = option type.span "15s" "1min" "How long a host may be silent before its containers' names can be taken.";
+      lease =
+        option type.span "15s" "1min"
+          "How long a host may be silent before its containers' names can be taken.";
     };
   };
 
@@ -44,17 +73,35 @@ in
 
     networking.dhcpcd.denyInterfaces = [ device ];
     networking.networkmanager.unmanaged = [ "interface-name:${device}" ];
-    systemd.network.networks."10-vpnguard-overlay" = { matchConfig.Name = device; linkConfig.Unmanaged = true; };
+    systemd.network.networks."10-vpnguard-overlay" = {
+      matchConfig.Name = device;
+      linkConfig.Unmanaged = true;
+    };
 
     # The eBPF programs let in only other hosts' containers at these.
     networking.firewall = lib.mkMerge [
-      { trustedInterfaces = [ device ]; allowedUDPPorts = [ cfg.overlayPort ]; }
+      {
+        trustedInterfaces = [ device ];
+        allowedUDPPorts = [ cfg.overlayPort ];
+      }
       (lib.mkIf config.networking.nftables.enable {
-        extraInputRules = eachAddress (six: address: "ip${six} daddr ${address} meta l4proto { tcp, udp } th dport ${ports "-"} accept");
+        extraInputRules = eachAddress (
+          six: address: "ip${six} daddr ${address} meta l4proto { tcp, udp } th dport ${ports "-"} accept"
+        );
       })
       (lib.mkIf (!config.networking.nftables.enable) {
-        extraCommands = eachAddress (six: address: lib.concatMapStringsSep "\n"
-          (protocol: "ip${six}tables -w -A nixos-fw -d ${address} -p ${protocol} --dport ${ports ":"} -j nixos-fw-accept") [ "tcp" "udp" ]);
+        extraCommands = eachAddress (
+          six: address:
+          lib.concatMapStringsSep "\n"
+            (
+              protocol:
+              "ip${six}tables -w -A nixos-fw -d ${address} -p ${protocol} --dport ${ports ":"} -j nixos-fw-accept"
+            )
+            [
+              "tcp"
+              "udp"
+            ]
+        );
       })
     ];
   };

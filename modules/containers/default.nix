@@ -1,43 +1,69 @@
-{ config, lib, pkgs, ... }:
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
 
 let
   inherit (import ../lib.nix { inherit lib; }) assertion;
   cfg = config.services.vpnguard.containers;
   kernel = pkgs.vpnguard-kernel or (import ../../kernel { inherit (pkgs) lib linux_6_12; });
-  isPatched = lib.any (patch: lib.hasSuffix "Let-a-socket-go-by-other-addresses-and-ports" patch.name or "")
-    config.boot.kernelPackages.kernel.kernelPatches or [ ];
+  isPatched = lib.any (
+    patch: lib.hasSuffix "Let-a-socket-go-by-other-addresses-and-ports" patch.name or ""
+  ) config.boot.kernelPackages.kernel.kernelPatches or [ ];
 
   units = import ../keeper.nix { inherit config lib pkgs; } "containers" "container agent";
-  widen = unit: lib.recursiveUpdate unit {
-    path = unit.path ++ [ pkgs.nftables pkgs.conntrack-tools ];
-    serviceConfig = rec {
-      RestrictAddressFamilies = "AF_UNIX AF_NETLINK AF_INET AF_INET6";
-      # The kernel takes programs that rewrite system calls only from an administrator.
-      CapabilityBoundingSet = "${unit.serviceConfig.CapabilityBoundingSet} CAP_NET_BIND_SERVICE CAP_SYS_ADMIN";
-      AmbientCapabilities = CapabilityBoundingSet;
-      # It must see whether a container's process lives.
-      ProtectProc = "default";
+  widen =
+    unit:
+    lib.recursiveUpdate unit {
+      path = unit.path ++ [
+        pkgs.nftables
+        pkgs.conntrack-tools
+      ];
+      serviceConfig = rec {
+        RestrictAddressFamilies = "AF_UNIX AF_NETLINK AF_INET AF_INET6";
+        # The kernel takes programs that rewrite system calls only from an administrator.
+        CapabilityBoundingSet = "${unit.serviceConfig.CapabilityBoundingSet} CAP_NET_BIND_SERVICE CAP_SYS_ADMIN";
+        AmbientCapabilities = CapabilityBoundingSet;
+        # It must see whether a container's process lives.
+        ProtectProc = "default";
+      };
     };
-  };
 in
 {
-  imports = [ ./cluster.nix ./kubernetes.nix ./options.nix ./podman.nix ];
+  imports = [
+    ./cluster.nix
+    ./kubernetes.nix
+    ./options.nix
+    ./podman.nix
+  ];
 
   config = lib.mkIf cfg.enable {
     assertions = [
       (assertion config.networking.enableIPv6 "containers.enable" true
-        "containers have IPv6 addresses on lo; set networking.enableIPv6 = true")
+        "containers have IPv6 addresses on lo; set networking.enableIPv6 = true"
+      )
     ];
-    warnings = lib.optional (!isPatched)
-      "No container will start unless boot.kernelPackages has vpnguard's patches. Leave it unset, or use pkgs.vpnguard-kernel.";
+    warnings =
+      lib.optional (!isPatched)
+        "No container will start unless boot.kernelPackages has vpnguard's patches. Leave it unset, or use pkgs.vpnguard-kernel.";
 
     boot.kernelPackages = lib.mkDefault (pkgs.linuxPackagesFor kernel);
 
-    services.vpnguard.json.containers = cfg // { kubernetes = removeAttrs cfg.kubernetes [ "daemonSet" ]; };
+    services.vpnguard.json.containers = cfg // {
+      kubernetes = removeAttrs cfg.kubernetes [ "daemonSet" ];
+    };
 
     systemd.services = lib.mkMerge [
       (lib.mapAttrs (_: widen) units)
-      { vpnguard-containers.restartTriggers = [ cfg.pool.ipv4 cfg.pool.ipv6 cfg.dns.port ]; }
+      {
+        vpnguard-containers.restartTriggers = [
+          cfg.pool.ipv4
+          cfg.pool.ipv6
+          cfg.dns.port
+        ];
+      }
     ];
 
     # A published port arrives as a translated packet for the host itself.

@@ -11,53 +11,100 @@ let
 
   member = { config, name, ... }: {
     options.vpnguard = {
-      tenant = optional types.str "red" "The tenant in services.vpnguard.containers that isolates this container.";
-      name = option types.str name "web" "Its name within the tenant." // { defaultText = "its own"; };
+      tenant =
+        optional types.str "red"
+          "The tenant in services.vpnguard.containers that isolates this container.";
+      name = option types.str name "web" "Its name within the tenant." // {
+        defaultText = "its own";
+      };
     };
     config = lib.mkIf (config.vpnguard.tenant != null) {
       networks = [ "host" ];
-      extraOptions = [ "--annotation=vpnguard.container=${config.vpnguard.tenant}/${config.vpnguard.name}" ];
+      extraOptions = [
+        "--annotation=vpnguard.container=${config.vpnguard.tenant}/${config.vpnguard.name}"
+      ];
     };
   };
 
   # Without the hook, each of these would run on the host's network.
-  judge = name: { vpnguard, ports, podman, ... }: [
-    (assertion cfg.enable "containers.enable" false
-      "oci-container ${name} has a tenant; enable the container host")
-    (assertion (cfg.tenants ? ${vpnguard.tenant}) "containers.tenants" (lib.attrNames cfg.tenants)
-      "oci-container ${name} is in ${vpnguard.tenant}; declare that tenant")
-    (assertion (oci-containers.backend == "podman" && podman.user == "root") "containers.enable" cfg.enable
-      "oci-container ${name} needs the hook; run it with podman, as root")
-    (assertion (ports == [ ]) "containers.tenants.${vpnguard.tenant}.containers.${vpnguard.name}.publish" ports
-      "podman would ignore the ports of oci-container ${name}; declare them here instead")
-  ];
+  judge =
+    name:
+    {
+      vpnguard,
+      ports,
+      podman,
+      ...
+    }:
+    [
+      (assertion cfg.enable "containers.enable" false
+        "oci-container ${name} has a tenant; enable the container host"
+      )
+      (assertion (cfg.tenants ? ${vpnguard.tenant}) "containers.tenants" (lib.attrNames cfg.tenants)
+        "oci-container ${name} is in ${vpnguard.tenant}; declare that tenant"
+      )
+      (assertion (oci-containers.backend == "podman" && podman.user == "root") "containers.enable"
+        cfg.enable
+        "oci-container ${name} needs the hook; run it with podman, as root"
+      )
+      (assertion (ports == [ ])
+        "containers.tenants.${vpnguard.tenant}.containers.${vpnguard.name}.publish"
+        ports
+        "podman would ignore the ports of oci-container ${name}; declare them here instead"
+      )
+    ];
 in
 {
-  options.virtualisation.oci-containers.containers = lib.mkOption { type = types.attrsOf (types.submodule member); };
+  options.virtualisation.oci-containers.containers = lib.mkOption {
+    type = types.attrsOf (types.submodule member);
+  };
 
   config = lib.mkMerge [
     { assertions = lib.concatLists (lib.mapAttrsToList judge ours); }
 
     (lib.mkIf cfg.enable {
       virtualisation.podman.enable = lib.mkDefault true;
-      virtualisation.containers.containersConf.settings.engine.hooks_dir = [ "/etc/containers/oci/hooks.d" ];
+      virtualisation.containers.containersConf.settings.engine.hooks_dir = [
+        "/etc/containers/oci/hooks.d"
+      ];
       environment.etc."containers/oci/hooks.d/vpnguard.json".text = builtins.toJSON {
         version = "1.0.0";
-        hook = { path = lib.getExe package; args = [ "vpnguard" "containers" "hook" ]; };
+        hook = {
+          path = lib.getExe package;
+          args = [
+            "vpnguard"
+            "containers"
+            "hook"
+          ];
+        };
         when.always = true;
-        stages = [ "createRuntime" "poststop" ];
+        stages = [
+          "createRuntime"
+          "poststop"
+        ];
       };
 
       # Only wanted, since containers outlive the agent.
-      systemd.services = lib.mapAttrs'
-        (_: container: lib.nameValuePair container.serviceName rec {
+      systemd.services = lib.mapAttrs' (
+        _: container:
+        lib.nameValuePair container.serviceName rec {
           wants = [ "vpnguard-containers.service" ];
           after = wants;
           restartTriggers =
-            let tenant = cfg.tenants.${container.vpnguard.tenant} or { }; in
-            [ (builtins.toJSON [ tenant.subnet or null tenant.subnet6 or null tenant.containers.${container.vpnguard.name}.address or null cfg.pool cfg.cluster.enable cfg.cluster.node ]) ];
-        })
-        ours;
+            let
+              tenant = cfg.tenants.${container.vpnguard.tenant} or { };
+            in
+            [
+              (builtins.toJSON [
+                tenant.subnet or null
+                tenant.subnet6 or null
+                tenant.containers.${container.vpnguard.name}.address or null
+                cfg.pool
+                cfg.cluster.enable
+                cfg.cluster.node
+              ])
+            ];
+        }
+      ) ours;
     })
   ];
 }

@@ -1,4 +1,9 @@
-{ config, lib, pkgs, ... }:
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
 
 let
   inherit (import ../lib.nix { inherit lib; }) assertion;
@@ -11,14 +16,20 @@ in
   config = lib.mkIf cfg.enable {
     assertions = [
       (assertion (cfg.interfaces != [ ] || gateway.enable) "filter.interfaces" cfg.interfaces
-        "there is no gateway whose WAN it could take; list the ports to filter")
+        "there is no gateway whose WAN it could take; list the ports to filter"
+      )
     ];
 
     services.vpnguard.json.filter = cfg;
 
     systemd.services = lib.mkMerge [
       (import ../keeper.nix { inherit config lib pkgs; } "filter" "flood and scan filter")
-      { vpnguard-filter = { wants = [ "network-pre.target" ]; before = [ "network-pre.target" ]; }; }
+      {
+        vpnguard-filter = {
+          wants = [ "network-pre.target" ];
+          before = [ "network-pre.target" ];
+        };
+      }
     ];
   };
 }

@@ -7,48 +7,93 @@ let
   prefix = import ../prefix.nix { inherit lib; };
   cfg = config.services.vpnguard.gateway;
 
-  owned = path: lib.imap0 (index: subnet: { inherit subnet; path = "${path}[${toString index}]"; bits = prefix.bits subnet; });
-  subnets = owned "lan.subnets" cfg.lan.subnets
-    ++ lib.concatLists (lib.mapAttrsToList (name: peer: owned "peers.${name}.subnets" peer.subnets) cfg.peers);
+  owned =
+    path:
+    lib.imap0 (
+      index: subnet: {
+        inherit subnet;
+        path = "${path}[${toString index}]";
+        bits = prefix.bits subnet;
+      }
+    );
+  subnets =
+    owned "lan.subnets" cfg.lan.subnets
+    ++ lib.concatLists (
+      lib.mapAttrsToList (name: peer: owned "peers.${name}.subnets" peer.subnets) cfg.peers
+    );
   # Sorted, the first subnet inside another comes straight after it. A default route clashes only with itself.
   sorted = lib.sortOn (entry: entry.bits) subnets;
-  apart = outer: inner: assertion
-    (!(if prefix.isDefault outer.subnet then outer.bits == inner.bits else lib.hasPrefix outer.bits inner.bits))
-    "gateway.${inner.path}"
-    inner.subnet
-    "it overlaps ${outer.subnet} in ${outer.path}; give each address one owner";
+  apart =
+    outer: inner:
+    assertion
+      (
+        !(
+          if prefix.isDefault outer.subnet then
+            outer.bits == inner.bits
+          else
+            lib.hasPrefix outer.bits inner.bits
+        )
+      )
+      "gateway.${inner.path}"
+      inner.subnet
+      "it overlaps ${outer.subnet} in ${outer.path}; give each address one owner";
 
   ofPeer = name: peer: [
     (outsideStore "peers.${name}.pskFile" peer.pskFile)
     (plainPath "peers.${name}.pskFile" peer.pskFile)
-    (assertion (peer.pskFile != null || cfg.certificate != null) "gateway.peers.${name}.pskFile" null
-      "set it, or set gateway.certificate to use certificates")
+    (assertion (
+      peer.pskFile != null || cfg.certificate != null
+    ) "gateway.peers.${name}.pskFile" null "set it, or set gateway.certificate to use certificates")
   ];
 
-  ofCertificate = files: [ (outsideStore "certificate.keyFile" files.keyFile) ]
+  ofCertificate =
+    files:
+    [ (outsideStore "certificate.keyFile" files.keyFile) ]
     ++ lib.mapAttrsToList (name: plainPath "certificate.${name}") files;
 
-  inLan = address: assertion (lib.any (subnet: prefix.contains subnet address) cfg.lan.subnets) "gateway.lan.addresses" address
-    "its hosts would be dropped; add its subnet to lan.subnets";
+  inLan =
+    address:
+    assertion (lib.any (subnet: prefix.contains subnet address)
+      cfg.lan.subnets
+    ) "gateway.lan.addresses" address "its hosts would be dropped; add its subnet to lan.subnets";
 
-  routed = name: assertion (cfg.${name}.routers == [ ] || isManaged cfg.${name}) "gateway.${name}.routers" cfg.${name}.routers
-    "this link is not configured here; set ${name}.addresses too";
+  routed =
+    name:
+    assertion (cfg.${name}.routers == [ ] || isManaged cfg.${name}) "gateway.${name}.routers"
+      cfg.${name}.routers
+      "this link is not configured here; set ${name}.addresses too";
 
-  otherIke = lib.filter (name: config.services.${name}.enable or false) [ "strongswan" "strongswan-swanctl" "libreswan" ];
+  otherIke = lib.filter (name: config.services.${name}.enable or false) [
+    "strongswan"
+    "strongswan-swanctl"
+    "libreswan"
+  ];
 in
 {
-  config.assertions = lib.mkIf cfg.enable (lib.flatten [
-    (assertion (cfg.lan.interface != cfg.wan.interface) "gateway.lan.interface" cfg.lan.interface
-      "this is also wan.interface; give the LAN an interface of its own")
-    (lib.zipListsWith apart sorted (lib.drop 1 sorted))
-    (lib.mapAttrsToList ofPeer cfg.peers)
-    (lib.optionals (cfg.certificate != null) (ofCertificate cfg.certificate))
-    (map inLan cfg.lan.addresses)
-    (map routed [ "wan" "lan" ])
-    (assertion (!lib.elem 0 ([ cfg.pacer.cpu ] ++ cfg.pacer.moreCpus)) "gateway.pacer.${if cfg.pacer.cpu == 0 then "cpu" else "moreCpus"}" 0 "core 0 cannot be cleared of the kernel's own work; pick another")
-    (assertion (otherIke == [ ]) "gateway.enable" true
-      "services.${toString otherIke} holds UDP ports 500 and 4500; disable it, since the gateway runs its own charon")
-    (assertion (!(config.networking.nftables.enable && config.networking.nftables.flushRuleset)) "gateway.enable" true
-      "each firewall reload would remove the confinement; set networking.nftables.flushRuleset = false")
-  ]);
+  config.assertions = lib.mkIf cfg.enable (
+    lib.flatten [
+      (assertion (cfg.lan.interface != cfg.wan.interface) "gateway.lan.interface" cfg.lan.interface
+        "this is also wan.interface; give the LAN an interface of its own"
+      )
+      (lib.zipListsWith apart sorted (lib.drop 1 sorted))
+      (lib.mapAttrsToList ofPeer cfg.peers)
+      (lib.optionals (cfg.certificate != null) (ofCertificate cfg.certificate))
+      (map inLan cfg.lan.addresses)
+      (map routed [
+        "wan"
+        "lan"
+      ])
+      (assertion (!lib.elem 0 ([ cfg.pacer.cpu ] ++ cfg.pacer.moreCpus)) "gateway.pacer.${
+        if cfg.pacer.cpu == 0 then "cpu" else "moreCpus"
+      }" 0 "core 0 cannot be cleared of the kernel's own work; pick another")
+      (assertion (otherIke == [ ]) "gateway.enable" true
+        "services.${toString otherIke} holds UDP ports 500 and 4500; disable it, since the gateway runs its own charon"
+      )
+      (assertion (!(config.networking.nftables.enable && config.networking.nftables.flushRuleset))
+        "gateway.enable"
+        true
+        "each firewall reload would remove the confinement; set networking.nftables.flushRuleset = false"
+      )
+    ]
+  );
 }

@@ -4,7 +4,14 @@ let
   cfg = config.services.vpnguard.gateway;
 in
 {
-  imports = [ ./options.nix ./leakage.nix ./path.nix ./assertions.nix ./links.nix ./units.nix ];
+  imports = [
+    ./options.nix
+    ./leakage.nix
+    ./path.nix
+    ./assertions.nix
+    ./links.nix
+    ./units.nix
+  ];
 
   # Addresses are networkd's business, so the program is not told of them.
   config.services.vpnguard.json = lib.mkIf cfg.enable {

@@ -3,58 +3,102 @@
 
 let
   inherit (lib) types;
-  inherit (import ../lib.nix { inherit lib; }) type required option optional list;
+  inherit (import ../lib.nix { inherit lib; })
+    type
+    required
+    option
+    optional
+    list
+    ;
 
   period.options = {
-    from = required (types.strMatching "[0-9]{1,2}(:[0-9]{2}){1,2}") "08:00" "When the period starts. It lasts until the next one does.";
+    from =
+      required (types.strMatching "[0-9]{1,2}(:[0-9]{2}){1,2}") "08:00"
+        "When the period starts. It lasts until the next one does.";
     rate = required type.rate "50Mbit" "The rate to each peer, up to `maxRate`.";
   };
 in
 {
   options.services.vpnguard.gateway = {
     leakage = {
-      policy = option (types.enum [ "constant" "schedule" "adaptive" "unshaped" ]) "adaptive" "constant" ''
-        `constant` always sends `maxRate`, and `schedule` follows the clock; both leak 0 bit/s.
-        `adaptive` follows demand within `budget`. `unshaped` does not pad, and leaks without bound.
-      '';
-      maxRate = required type.rate "200Mbit"
-        "The most that is sent to each peer, counting whole outer IP packets. The line must carry this for all peers at once.";
-      minRate = optional type.rate "1Mbit" "The slowest mode under `adaptive`. Unset, it is `maxRate` / 128.";
-      budget = option types.numbers.nonnegative 1.0 0.1 "The bit/s that `adaptive` may leak, to all peers together.";
-      cellSize = option type.size "1400B" "1280B"
-        "The size of each outer IP packet. Slow `adaptive` modes and a narrow path get smaller cells.";
-      modes = option types.ints.positive 8 4
-        "How many rates `adaptive` has, in equal ratios. Fewer make each change cheaper; more waste less on padding.";
-      decisionInterval = option type.span "200ms" "1s"
-        "Modes change only at multiples of this. A longer one makes each change cheaper, and slower to come.";
+      policy =
+        option
+          (types.enum [
+            "constant"
+            "schedule"
+            "adaptive"
+            "unshaped"
+          ])
+          "adaptive"
+          "constant"
+          ''
+            `constant` always sends `maxRate`, and `schedule` follows the clock; both leak 0 bit/s.
+            `adaptive` follows demand within `budget`. `unshaped` does not pad, and leaks without bound.
+          '';
+      maxRate =
+        required type.rate "200Mbit"
+          "The most that is sent to each peer, counting whole outer IP packets. The line must carry this for all peers at once.";
+      minRate =
+        optional type.rate "1Mbit"
+          "The slowest mode under `adaptive`. Unset, it is `maxRate` / 128.";
+      budget =
+        option types.numbers.nonnegative 1.0 0.1
+          "The bit/s that `adaptive` may leak, to all peers together.";
+      cellSize =
+        option type.size "1400B" "1280B"
+          "The size of each outer IP packet. Slow `adaptive` modes and a narrow path get smaller cells.";
+      modes =
+        option types.ints.positive 8 4
+          "How many rates `adaptive` has, in equal ratios. Fewer make each change cheaper; more waste less on padding.";
+      decisionInterval =
+        option type.span "200ms" "1s"
+          "Modes change only at multiples of this. A longer one makes each change cheaper, and slower to come.";
       tokens = {
-        interval = optional type.span "20s"
-          "How often each peer earns a mode change. Unset, it is the shortest that `budget` allows; a shorter one is refused.";
+        interval =
+          optional type.span "20s"
+            "How often each peer earns a mode change. Unset, it is the shortest that `budget` allows; a shorter one is refused.";
         burst = option types.ints.positive 10 4 "How many changes a peer can save up.";
       };
-      schedule = list (types.submodule period) [{ from = "08:00"; rate = "50Mbit"; } { from = "19:00"; rate = "2Mbit"; }]
-        "The rates under `schedule`, by time of day.";
+      schedule = list (types.submodule period) [
+        {
+          from = "08:00";
+          rate = "50Mbit";
+        }
+        {
+          from = "19:00";
+          rate = "2Mbit";
+        }
+      ] "The rates under `schedule`, by time of day.";
       timeZone = option types.str "UTC" "Europe/Berlin" "The zone of the times in `schedule`.";
     };
 
-    queue.delay = option type.span "100ms" "30ms"
-      "The longest wait in a peer's queue, at the current rate or, if that can rise, at `maxRate`. Early drops start at 15% of it.";
+    queue.delay =
+      option type.span "100ms" "30ms"
+        "The longest wait in a peer's queue, at the current rate or, if that can rise, at `maxRate`. Early drops start at 15% of it.";
 
-    workers = option (types.ints.between 1 64) 1 4
-      "How many threads read the LAN, and how many the WAN. One peer's cells are opened by one thread.";
+    workers =
+      option (types.ints.between 1 64) 1 4
+        "How many threads read the LAN, and how many the WAN. One peer's cells are opened by one thread.";
 
     pacer = {
       cpu = optional types.ints.unsigned 1 ''
         A core for the pacer alone. Other work and interrupts are kept off it from the next boot.
         Without one, LAN load can show in the timing of cells.
       '';
-      moreCpus = list types.ints.unsigned [ 2 3 ] "Further such cores, each with a pacer. Peers are dealt out among them.";
-      tick = option type.span "500us" "250us" "Cells leave on a grid of this step, in bursts at high rates.";
+      moreCpus = list types.ints.unsigned [
+        2
+        3
+      ] "Further such cores, each with a pacer. Peers are dealt out among them.";
+      tick =
+        option type.span "500us" "250us"
+          "Cells leave on a grid of this step, in bursts at high rates.";
       spin = option type.span "100us" "200us" "How early the pacer wakes, to spin until its deadline.";
-      turn = option type.span "60us" "20us"
-        "How long the pacer allows a send, beyond 3 ns a byte, before it starts the next. With `0s` it does not wait, and LAN load shows in the gaps.";
-      jitter = optional type.span "0s"
-        "Spreads send times at random over this width, less what the pacer's own lateness adds. Unset, it is 80% of `tick`.";
+      turn =
+        option type.span "60us" "20us"
+          "How long the pacer allows a send, beyond 3 ns a byte, before it starts the next. With `0s` it does not wait, and LAN load shows in the gaps.";
+      jitter =
+        optional type.span "0s"
+          "Spreads send times at random over this width, less what the pacer's own lateness adds. Unset, it is 80% of `tick`.";
     };
   };
 }

@@ -11,15 +11,46 @@ let
   # A LAN's default route is for tunnel traffic only, so it gets a table of its own.
   exitTable = 30312;
   hasExit = lib.any prefix.isDefault lan.subnets;
-  behindRouter = lib.filter (subnet: !lib.any (address: prefix.contains address subnet) lan.addresses) lan.subnets;
-  routesVia = router: map
-    (subnet: { Destination = subnet; Gateway = router; } // lib.optionalAttrs (prefix.isDefault subnet) { Table = exitTable; })
-    (lib.filter (subnet: prefix.isIPv6 subnet == prefix.isIPv6 router) behindRouter);
-  exitRules = map (rule: rule // { IncomingInterface = tun; Family = "both"; }) [
-    { Priority = 30313; Table = "main"; SuppressPrefixLength = 0; }
-    { Priority = 30314; Table = exitTable; }
-  ];
-  managed = map (link: link.interface) (lib.filter isManaged [ wan lan ]);
+  behindRouter = lib.filter (
+    subnet: !lib.any (address: prefix.contains address subnet) lan.addresses
+  ) lan.subnets;
+  routesVia =
+    router:
+    map (
+      subnet:
+      {
+        Destination = subnet;
+        Gateway = router;
+      }
+      // lib.optionalAttrs (prefix.isDefault subnet) { Table = exitTable; }
+    ) (lib.filter (subnet: prefix.isIPv6 subnet == prefix.isIPv6 router) behindRouter);
+  exitRules =
+    map
+      (
+        rule:
+        rule
+        // {
+          IncomingInterface = tun;
+          Family = "both";
+        }
+      )
+      [
+        {
+          Priority = 30313;
+          Table = "main";
+          SuppressPrefixLength = 0;
+        }
+        {
+          Priority = 30314;
+          Table = exitTable;
+        }
+      ];
+  managed = map (link: link.interface) (
+    lib.filter isManaged [
+      wan
+      lan
+    ]
+  );
 in
 {
   config = lib.mkIf cfg.enable {
@@ -31,7 +62,10 @@ in
         linkConfig.RequiredForOnline = false;
       })
       {
-        networks."10-${tun}" = { matchConfig.Name = tun; linkConfig.Unmanaged = true; };
+        networks."10-${tun}" = {
+          matchConfig.Name = tun;
+          linkConfig.Unmanaged = true;
+        };
         config.networkConfig.ManageForeignRoutingPolicyRules = false;
       }
     ];
@@ -40,10 +74,16 @@ in
     networking.networkmanager.unmanaged = [ tun ] ++ managed;
 
     # `vpnguard gateway confine` switches forwarding on once the firewall stands. No default may race it.
-    boot.kernel.sysctl = lib.genAttrs [ "net.ipv4.conf.all.forwarding" "net.ipv6.conf.all.forwarding" ] (_: lib.mkOverride 900 null);
+    boot.kernel.sysctl = lib.genAttrs [
+      "net.ipv4.conf.all.forwarding"
+      "net.ipv6.conf.all.forwarding"
+    ] (_: lib.mkOverride 900 null);
 
     networking.firewall = {
-      interfaces.${wan.interface}.allowedUDPPorts = [ 500 4500 ];
+      interfaces.${wan.interface}.allowedUDPPorts = [
+        500
+        4500
+      ];
       # Replies from the way out come by the LAN, while the default route points at the WAN.
       checkReversePath = lib.mkIf hasExit (lib.mkDefault "loose");
       extraForwardRules = lib.mkIf config.networking.firewall.filterForward ''

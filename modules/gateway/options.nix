@@ -2,22 +2,41 @@
 
 let
   inherit (lib) types;
-  inherit (import ../lib.nix { inherit lib; }) type required option optional list flag file linkOptions uplinkOptions;
+  inherit (import ../lib.nix { inherit lib; })
+    type
+    required
+    option
+    optional
+    list
+    flag
+    file
+    linkOptions
+    uplinkOptions
+    ;
 
   peer.options = {
-    endpoint = optional type.host "192.0.2.2"
-      "Where to call the peer. Without it, the gateway waits to be called. A peer may call from any address.";
-    subnets = required (types.listOf type.prefix) [ "10.2.0.0/24" "fd00:2::/64" ]
-      "The addresses behind the peer. `0.0.0.0/0` and `::/0` mean all that no other subnet claims.";
-    pskFile = file optional "/run/secrets/site-b"
-      "A run-time file with the key shared with this peer alone. Without it, the peer must show a certificate.";
-    id = optional types.str "b.example.org"
-      "The peer's IKE identity. Certificates need it; with a shared key, both ends derive one from the key.";
+    endpoint =
+      optional type.host "192.0.2.2"
+        "Where to call the peer. Without it, the gateway waits to be called. A peer may call from any address.";
+    subnets = required (types.listOf type.prefix) [
+      "10.2.0.0/24"
+      "fd00:2::/64"
+    ] "The addresses behind the peer. `0.0.0.0/0` and `::/0` mean all that no other subnet claims.";
+    pskFile =
+      file optional "/run/secrets/site-b"
+        "A run-time file with the key shared with this peer alone. Without it, the peer must show a certificate.";
+    id =
+      optional types.str "b.example.org"
+        "The peer's IKE identity. Certificates need it; with a shared key, both ends derive one from the key.";
   };
 
   certificate.options = {
-    certFile = file required "/run/secrets/a.pem" "The gateway's certificate, then any intermediate ones.";
-    keyFile = file required "/run/secrets/a.key" "A run-time file with its private key, without a passphrase.";
+    certFile =
+      file required "/run/secrets/a.pem"
+        "The gateway's certificate, then any intermediate ones.";
+    keyFile =
+      file required "/run/secrets/a.key"
+        "A run-time file with its private key, without a passphrase.";
     caFile = file required "/run/secrets/ca.pem" "The authorities whose certificates peers may show.";
   };
 in
@@ -25,47 +44,73 @@ in
   options.services.vpnguard.gateway = {
     enable = lib.mkEnableOption "the VPN gateway, which confines its LAN to the tunnels";
 
-    wan = uplinkOptions // linkOptions
-      {
+    wan =
+      uplinkOptions
+      // linkOptions {
         addresses = [ "192.0.2.1/24" ];
         router = "192.0.2.254";
         routers = "Default routers, one for each address family.";
-      } // {
-      interface = required type.interface "wan0" "The interface that cells leave by.";
-      forwardFrom = list type.interface [ "docker0" ]
-        "Other interfaces whose packets may be forwarded to the WAN in clear. Nothing else is, so a LAN on the wrong port stays in.";
-    };
+      }
+      // {
+        interface = required type.interface "wan0" "The interface that cells leave by.";
+        forwardFrom =
+          list type.interface [ "docker0" ]
+            "Other interfaces whose packets may be forwarded to the WAN in clear. Nothing else is, so a LAN on the wrong port stays in.";
+      };
 
-    lan = linkOptions
-      {
+    lan =
+      linkOptions {
         addresses = [ "10.1.0.1/24" ];
         router = "10.1.0.254";
         routers = "Routers on the LAN, one for each address family, that lead to those `subnets` which are not on the link.";
-      } // {
-      interface = required type.interface "lan0" "The interface whose hosts are confined.";
-      subnets = required (types.listOf type.prefix) [ "10.1.0.0/24" "fd00:1::/64" ]
-        "The addresses behind this gateway. A site with the only way out adds `0.0.0.0/0` and `::/0`.";
-    };
+      }
+      // {
+        interface = required type.interface "lan0" "The interface whose hosts are confined.";
+        subnets = required (types.listOf type.prefix) [
+          "10.1.0.0/24"
+          "fd00:1::/64"
+        ] "The addresses behind this gateway. A site with the only way out adds `0.0.0.0/0` and `::/0`.";
+      };
 
-    peers = option (types.attrsOf (types.submodule peer)) { }
-      { b = { endpoint = "192.0.2.2"; subnets = [ "10.2.0.0/24" ]; pskFile = "/run/secrets/site-b"; }; }
-      "The other sites. `services.vpnguard.network` can derive them.";
+    peers = option (types.attrsOf (types.submodule peer)) { } {
+      b = {
+        endpoint = "192.0.2.2";
+        subnets = [ "10.2.0.0/24" ];
+        pskFile = "/run/secrets/site-b";
+      };
+    } "The other sites. `services.vpnguard.network` can derive them.";
 
     relay = flag "Whether to pass packets from one peer to another, as a hub does.";
 
-    id = optional types.str "a.example.org" "The gateway's IKE identity, towards each peer that has an `id`.";
+    id =
+      optional types.str "a.example.org"
+        "The gateway's IKE identity, towards each peer that has an `id`.";
 
-    certificate = optional (types.submodule certificate)
-      { certFile = "/run/secrets/a.pem"; keyFile = "/run/secrets/a.key"; caFile = "/run/secrets/ca.pem"; }
-      "How the gateway proves itself to peers that have no `pskFile`.";
+    certificate = optional (types.submodule certificate) {
+      certFile = "/run/secrets/a.pem";
+      keyFile = "/run/secrets/a.key";
+      caFile = "/run/secrets/ca.pem";
+    } "How the gateway proves itself to peers that have no `pskFile`.";
 
     ike = {
-      keyExchange = option (types.enum [ "hybrid" "classic" ]) "hybrid" "classic"
-        "`hybrid` demands X25519 with ML-KEM-768. `classic` prefers that, but accepts X25519 alone.";
-      rekeyInterval = option type.span "1h" "10min" "How often the cells' keys change. IKE's own change a quarter as often.";
-      rekeyGrace = option type.span "5min" "1min" "How long keys stay in use when a rekey fails. Then the tunnel stops.";
-      rotationGrace = option type.span "1h" "0s"
-        "How long a tunnel may run on after its key or options changed, while the peer catches up.";
+      keyExchange =
+        option
+          (types.enum [
+            "hybrid"
+            "classic"
+          ])
+          "hybrid"
+          "classic"
+          "`hybrid` demands X25519 with ML-KEM-768. `classic` prefers that, but accepts X25519 alone.";
+      rekeyInterval =
+        option type.span "1h" "10min"
+          "How often the cells' keys change. IKE's own change a quarter as often.";
+      rekeyGrace =
+        option type.span "5min" "1min"
+          "How long keys stay in use when a rekey fails. Then the tunnel stops.";
+      rotationGrace =
+        option type.span "1h" "0s"
+          "How long a tunnel may run on after its key or options changed, while the peer catches up.";
     };
   };
 }

@@ -1,4 +1,9 @@
-{ config, lib, pkgs, ... }:
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
 
 let
   inherit (import ../lib.nix { inherit lib; }) assertion copyLinks;
@@ -7,34 +12,60 @@ let
   feeds = lib.attrValues cfg.feeds;
   takesVxlan = lib.any (feed: feed.vni != null) feeds;
   # With a tag, the link may have other work.
-  ports = lib.concatMap (feed: lib.optional (feed.interface != null && feed.vlan == null) feed.interface) feeds;
+  ports = lib.concatMap (
+    feed: lib.optional (feed.interface != null && feed.vlan == null) feed.interface
+  ) feeds;
 in
 {
-  imports = [ ./options.nix ./suricata.nix ];
+  imports = [
+    ./options.nix
+    ./suricata.nix
+  ];
 
-  config = lib.mkIf cfg.enable (lib.mkMerge [
-    (copyLinks "monitor" ports [ "vgsensor*" "vgfeed0" ])
-    {
-      assertions = [
-        (assertion (!takesVxlan || cfg.vxlanInterfaces != [ ] || !config.networking.firewall.enable) "monitor.vxlanInterfaces" [ ]
-          "the firewall would drop every copy; list the links on which VXLAN arrives")
-      ];
+  config = lib.mkIf cfg.enable (
+    lib.mkMerge [
+      (copyLinks "monitor" ports [
+        "vgsensor*"
+        "vgfeed0"
+      ])
+      {
+        assertions = [
+          (assertion (!takesVxlan || cfg.vxlanInterfaces != [ ] || !config.networking.firewall.enable)
+            "monitor.vxlanInterfaces"
+            [ ]
+            "the firewall would drop every copy; list the links on which VXLAN arrives"
+          )
+        ];
 
-      services.vpnguard.json.monitor = removeAttrs cfg [ "updates" "vxlanInterfaces" ];
+        services.vpnguard.json.monitor = removeAttrs cfg [
+          "updates"
+          "vxlanInterfaces"
+        ];
 
-      networking.firewall.interfaces = lib.mkIf takesVxlan (lib.genAttrs cfg.vxlanInterfaces (_: { allowedUDPPorts = [ cfg.vxlanPort ]; }));
+        networking.firewall.interfaces = lib.mkIf takesVxlan (
+          lib.genAttrs cfg.vxlanInterfaces (_: {
+            allowedUDPPorts = [ cfg.vxlanPort ];
+          })
+        );
 
-      environment.sessionVariables.VPNGUARD_LOG_DIR = suricata.default-log-dir;
+        environment.sessionVariables.VPNGUARD_LOG_DIR = suricata.default-log-dir;
 
-      systemd.services = lib.mkMerge [
-        (import ../keeper.nix { inherit config lib pkgs; } "monitor" "monitor")
-        {
-          vpnguard-monitor = {
-            environment = { VPNGUARD_LOG_DIR = suricata.default-log-dir; VPNGUARD_SURICATA_SOCKET = suricata.unix-command.filename; };
-            serviceConfig = { SupplementaryGroups = suricata.run-as.group; ReadWritePaths = suricata.default-log-dir; };
-          };
-        }
-      ];
-    }
-  ]);
+        systemd.services = lib.mkMerge [
+          (import ../keeper.nix { inherit config lib pkgs; } "monitor" "monitor")
+          {
+            vpnguard-monitor = {
+              environment = {
+                VPNGUARD_LOG_DIR = suricata.default-log-dir;
+                VPNGUARD_SURICATA_SOCKET = suricata.unix-command.filename;
+              };
+              serviceConfig = {
+                SupplementaryGroups = suricata.run-as.group;
+                ReadWritePaths = suricata.default-log-dir;
+              };
+            };
+          }
+        ];
+      }
+    ]
+  );
 }

@@ -1,5 +1,10 @@
 # nixpkgs' Suricata, set up for mirrored traffic. Each setting can be changed in services.suricata.settings.
-{ config, lib, pkgs, ... }:
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
 
 let
   cfg = config.services.vpnguard.monitor;
@@ -7,21 +12,27 @@ let
   owner = "${settings.run-as.user} ${settings.run-as.group}";
   downloaded = "${settings.default-rule-path}/suricata.rules";
   # Lists stay plain, so that an operator's outputs are added to ours.
-  defaults = lib.mapAttrsRecursive (_: value: if lib.isList value then value else lib.mkDefault value);
+  defaults = lib.mapAttrsRecursive (
+    _: value: if lib.isList value then value else lib.mkDefault value
+  );
 in
 {
   config = lib.mkIf cfg.enable {
     services.suricata = {
       enable = true;
       enabledSources = cfg.updates.sources;
-      settings = defaults (lib.importJSON ../../pkgs/monitor/suricata.json // {
-        vars.address-groups.HOME_NET = "[${lib.concatStringsSep "," cfg.homeNetworks}]";
-        default-packet-size = lib.toInt (lib.removeSuffix "B" cfg.maxFrame);
-        # The module's default is a file that only a download makes.
-        classification-file = "${package}/etc/suricata/classification.config";
-        rule-files = map (file: "${file}") (lib.optional cfg.ownRules ../../pkgs/monitor/vpnguard.rules ++ cfg.ruleFiles)
-          ++ lib.optional cfg.updates.enable downloaded;
-      });
+      settings = defaults (
+        lib.importJSON ../../pkgs/monitor/suricata.json
+        // {
+          vars.address-groups.HOME_NET = "[${lib.concatStringsSep "," cfg.homeNetworks}]";
+          default-packet-size = lib.toInt (lib.removeSuffix "B" cfg.maxFrame);
+          # The module's default is a file that only a download makes.
+          classification-file = "${package}/etc/suricata/classification.config";
+          rule-files =
+            map (file: "${file}") (lib.optional cfg.ownRules ../../pkgs/monitor/vpnguard.rules ++ cfg.ruleFiles)
+            ++ lib.optional cfg.updates.enable downloaded;
+        }
+      );
     };
 
     systemd.tmpfiles.rules = lib.mkAfter (

@@ -1,4 +1,9 @@
-{ config, lib, pkgs, ... }:
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
 
 let
   inherit (import ../lib.nix { inherit lib; }) assertion copyLinks;
@@ -6,25 +11,33 @@ let
   cfg = config.services.vpnguard.tap;
 
   # With a tag, the link may have other work.
-  ports = lib.concatMap ({ to, ... }: lib.optional (to.interface != null && to.vlan == null) to.interface) (lib.attrValues cfg.sessions);
+  ports = lib.concatMap (
+    { to, ... }: lib.optional (to.interface != null && to.vlan == null) to.interface
+  ) (lib.attrValues cfg.sessions);
 in
 {
   imports = [ ./options.nix ];
 
-  config = lib.mkIf cfg.enable (lib.mkMerge [
-    (copyLinks "tap" (lib.unique ports) [ "vgtap*" ])
-    {
-      assertions = lib.mapAttrsToList
-        (name: { to, ... }: assertion (!gateway.enable || to.interface != gateway.wan.interface) "tap.sessions.${name}.to.interface" to.interface
-          "copies are LAN plaintext, and must never go onto the WAN; name a monitoring link")
-        cfg.sessions;
+  config = lib.mkIf cfg.enable (
+    lib.mkMerge [
+      (copyLinks "tap" (lib.unique ports) [ "vgtap*" ])
+      {
+        assertions = lib.mapAttrsToList (
+          name:
+          { to, ... }:
+          assertion (!gateway.enable || to.interface != gateway.wan.interface)
+            "tap.sessions.${name}.to.interface"
+            to.interface
+            "copies are LAN plaintext, and must never go onto the WAN; name a monitoring link"
+        ) cfg.sessions;
 
-      services.vpnguard.json.tap = cfg;
-      systemd.services = lib.mkMerge [
-        (import ../keeper.nix { inherit config lib pkgs; } "tap" "tap")
-        # It must leave a link before that becomes the WAN.
-        { vpnguard-tap.before = [ "vpnguard-gateway.service" ]; }
-      ];
-    }
-  ]);
+        services.vpnguard.json.tap = cfg;
+        systemd.services = lib.mkMerge [
+          (import ../keeper.nix { inherit config lib pkgs; } "tap" "tap")
+          # It must leave a link before that becomes the WAN.
+          { vpnguard-tap.before = [ "vpnguard-gateway.service" ]; }
+        ];
+      }
+    ]
+  );
 }

@@ -1,5 +1,9 @@
 # charon with few plugins, and ours built from the same source, since there is no stable ABI.
-{ lib, strongswan, openssl }:
+{
+  lib,
+  strongswan,
+  openssl,
+}:
 
 strongswan.overrideAttrs (old: {
   pname = "vpnguard-strongswan";
@@ -14,5 +18,7 @@ strongswan.overrideAttrs (old: {
   '';
 
   passthru = { };
-  meta = old.meta // { description = "strongSwan with the vpnguard plugin"; };
+  meta = old.meta // {
+    description = "strongSwan with the vpnguard plugin";
+  };
 })

@@ -7,7 +7,10 @@ let
 
   plain = {
     boot.loader.grub.device = "/dev/sda";
-    fileSystems."/" = { device = "/dev/sda1"; fsType = "ext4"; };
+    fileSystems."/" = {
+      device = "/dev/sda1";
+      fsType = "ext4";
+    };
     documentation.nixos.enable = false;
     system.stateVersion = "26.05";
   };
@@ -21,63 +24,183 @@ let
   };
   byHand = lib.mapAttrsRecursive (_: lib.mkDefault) {
     lan.subnets = [ "10.1.0.0/24" ];
-    peers.b = { endpoint = "192.0.2.2"; subnets = [ "10.2.0.0/24" ]; pskFile = "/run/secrets/site-b"; };
+    peers.b = {
+      endpoint = "192.0.2.2";
+      subnets = [ "10.2.0.0/24" ];
+      pskFile = "/run/secrets/site-b";
+    };
   };
-  system = own: rest: machine [ ../../modules { services.vpnguard.gateway = base; } { services.vpnguard = own; } rest ];
-  vpnguard = own: rest: system (lib.mkMerge [{ gateway = byHand; } own]) rest;
+  system =
+    own: rest:
+    machine [
+      ../../modules
+      { services.vpnguard.gateway = base; }
+      { services.vpnguard = own; }
+      rest
+    ];
+  vpnguard =
+    own: rest:
+    system (lib.mkMerge [
+      { gateway = byHand; }
+      own
+    ]) rest;
   gateway = options: vpnguard { gateway = options; } { };
-  filter = options: machine [ ../../modules { services.vpnguard.filter = { enable = true; } // options; } ];
-  monitor = options: machine [ ../../modules { services.vpnguard.monitor = { enable = true; feeds.lan.interface = "eth1"; } // options; } ];
-  containers = own: container: rest: machine [
-    ../../modules
-    {
-      services.vpnguard.containers = { enable = true; tenants.red = { }; } // own;
-      virtualisation.oci-containers.containers.web = { image = "web"; vpnguard.tenant = "red"; } // container;
-    }
-    rest
-  ];
+  filter =
+    options:
+    machine [
+      ../../modules
+      {
+        services.vpnguard.filter = {
+          enable = true;
+        }
+        // options;
+      }
+    ];
+  monitor =
+    options:
+    machine [
+      ../../modules
+      {
+        services.vpnguard.monitor = {
+          enable = true;
+          feeds.lan.interface = "eth1";
+        }
+        // options;
+      }
+    ];
+  containers =
+    own: container: rest:
+    machine [
+      ../../modules
+      {
+        services.vpnguard.containers = {
+          enable = true;
+          tenants.red = { };
+        }
+        // own;
+        virtualisation.oci-containers.containers.web = {
+          image = "web";
+          vpnguard.tenant = "red";
+        }
+        // container;
+      }
+      rest
+    ];
   withIptables = containers { } { } { };
-  pods = options: containers { kubernetes = { enable = true; server = "https://192.0.2.10:6443"; } // options; } { };
+  pods =
+    options:
+    containers {
+      kubernetes = {
+        enable = true;
+        server = "https://192.0.2.10:6443";
+      }
+      // options;
+    } { };
   withKubelet = pods { daemonSet = true; } {
-    services.kubernetes = { roles = [ "node" ]; masterAddress = "192.0.2.10"; kubelet.clusterDns = [ "10.0.0.254" ]; };
+    services.kubernetes = {
+      roles = [ "node" ];
+      masterAddress = "192.0.2.10";
+      kubelet.clusterDns = [ "10.0.0.254" ];
+    };
   };
   withContainerd = pods { inherit certificate; } { };
-  updating = monitor { updates.enable = true; ruleFiles = [ "/var/lib/local.rules" ]; };
-  alone = filter { interfaces = [ "eth0" ]; deny = [ "192.0.2.7" "2001:db8::/32" ]; };
+  updating = monitor {
+    updates.enable = true;
+    ruleFiles = [ "/var/lib/local.rules" ];
+  };
+  alone = filter {
+    interfaces = [ "eth0" ];
+    deny = [
+      "192.0.2.7"
+      "2001:db8::/32"
+    ];
+  };
 
   sites = {
-    a = { endpoint = "192.0.2.1"; subnets = [ "10.1.0.0/24" ]; };
+    a = {
+      endpoint = "192.0.2.1";
+      subnets = [ "10.1.0.0/24" ];
+    };
     b.subnets = [ "10.2.0.0/24" ];
     c.subnets = [ "10.3.0.0/24" ];
   };
-  network = options: system { network = { inherit sites; } // options; } { };
-  certificate = { certFile = "/run/a.pem"; keyFile = "/run/a.key"; caFile = "/run/ca.pem"; };
-  admin = { interface = "mgmt0"; addresses = [ "172.16.0.1/24" ]; sshKeys = [ "ssh-ed25519 AAAA admin" ]; };
+  network =
+    options:
+    system {
+      network = {
+        inherit sites;
+      }
+      // options;
+    } { };
+  certificate = {
+    certFile = "/run/a.pem";
+    keyFile = "/run/a.key";
+    caFile = "/run/ca.pem";
+  };
+  admin = {
+    interface = "mgmt0";
+    addresses = [ "172.16.0.1/24" ];
+    sshKeys = [ "ssh-ed25519 AAAA admin" ];
+  };
 
-  failed = config: map (entry: entry.message) (lib.filter (entry: !entry.assertion) config.assertions);
+  failed =
+    config: map (entry: entry.message) (lib.filter (entry: !entry.assertion) config.assertions);
   json = config: import ./steps.nix config.environment.etc."vpnguard/config.json".source;
-  judge = lib.mapAttrs (_: config: {
-    failed = failed config;
-    json = if config.services.vpnguard.json == { } then null else json config;
-  });
+  judge = lib.mapAttrs (
+    _: config: {
+      failed = failed config;
+      json = if config.services.vpnguard.json == { } then null else json config;
+    }
+  );
 
-  existing = vpnguard { } { services.openssh.enable = true; services.prometheus.exporters.node.enable = true; };
+  existing = vpnguard { } {
+    services.openssh.enable = true;
+    services.prometheus.exporters.node.enable = true;
+  };
   managed = vpnguard { management = admin; } { };
   office = gateway {
-    lan = { subnets = [ "10.1.0.0/24" "10.7.0.0/16" "0.0.0.0/0" ]; addresses = [ "10.1.0.1/24" ]; routers = [ "10.1.0.254" ]; };
-    wan = { dhcp = true; dns = [ "192.0.2.53" ]; ntp = [ "192.0.2.123" ]; };
+    lan = {
+      subnets = [
+        "10.1.0.0/24"
+        "10.7.0.0/16"
+        "0.0.0.0/0"
+      ];
+      addresses = [ "10.1.0.1/24" ];
+      routers = [ "10.1.0.254" ];
+    };
+    wan = {
+      dhcp = true;
+      dns = [ "192.0.2.53" ];
+      ntp = [ "192.0.2.123" ];
+    };
     peers.b.pskFile = "/run/100% secret";
-    pacer = { cpu = 2; moreCpus = [ 6 3 ]; };
+    pacer = {
+      cpu = 2;
+      moreCpus = [
+        6
+        3
+      ];
+    };
   };
 in
 {
   trips = judge {
     sameInterface = gateway { lan.interface = "wan0"; };
     overlap = gateway { lan.subnets = [ "10.0.0.0/8" ]; };
-    overlap6 = gateway { lan.subnets = [ "fd00:1::/48" ]; peers.b.subnets = [ "FD00:0001:0:7::/64" ]; };
-    twoDefaults = gateway { lan.subnets = [ "0.0.0.0/0" ]; peers.b.subnets = [ "0.0.0.0/0" ]; };
+    overlap6 = gateway {
+      lan.subnets = [ "fd00:1::/48" ];
+      peers.b.subnets = [ "FD00:0001:0:7::/64" ];
+    };
+    twoDefaults = gateway {
+      lan.subnets = [ "0.0.0.0/0" ];
+      peers.b.subnets = [ "0.0.0.0/0" ];
+    };
     keyInStore = gateway { peers.b.pskFile = pkgs.writeText "key" "0123456789abcdef"; };
-    privateKeyInStore = gateway { certificate = certificate // { keyFile = pkgs.writeText "key" ""; }; };
+    privateKeyInStore = gateway {
+      certificate = certificate // {
+        keyFile = pkgs.writeText "key" "";
+      };
+    };
     noCredential = gateway { peers.b.pskFile = null; };
     managementOnLan = vpnguard { management.interface = "lan0"; } { };
     oddPath = gateway { peers.b.pskFile = "/run/key\nUser=root"; };
@@ -85,69 +208,141 @@ in
     routerAlone = gateway { wan.routers = [ "192.0.2.254" ]; };
     coreZero = gateway { pacer.cpu = 0; };
     otherIke = vpnguard { } { services.strongswan-swanctl.enable = true; };
-    flush = vpnguard { } { networking.nftables = { enable = true; flushRuleset = true; }; };
+    flush = vpnguard { } {
+      networking.nftables = {
+        enable = true;
+        flushRuleset = true;
+      };
+    };
     sshNowhere = vpnguard { management.sshKeys = admin.sshKeys; } { };
     sshUnguarded = vpnguard { management = admin; } { networking.firewall.enable = false; };
-    metricsOnWan = vpnguard { metrics = { enable = true; listenAddress = "0.0.0.0"; }; } { };
+    metricsOnWan = vpnguard {
+      metrics = {
+        enable = true;
+        listenAddress = "0.0.0.0";
+      };
+    } { };
     unknownSite = network { site = "z"; };
-    unknownHub = network { site = "a"; hub = "z"; };
+    unknownHub = network {
+      site = "a";
+      hub = "z";
+    };
     nobodyCalls = network { site = "b"; };
     filterNowhere = filter { };
-    tapOntoWan = vpnguard { tap = { enable = true; sessions.lan = { sources = [ "lan0" ]; to.interface = "wan0"; }; }; } { };
+    tapOntoWan = vpnguard {
+      tap = {
+        enable = true;
+        sessions.lan = {
+          sources = [ "lan0" ];
+          to.interface = "wan0";
+        };
+      };
+    } { };
     vxlanShutOut = monitor { feeds.far.vni = 1; };
     containersWithoutIPv6 = containers { } { } { networking.enableIPv6 = false; };
     tenantWithoutHost = containers { enable = false; } { } { };
     unknownTenant = containers { } { vpnguard.tenant = "blue"; } { };
     docker = containers { } { } { virtualisation.oci-containers.backend = "docker"; };
     podmanPorts = containers { } { ports = [ "80:80" ]; } { };
-    etcdKeyInStore = containers
-      { cluster = { enable = true; etcd.certificate = { certFile = "/a"; caFile = "/b"; keyFile = "${builtins.storeDir}/key"; }; }; }
-      { }
-      { };
+    etcdKeyInStore = containers {
+      cluster = {
+        enable = true;
+        etcd.certificate = {
+          certFile = "/a";
+          caFile = "/b";
+          keyFile = "${builtins.storeDir}/key";
+        };
+      };
+    } { } { };
     noWayToTheApi = pods { } { };
-    keysBeyondThePod = pods { daemonSet = true; } { services.vpnguard.containers.cluster.etcd = { inherit certificate; }; };
+    keysBeyondThePod = pods { daemonSet = true; } {
+      services.vpnguard.containers.cluster.etcd = { inherit certificate; };
+    };
     noWayIn = (pkgs.nixos ../../modules/appliance.nix).config;
   };
 
   passes = judge {
     minimal = gateway { };
-    besideDefault = gateway { peers.b.subnets = [ "0.0.0.0/0" "::/0" "10.1.1.0/24" ]; };
+    besideDefault = gateway {
+      peers.b.subnets = [
+        "0.0.0.0/0"
+        "::/0"
+        "10.1.1.0/24"
+      ];
+    };
     mesh = network { site = "a"; };
-    hub = network { site = "a"; hub = "a"; };
-    spoke = network { site = "b"; hub = "a"; };
-    certificates = system
-      {
-        gateway = { inherit certificate; };
-        network = { site = "a"; sites = lib.mapAttrs (name: site: site // { id = "${name}.example.org"; }) sites; };
-      }
-      { };
-    everything = vpnguard
-      {
-        management = admin;
-        metrics.enable = true;
-        filter.enable = true;
-        tap = { enable = true; sessions.lan = { sources = [ "lan0" ]; rules = [{ ports = [ 1 ]; }]; to.vxlan = { remote = "10.2.0.9"; vni = 1; }; }; };
-        monitor = { enable = true; feeds.lan.interface = "mon0"; };
-        containers = {
-          enable = true;
-          tenants.red = { outbound = [{ networks = [ "::/0" ]; }]; containers.web.publish = [{ port = 80; }]; };
+    hub = network {
+      site = "a";
+      hub = "a";
+    };
+    spoke = network {
+      site = "b";
+      hub = "a";
+    };
+    certificates = system {
+      gateway = { inherit certificate; };
+      network = {
+        site = "a";
+        sites = lib.mapAttrs (name: site: site // { id = "${name}.example.org"; }) sites;
+      };
+    } { };
+    everything = vpnguard {
+      management = admin;
+      metrics.enable = true;
+      filter.enable = true;
+      tap = {
+        enable = true;
+        sessions.lan = {
+          sources = [ "lan0" ];
+          rules = [ { ports = [ 1 ]; } ];
+          to.vxlan = {
+            remote = "10.2.0.9";
+            vni = 1;
+          };
         };
-      }
-      { };
+      };
+      monitor = {
+        enable = true;
+        feeds.lan.interface = "mon0";
+      };
+      containers = {
+        enable = true;
+        tenants.red = {
+          outbound = [ { networks = [ "::/0" ]; } ];
+          containers.web.publish = [ { port = 80; } ];
+        };
+      };
+    } { };
     inherit office;
   };
 
   alone = json alone;
-  badList = json (filter { interfaces = [ "eth0" ]; denyFiles = [ ./cases.nix ]; });
-  overBudget = json (gateway { leakage.tokens.interval = "1s"; });
+  badList = json (filter {
+    interfaces = [ "eth0" ];
+    denyFiles = [ ./cases.nix ];
+  });
+  overBudget = json (gateway {
+    leakage.tokens.interval = "1s";
+  });
 
   toplevels = lib.mapAttrs (_: config: config.system.build.toplevel.drvPath) {
     without = machine [ ];
     disabled = machine [ ../../modules ];
-    inherit alone updating existing managed office withIptables withKubelet withContainerd;
-    bios = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config;
+    inherit
+      alone
+      updating
+      existing
+      managed
+      office
+      withIptables
+      withKubelet
+      withContainerd
+      ;
+    bios = (host.extendModules { modules = [ { boot.loader.grub.device = "/dev/sda"; } ]; }).config;
   };
-  biosImage = (host.extendModules { modules = [{ boot.loader.grub.device = "/dev/sda"; }]; }).config.system.build.vpnguard.qcow2.drvPath;
+  biosImage =
+    (host.extendModules { modules = [ { boot.loader.grub.device = "/dev/sda"; } ]; })
+    .config.system.build.vpnguard.qcow2.drvPath;
 
   existing = {
     inherit (existing) warnings;
@@ -155,7 +350,10 @@ in
     ports = existing.networking.firewall.allowedTCPPorts;
     wanPorts = existing.networking.firewall.interfaces.wan0.allowedUDPPorts;
   };
-  ssh = { everywhere = managed.networking.firewall.allowedTCPPorts; management = managed.networking.firewall.interfaces.mgmt0.allowedTCPPorts; };
+  ssh = {
+    everywhere = managed.networking.firewall.allowedTCPPorts;
+    management = managed.networking.firewall.interfaces.mgmt0.allowedTCPPorts;
+  };
   office = {
     inherit (office.boot) kernelParams;
     keys = office.systemd.units."vpnguard-keys.service".text;
@@ -167,21 +365,29 @@ in
     firewall = withIptables.networking.firewall.extraCommands;
     otherKernel = (containers { } { } { boot.kernelPackages = pkgs.linuxPackages; }).warnings;
   };
-  pods = map
-    (config: {
-      json = json config;
-      hasUnit = config.systemd.units."vpnguard-containers.service".enable;
-      credentials = config.systemd.services.vpnguard-containers.serviceConfig.LoadCredential;
-      cri = config.virtualisation.containerd.settings.plugins."io.containerd.grpc.v1.cri";
-      images = map (image: image.imageName) config.services.kubernetes.kubelet.seedDockerImages;
-    })
-    [ withKubelet withContainerd ];
-  downloads = map
-    (config: {
-      service = config.systemd.units."suricata-update.service".enable;
-      timer = config.systemd.units."suricata-update.timer".enable;
-      rules = map baseNameOf config.services.suricata.settings.rule-files;
-    })
-    [ (monitor { }) updating ];
+  pods =
+    map
+      (config: {
+        json = json config;
+        hasUnit = config.systemd.units."vpnguard-containers.service".enable;
+        credentials = config.systemd.services.vpnguard-containers.serviceConfig.LoadCredential;
+        cri = config.virtualisation.containerd.settings.plugins."io.containerd.grpc.v1.cri";
+        images = map (image: image.imageName) config.services.kubernetes.kubelet.seedDockerImages;
+      })
+      [
+        withKubelet
+        withContainerd
+      ];
+  downloads =
+    map
+      (config: {
+        service = config.systemd.units."suricata-update.service".enable;
+        timer = config.systemd.units."suricata-update.timer".enable;
+        rules = map baseNameOf config.services.suricata.settings.rule-files;
+      })
+      [
+        (monitor { })
+        updating
+      ];
   doc = import ../nixos/options-doc.nix { inherit pkgs; };
 }

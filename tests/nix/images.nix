@@ -1,17 +1,29 @@
 packages:
 
 let
-  describe = image:
+  describe =
+    image:
     let
       inherit (image.passthru) config;
       users = builtins.attrValues config.users.users;
-      passwords = user: with user; [ password hashedPassword hashedPasswordFile initialPassword initialHashedPassword ];
+      passwords =
+        user: with user; [
+          password
+          hashedPassword
+          hashedPasswordFile
+          initialPassword
+          initialHashedPassword
+        ];
     in
     {
       file = image.passthru.filePath;
-      isPatched = builtins.any (patch: patch.name == "vpnguard-options") config.boot.kernelPackages.kernel.kernelPatches;
+      isPatched = builtins.any (
+        patch: patch.name == "vpnguard-options"
+      ) config.boot.kernelPackages.kernel.kernelPatches;
       mounts = builtins.attrNames config.fileSystems;
-      passwords = builtins.filter (value: value != null && value != "!") (builtins.concatMap passwords users);
+      passwords = builtins.filter (value: value != null && value != "!") (
+        builtins.concatMap passwords users
+      );
       sshKeys = builtins.concatMap (user: user.openssh.authorizedKeys.keys) users;
       keyFiles = map (peer: peer.pskFile) (builtins.attrValues config.services.vpnguard.gateway.peers);
     };
@@ -19,9 +31,19 @@ let
 in
 {
   iso = describe packages.gateway-iso // {
-    boots = { bios = isoImage.makeBiosBootable; efi = isoImage.makeEfiBootable; usb = isoImage.makeUsbBootable; };
+    boots = {
+      bios = isoImage.makeBiosBootable;
+      efi = isoImage.makeEfiBootable;
+      usb = isoImage.makeUsbBootable;
+    };
   };
   qcow2 = describe packages.gateway-qcow2;
-  monitor = map describe [ packages.monitor-iso packages.monitor-qcow2 ];
-  containers = map describe [ packages.containers-iso packages.containers-qcow2 ];
+  monitor = map describe [
+    packages.monitor-iso
+    packages.monitor-qcow2
+  ];
+  containers = map describe [
+    packages.containers-iso
+    packages.containers-qcow2
+  ];
 }

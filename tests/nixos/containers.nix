@@ -10,8 +10,16 @@ in
   nodes.machine = { pkgs, ... }: {
     imports = [ ../../hosts/containers.nix ];
     networking.hostName = lib.mkForce "machine";
-    environment.systemPackages = [ pkgs.crun pkgs.curl ];
-    virtualisation = { cores = 2; memorySize = 2048; diskSize = 4096; interfaces.mgmt0.vlan = 20; };
+    environment.systemPackages = [
+      pkgs.crun
+      pkgs.curl
+    ];
+    virtualisation = {
+      cores = 2;
+      memorySize = 2048;
+      diskSize = 4096;
+      interfaces.mgmt0.vlan = 20;
+    };
   };
 
   skipTypeCheck = true;

@@ -13,7 +13,8 @@
 
   cluster = pkgs.testers.runNixOSTest ./cluster.nix;
 
-  options-doc = pkgs.runCommand "vpnguard-options-doc"
-    { current = import ./options-doc.nix { inherit pkgs; }; passAsFile = [ "current" ]; }
-    ''diff -u ${../../docs/options.md} "$currentPath" && touch $out'';
+  options-doc = pkgs.runCommand "vpnguard-options-doc" {
+    current = import ./options-doc.nix { inherit pkgs; };
+    passAsFile = [ "current" ];
+  } ''diff -u ${../../docs/options.md} "$currentPath" && touch $out'';
 }

@@ -17,17 +17,40 @@ rec {
   plain = link: ipv4: ipv6: {
     networking.firewall.enable = false;
     networking.interfaces.${link} = {
-      ipv4.addresses = [{ address = ipv4; prefixLength = 24; }];
-      ipv6.addresses = [{ address = ipv6; prefixLength = 64; }];
+      ipv4.addresses = [
+        {
+          address = ipv4;
+          prefixLength = 24;
+        }
+      ];
+      ipv6.addresses = [
+        {
+          address = ipv6;
+          prefixLength = 64;
+        }
+      ];
     };
   };
 
-  lan = number:
-    let n = toString number; in {
-      imports = [ common (plain "lan0" "10.${n}.0.10" "fd00:${n}::10") ];
+  lan =
+    number:
+    let
+      n = toString number;
+    in
+    {
+      imports = [
+        common
+        (plain "lan0" "10.${n}.0.10" "fd00:${n}::10")
+      ];
       virtualisation.interfaces.lan0.vlan = 10 + number;
-      networking.defaultGateway = { address = "10.${n}.0.1"; interface = "lan0"; };
-      networking.defaultGateway6 = { address = "fd00:${n}::1"; interface = "lan0"; };
+      networking.defaultGateway = {
+        address = "10.${n}.0.1";
+        interface = "lan0";
+      };
+      networking.defaultGateway6 = {
+        address = "fd00:${n}::1";
+        interface = "lan0";
+      };
     };
 
   # Runs a module of tests/harness. The driver's type checker cannot see it, but `make lint` does.
@@ -35,7 +58,12 @@ rec {
     import importlib
     import sys
 
-    sys.path.insert(0, "${lib.fileset.toSource { root = ../.; fileset = lib.fileset.fileFilter (file: file.hasExt "py") ../harness; }}")
+    sys.path.insert(0, "${
+      lib.fileset.toSource {
+        root = ../.;
+        fileset = lib.fileset.fileFilter (file: file.hasExt "py") ../harness;
+      }
+    }")
     start_all()
     importlib.import_module("harness.${module}").run(${arguments}, subtest)
   '';

@@ -2,17 +2,36 @@
 { lib, ... }:
 
 let
-  inherit (import ./lib.nix { inherit lib; }) common plain lan script;
-  sites = { a = 1; b = 2; c = 3; };
+  inherit (import ./lib.nix { inherit lib; })
+    common
+    plain
+    lan
+    script
+    ;
+  sites = {
+    a = 1;
+    b = 2;
+    c = 3;
+  };
 
   gateway = name: number: {
-    imports = [ common ../../hosts/site-${name}.nix ];
+    imports = [
+      common
+      ../../hosts/site-${name}.nix
+    ];
     # The driver calls each machine by its host name.
     networking.hostName = lib.mkForce "gw-${name}";
     virtualisation.cores = 2;
-    virtualisation.interfaces = { wan0.vlan = number; lan0.vlan = 10 + number; mgmt0.vlan = 20; };
+    virtualisation.interfaces = {
+      wan0.vlan = number;
+      lan0.vlan = 10 + number;
+      mgmt0.vlan = 20;
+    };
     # Little enough for emulated processors.
-    services.vpnguard.gateway.leakage = { policy = lib.mkForce "constant"; maxRate = lib.mkForce "500kbit"; };
+    services.vpnguard.gateway.leakage = {
+      policy = lib.mkForce "constant";
+      maxRate = lib.mkForce "500kbit";
+    };
 
     specialisation = lib.optionalAttrs (name == "a") {
       changed.configuration.services.vpnguard.network.sites = {
@@ -27,13 +46,21 @@ in
 {
   name = "vpnguard-three-sites";
 
-  nodes = lib.concatMapAttrs (name: number: { "gw-${name}" = gateway name number; "lan-${name}" = lan number; }) sites // {
-    wan = {
-      imports = [ common (plain "br0" "192.0.2.254" "2001:db8::254") ];
-      virtualisation.interfaces = ports;
-      networking.bridges.br0.interfaces = lib.attrNames ports;
+  nodes =
+    lib.concatMapAttrs (name: number: {
+      "gw-${name}" = gateway name number;
+      "lan-${name}" = lan number;
+    }) sites
+    // {
+      wan = {
+        imports = [
+          common
+          (plain "br0" "192.0.2.254" "2001:db8::254")
+        ];
+        virtualisation.interfaces = ports;
+        networking.bridges.br0.interfaces = lib.attrNames ports;
+      };
     };
-  };
 
   skipTypeCheck = true;
   testScript = script "appliance" ''{"a": gw_a, "b": gw_b, "c": gw_c}, {"a": lan_a, "b": lan_b, "c": lan_c}, wan'';
