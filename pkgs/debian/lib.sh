@@ -63,3 +63,11 @@ suite_apt() {
   quietly apt-get "${options[@]}" update
   quietly apt-get "${options[@]}" "$@"
 }
+
+# suite_names SUITE PREFIX: the suite's packages whose names start so.
+suite_names() {
+  local state=$CACHE/apt/$1-deb
+  suite_apt deb "$1" indextargets
+  apt-cache -o "Dir::Etc::SourceList=$state/sources.list" -o "Dir::Etc::SourceParts=$state/parts" \
+    -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state/cache" pkgnames "$2"
+}

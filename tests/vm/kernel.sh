@@ -72,6 +72,44 @@ need_patched_kernel() {
   [ -e "$VPNGUARD_KERNEL" ] || build_kernel "${VPNGUARD_KERNEL%/*}" trixie 6.12 "$options" "${patches[@]}"
 }
 
+# The series of nixpkgs' default kernel, which the gateway and the monitor ship.
+export VPNGUARD_SHIPPED_SERIES=6.18
+
+# Reads kernel packages' names, and prints the last release of that series, or else of the nearest newer one.
+nearest_release() {
+  local releases series
+  releases=$({ sed -nE 's/^linux-image-([0-9.]+\+deb[0-9]+-amd64)$/\1/p'; echo "$VPNGUARD_SHIPPED_SERIES"; } |
+    sort -V | sed "0,/^$VPNGUARD_SHIPPED_SERIES\$/d")
+  series=$(sed -nE '1s/^([0-9]+\.[0-9]+).*/\1/p' <<<"$releases")
+  grep "^${series}[.+]" <<<"$releases" | tail -n 1
+}
+
+# Debian's generic build of it, unpacked: boot/vmlinuz-* and lib/modules/*. Its disk drivers are modules.
+need_shipped_kernel() {
+  export VPNGUARD_SHIPPED_KERNEL=$CACHE/linux-$VPNGUARD_SHIPPED_SERIES-generic
+  need_packages kmod
+  [ -e "$VPNGUARD_SHIPPED_KERNEL/complete" ] || unpack_shipped_kernel "$VPNGUARD_SHIPPED_KERNEL"
+}
+
+unpack_shipped_kernel() (
+  local names release package packages
+  names=$(suite_names trixie-backports linux-)
+  release=$(nearest_release <<<"$names") || die "Debian trixie-backports has no Linux $VPNGUARD_SHIPPED_SERIES or later"
+  say "unpacking Linux $release from Debian trixie-backports in $1"
+  rm -rf "$1"
+  mkdir -p "$1"
+  cd "$1" || exit
+  # Later series come in several packages.
+  mapfile -t packages < <(grep -xFf <(printf '%s\n' linux-{image,binary,modules}-"$release") <<<"$names")
+  suite_apt deb trixie-backports download "${packages[@]}"
+  for package in ./*.deb; do dpkg-deb -x "$package" .; done
+  rm ./*.deb
+  ln -s usr/lib lib
+  [ -e "boot/vmlinuz-$release" ] || install -D "lib/modules/$release/vmlinuz" "boot/vmlinuz-$release"
+  quietly depmod -b . "$release"
+  touch complete
+)
+
 # Links a kernel after each patch, and at the end one with the hooks turned off. A warning is an error.
 build_each_patch() (
   local work patch
