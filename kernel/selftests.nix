@@ -15,6 +15,7 @@ stdenv.mkDerivation {
   inherit (vpnguard-kernel) version src;
   patches = lib.filter (patch: patch != null) (lib.catAttrs "patch" vpnguard-kernel.kernelPatches);
 
+  strictDeps = true;
   depsBuildBuild = [ buildPackages.stdenv.cc ];
   nativeBuildInputs = [ pkg-config ];
   buildInputs = [
@@ -23,18 +24,31 @@ stdenv.mkDerivation {
     zlib
   ];
 
+  postPatch = "patchShebangs scripts";
   dontConfigure = true;
-  dontInstall = true;
-  # Stripping would take the eBPF objects' type information.
-  dontStrip = true;
+
   # The wrapped clang adds hardening flags that eBPF does not have.
-  env.CLANG = "${buildPackages.llvmPackages.clang-unwrapped}/bin/clang";
+  env.CLANG = lib.getExe' buildPackages.llvmPackages.clang-unwrapped "clang";
   buildPhase = ''
-    patchShebangs scripts
-    make ARCH=${stdenv.hostPlatform.linuxArch} headers
-    mkdir -p $out
-    make -C tools/testing/selftests/cgroup_syscall CC=$CC CLANG=$CLANG OUTPUT=$out
+    runHook preBuild
+    make -j$NIX_BUILD_CORES ARCH=${stdenv.hostPlatform.linuxArch} headers
+    mkdir built
+    make -j$NIX_BUILD_CORES -C tools/testing/selftests/cgroup_syscall CC=$CC CLANG=$CLANG OUTPUT=$PWD/built
+    runHook postBuild
   '';
 
-  meta.platforms = lib.platforms.linux;
+  installPhase = ''
+    runHook preInstall
+    cp -r built $out
+    runHook postInstall
+  '';
+  # Stripping would take the eBPF objects' type information.
+  dontStrip = true;
+
+  meta = {
+    description = "Selftests of vpnguard's system call hooks for Linux";
+    # As their SPDX lines say.
+    license = lib.licenses.gpl2Only;
+    platforms = lib.platforms.linux;
+  };
 }

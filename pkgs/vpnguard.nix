@@ -1,15 +1,36 @@
 {
   lib,
+  stdenv,
   rustPlatform,
   buildPackages,
   pkg-config,
   elfutils,
   zlib,
   linuxHeaders,
+  versionCheckHook,
+  age,
+  conntrack-tools,
+  iproute2,
+  nftables,
   callPackage,
   vpnguard-strongswan ? callPackage ./strongswan { },
 }:
 
+let
+  charon =
+    assert (import ./strongswan/flaws.nix { inherit lib; }).check vpnguard-strongswan;
+    "${vpnguard-strongswan}/libexec/ipsec/charon";
+
+  # The program looks for these in libexec before it looks on PATH.
+  tools = [
+    charon
+    (lib.getExe' age "age")
+    (lib.getExe' conntrack-tools "conntrack")
+    (lib.getExe' iproute2 "bridge")
+    (lib.getExe' iproute2 "ip")
+    (lib.getExe' nftables "nft")
+  ];
+in
 rustPlatform.buildRustPackage {
   pname = "vpnguard";
   inherit ((lib.importTOML ./Cargo.toml).workspace.package) version;
@@ -27,8 +48,8 @@ rustPlatform.buildRustPackage {
     ];
   };
   cargoLock.lockFile = ./Cargo.lock;
-  checkType = "debug";
 
+  strictDeps = true;
   # libbpf is built for the program, and for the build script that turns the C's types into Rust's.
   depsBuildBuild = [
     buildPackages.stdenv.cc
@@ -42,20 +63,35 @@ rustPlatform.buildRustPackage {
     zlib
   ];
   # The wrapped clang adds hardening flags that eBPF does not have.
-  env.BPF_CLANG = "${buildPackages.llvmPackages.clang-unwrapped}/bin/clang";
+  env.BPF_CLANG = lib.getExe' buildPackages.llvmPackages.clang-unwrapped "clang";
   env.BPF_HEADERS = "${linuxHeaders}/include";
+
+  checkType = "debug";
+  # Building the crates that have no test would take minutes.
+  cargoTestFlags = [
+    "--tests"
+    "--package=vpnguard-audit"
+    "--package=vpnguard-core"
+  ];
 
   postInstall = ''
     mkdir -p $out/libexec/vpnguard
-    ln -s ${vpnguard-strongswan}/libexec/ipsec/charon $out/libexec/vpnguard/charon
-    # A cross-built program cannot run here to write its manual.
-    if $out/bin/vpnguard --version; then
-      $out/bin/vpnguard manual $out/share
-    fi
+    ln -s ${toString tools} $out/libexec/vpnguard
+  ''
+  + lib.optionalString (stdenv.buildPlatform.canExecute stdenv.hostPlatform) ''
+    $out/bin/vpnguard manual $out/share
   '';
+
+  doInstallCheck = true;
+  nativeInstallCheckInputs = [ versionCheckHook ];
+  versionCheckProgramArg = "--version";
 
   meta = {
     description = "VPN gateway whose WAN traffic leaks a stated number of bits";
+    longDescription = ''
+      The daemons and the command line of vpnguard: shaped IPsec tunnels, a flood and scan filter,
+      a traffic tap, a monitor, and containers that are isolated without network namespaces.
+    '';
     mainProgram = "vpnguard";
     platforms = lib.platforms.linux;
   };

@@ -2,23 +2,16 @@
 {
   lib,
   dockerTools,
-  iproute2,
-  nftables,
-  conntrack-tools,
   vpnguard,
 }:
 
 dockerTools.buildLayeredImage {
   name = "localhost/vpnguard";
   tag = "latest";
-  config.Env = [
-    "PATH=${
-      lib.makeBinPath [
-        vpnguard
-        iproute2
-        nftables
-        conntrack-tools
-      ]
-    }"
-  ];
+  config.Env = [ "PATH=${lib.makeBinPath [ vpnguard ]}" ];
+
+  meta = {
+    description = "Container image of vpnguard's Kubernetes agent";
+    platforms = lib.platforms.linux;
+  };
 }

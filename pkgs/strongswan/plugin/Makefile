@@ -5,7 +5,7 @@ TARGET = $(PLUGINS)/libstrongswan-vpnguard.so
 
 .PHONY: install
 install:
-	$(CC) $(CFLAGS) -std=gnu11 -Wall -Wno-format -Wno-pointer-sign -shared -fPIC \
+	$(CC) $(CFLAGS) -std=gnu11 -Wall -Wno-pointer-sign -shared -fPIC \
 		-include $(STRONGSWAN)/config.h \
 		-isystem $(STRONGSWAN)/src/libstrongswan -isystem $(STRONGSWAN)/src/libcharon \
 		-o $(TARGET).new $(wildcard *.c) $(LDFLAGS)

@@ -3,6 +3,10 @@
 
 #include <inttypes.h>
 
+/* strongSwan adds %H to printf. Unlike -Wno-format, this leaves -Wformat-security in force. */
+#pragma GCC diagnostic ignored "-Wformat"
+#pragma GCC diagnostic ignored "-Wformat-extra-args"
+
 /* IKEv2 counts selectors in one byte, and an IPv6 range takes 80 characters. */
 #define RANGES (255 * 80 + 1)
 
