@@ -15,8 +15,10 @@ def promtool():
 
 
 @pytest.fixture(scope="session")
-def packages(promtool):
-    """The flake's packages, each built by its own steps."""
-    steps = nix.inspect(f"packages.{SYSTEM}", "packages")
-    tools = f'promtool() {{ {promtool} "$@"; }}\n'
-    return {name: derivations.build(steps[name], tools) for name in ("strongswan", "vpnguard", "monitoring")}
+def packages():
+    """The flake's packages, each built by its own steps, where what the modules render looks for them."""
+    built = dict(derivations.packages())
+    for name in "vpnguard", "monitoring":
+        out = nix.evaluate(f"packages.{SYSTEM}.{derivations.PACKAGES[name]}.outPath")
+        built[name] = derivations.copy_as(built[name], out)
+    return built

@@ -2,18 +2,22 @@
 test:
 
 let
-  inherit (test.config.hostPkgs) lib;
   inherit (test.nodes.machine.boot.kernelPackages) kernel;
+  inherit (kernel) configfile;
   selftests = (test.config.hostPkgs.extend (import ../../pkgs)).vpnguard-kernel-selftests;
 in
 {
   script = test.config.testScript;
   inherit (kernel) version;
   patches = map (patch: "${patch}") kernel.patches;
-  options = kernel.configfile.moduleStructuredConfig.intermediateNixConfig;
+  options = configfile.moduleStructuredConfig.intermediateNixConfig;
+  generator = {
+    script = "${configfile.generateConfig}";
+    AUTO_MODULES = toString configfile.autoModules;
+    PREFER_BUILTIN = toString configfile.preferBuiltin;
+  };
   selftests = {
     out = selftests.outPath;
     patches = map (patch: "${patch}") selftests.patches;
-    buildPhase = lib.strings.unsafeDiscardStringContext selftests.buildPhase;
   };
 }

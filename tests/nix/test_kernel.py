@@ -1,6 +1,7 @@
 """NixOS's kernel is made of what `make test-vm` boots."""
 
 import contextlib
+import json
 import os
 import re
 import sys
@@ -8,8 +9,8 @@ import sys
 import pytest
 from conftest import SYSTEM
 
-from harness import derivations, guest, hooks, nix
-from harness.shell import ROOT, run
+from harness import derivations, guest, hooks, nix, sandbox
+from harness.shell import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -28,18 +29,33 @@ def test_it_has_the_series_and_the_options(test):
     assert {f"{name} y" for name in required} <= set(test["options"].splitlines())
 
 
-def test_the_selftests_build_by_their_own_steps_and_pass_the_nixos_tests_script(test, tmp_path, monkeypatch):
-    steps, out = test["selftests"], derivations.localise(test["selftests"]["out"])
-    # nixpkgs' kernel source cannot be fetched offline, so Debian's stands in.
-    unpack = '. "$ROOT/pkgs/debian/lib.sh"; . "$ROOT/tests/vm/kernel.sh"; unpack_linux trixie 6.12'
-    patch = 'for patch in "$ROOT"/kernel/patches/*.patch; do apply_patch "$patch"; done'
-    run("env", "-C", tmp_path, "bash", "-euc", f"{unpack}; {patch}")
-    build = f"patchShebangs() {{ :; }}\n{steps['buildPhase']}"
-    run(
-        "unshare", "--net", "env", "-C", tmp_path / "linux", f"out={out}", "CC=cc", "CLANG=clang", "bash", "-euc", build
-    )
-    run("rm", "-rf", tmp_path / "linux")
+@pytest.fixture(scope="module")
+def compiled(test):
+    """Debian's source with the series, under nixpkgs' configuration."""
+    # nixpkgs' own patches are not ours to test, and its source cannot be fetched offline.
+    steps = derivations.evaluate("{ inherit (steps pkgs.vpnguard-kernel-selftests) src patches; }")
+    steps |= test["generator"] | {"options": test["options"], "passAsFile": "options"}
+    steps["buildCommand"] = (ROOT / "tests/packages/nixos-kernel.sh").read_text()
+    name = sandbox.digest(sandbox.fingerprint(), json.dumps(steps))
+    return derivations.build(steps | {"out": f"{derivations.STORE}/{name}-nixos-kernel"})
 
+
+def test_every_option_survives_nixpkgs_configuration(compiled):
+    config = (compiled / "config").read_text().splitlines()
+    assert set(re.findall(r"^CONFIG_.*", (ROOT / "kernel/config").read_text(), re.M)) <= set(config)
+    assert sum(line.endswith("=m") for line in config) > 3000, "this is not a distribution's configuration"
+    # It is of no use unless it is among those that start.
+    assert any(re.fullmatch(r'CONFIG_LSM=".*\bbpf\b.*"', line) for line in config)
+
+
+def test_the_patched_files_compile_under_it_with_no_warning(compiled):
+    patches = "".join(patch.read_text() for patch in (ROOT / "kernel/patches").glob("*.patch"))
+    touched = set(re.findall(r"^\+\+\+ b/((?!tools/).*)\.c$", patches, re.M))
+    assert len(touched) > 20 and {f"{name}.o" for name in touched} <= set((compiled / "objects").read_text().split())
+
+
+def test_the_selftests_pass_the_nixos_tests_script(test, monkeypatch):
+    out = derivations.copy_as(derivations.package("pkgs.vpnguard-kernel-selftests"), test["selftests"]["out"])
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("VPNGUARD_KERNEL", os.environ["VPNGUARD_PATCHED_KERNEL"])
     done = []
