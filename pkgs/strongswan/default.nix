@@ -63,6 +63,7 @@ stdenv.mkDerivation (finalAttrs: {
 
   meta = {
     description = "IKE daemon of strongSwan, with the vpnguard plugin";
+    # These are strongSwan's, and say nothing of the plugin.
     inherit (strongswan.meta) homepage license;
     mainProgram = "swanctl";
     platforms = lib.platforms.linux;

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,6 @@ from .shell import BUILD, run
 # Outside any home folder, since hardened units must reach it.
 STORE = Path("/var/cache/vpnguard/store")
 STORE_PATH = re.compile(r"/nix/store/[0-9a-z]{32}-[\w.+-]+")
-# In the order in which they are built.
 PACKAGES = {"strongswan": "vpnguard-strongswan", "vpnguard": "vpnguard", "monitoring": "vpnguard-monitoring"}
 
 
@@ -111,7 +111,7 @@ def install_tools() -> None:
 
 
 def package(expression: str) -> Path:
-    """Builds one derivation of the stand-in. Those that it refers to must have been built."""
+    """Builds one derivation of the stand-in, but not the packages that it refers to."""
     install_tools()
     return build(evaluate(f"steps ({expression})"))
 
@@ -119,7 +119,11 @@ def package(expression: str) -> Path:
 @functools.cache
 def packages() -> dict[str, Path]:
     """Whatever they refer to is one of them, or in /usr."""
-    return {name: package(f"pkgs.{attribute}") for name, attribute in PACKAGES.items()}
+    install_tools()
+    steps = evaluate(f"map steps (with pkgs; [ {' '.join(PACKAGES.values())} ])")
+    # Side by side, since much of each build uses one core, and the program only links to charon.
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(PACKAGES, pool.map(build, steps), strict=True))
 
 
 def copy_as(built: Path, out: str) -> Path:

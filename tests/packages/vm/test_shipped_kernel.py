@@ -19,7 +19,7 @@ from harness.shell import BUILD, LabError, run
 from harness.topology import Site
 from harness.vm import IN_TURNS
 
-MODULES = ["nvme", "ext4", "virtio_pci", "virtio_net", "veth", "vxlan"]
+MODULES = ["nvme", "ext4", "virtio_pci", "virtio_net", "nf_tables", "veth", "vxlan"]
 INIT = """#!/busybox sh
 set -e
 for module in /modules/*; do /busybox insmod $module; done
@@ -99,20 +99,26 @@ def machine(program, spoilt, tmp_path_factory):
         machine = stack.enter_context(guest.booted(1, PARTS, [program, spoilt], options))
         assert image.name == f"vmlinuz-{machine.succeed('uname -r').strip()}"
         machine.succeed(f"ln -sf {program} {BUILD}/bin/vpnguard")
+        machine.succeed(f"echo '{json.dumps({'monitor': MONITOR})}' >/monitor.json")
         yield machine
 
 
-def start(machine, part, program="vpnguard", config="$VPNGUARD_CONFIG"):
-    """Returns once the daemon has loaded its programs, and fails with its log if it ends instead."""
-    machine.succeed(f"rm -f /ended; setsid --fork sh -c '{program} {part} run --config {config}; touch /ended' &>/log")
-    machine.wait_until_succeeds(f"sleep 1; [ -e /ended ] || vpnguard status | grep -E '^{part}: (NOT )?healthy'", 300)
-    if machine.execute("test -e /ended")[0] == 0:
-        raise LabError(machine.succeed("tail -c 8000 /log"))
+def start(machine, part, program="vpnguard"):
+    """Returns once the daemon has loaded its programs, and fails with its log if it ends or logs a refusal."""
+    config = "/monitor.json" if part == "monitor" else "$VPNGUARD_CONFIG"
+    daemon = f"{program} {part} run --config {config}; echo ENDED"
+    machine.succeed(f"setsid --fork sh -c '{daemon}' &>/{part}.log")
+    failed = f"grep -E 'ENDED|kernel refused' /{part}.log"
+    machine.wait_until_succeeds(f"sleep 1; {failed} || vpnguard status | grep -E '^{part}: (NOT )?healthy'", 300)
+    if machine.execute(failed)[0] == 0:
+        raise LabError(machine.succeed(f"tail -c 8000 /{part}.log"))
 
 
-def test_a_program_that_the_verifier_refuses_fails_the_test(machine, spoilt):
-    with pytest.raises(LabError, match="the kernel refused the filter"):
-        start(machine, "filter", spoilt)
+@pytest.mark.parametrize("part", ["filter", "tap", "monitor"])
+def test_a_program_that_the_verifier_refuses_fails_the_test(machine, spoilt, part):
+    with pytest.raises(LabError, match="the kernel refused"):
+        start(machine, part, spoilt)
+    machine.wait_until_succeeds(f"grep ENDED /{part}.log", 30)
 
 
 def test_the_filter_loads_and_drops_what_is_denied(machine):
@@ -133,11 +139,11 @@ def test_the_tap_loads_and_copies(machine):
     with tap.copies(options="-Q in -s 1600 udp") as copies:
         tap.inject(sent, rate=100)
     assert copies == sent
+    machine.succeed("vpnguard status | grep '^tap: healthy'")
 
 
 def test_the_monitors_feeds_load_and_count(machine):
-    machine.succeed(f"echo '{json.dumps({'monitor': MONITOR})}' >/monitor.json")
-    start(machine, "monitor", config="/monitor.json")
+    start(machine, "monitor")
     before = status_of(machine, "monitor")["feeds"]["cable"]["packets"]
     far_end = Machine("vg-mon-a")
     far_end.succeed("ip address add 172.16.0.9/24 dev eth0")
