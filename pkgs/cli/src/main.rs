@@ -18,6 +18,7 @@ mod manual;
 mod metrics;
 mod monitor;
 mod plan;
+mod ports;
 mod service;
 mod show;
 mod status;
@@ -86,6 +87,8 @@ enum Command {
     /// Make pre-shared keys, a certificate authority or certificates
     #[command(subcommand)]
     Keygen(keygen::Command),
+    /// Say which of this machine's ports is the WAN, the LAN and so on
+    Ports(ports::Arguments),
     /// Write man pages and shell completions below a share folder
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -167,6 +170,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
         Command::Monitor(command) => monitor::run(command),
         Command::Alerts(arguments) => monitor::alerts::run(arguments),
         Command::Containers(arguments) => containers::run(arguments, status),
+        Command::Ports(arguments) => ports::run(&arguments),
         Command::Keygen(command) => keygen::run(command),
         Command::Manual { share } => {
             manual::write(<Cli as clap::CommandFactory>::command(), &share).map(|()| String::new())

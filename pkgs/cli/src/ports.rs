@@ -1,0 +1,219 @@
+//! Giving the machine's network ports the names that the configuration uses.
+//!
+//! It asks and never guesses: with the LAN's name on the WAN's port, the tunnels' contents would leave in clear.
+
+use crate::{args::ConfigFile, links, load, log, tool};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, stdin};
+use std::{fs, path::Path, thread, time::Duration};
+use vpnguard_core::config::Config;
+
+/// Where udev looks, so that the names come back at each boot.
+const SAVED: &str = "/etc/systemd/network";
+/// How long a port may take to notice its cable.
+const SETTLE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Answers, such as wan0=enp1s0. A port is its name or its MAC address. With none, it asks
+    #[arg(value_name = "NAME=PORT")]
+    answers: Vec<String>,
+}
+
+struct Port {
+    name: String,
+    mac: String,
+    place: String,
+    is_up: bool,
+    has_cable: bool,
+}
+
+impl Port {
+    /// `None` unless it is Ethernet hardware that is part of no bridge or bond.
+    fn of(link: &Value) -> Option<Port> {
+        let has = |flag: &str| link["flags"].as_array().is_some_and(|flags| flags.contains(&flag.into()));
+        (link["link_type"] == "ether" && link["linkinfo"].is_null()).then_some(Port {
+            name: link["ifname"].as_str()?.into(),
+            mac: link["permaddr"].as_str().or(link["address"].as_str())?.into(),
+            place: link["parentdev"].as_str().unwrap_or_default().into(),
+            is_up: has("UP"),
+            has_cable: has("LOWER_UP"),
+        })
+    }
+
+    fn is_called(&self, answer: &str) -> bool {
+        self.name == answer || self.mac.eq_ignore_ascii_case(answer)
+    }
+
+    fn set(&self, words: &[&str]) -> Result<()> {
+        tool::run("ip", &[&["link", "set", "dev", &self.name], words].concat(), "").map(drop)
+    }
+
+    /// A port that is down cannot see its cable. Woken like this, it neither speaks nor answers.
+    fn wake(&self) -> Result<()> {
+        self.switch_ipv6(false)?;
+        self.set(&["arp", "off", "up"])
+    }
+
+    fn switch_ipv6(&self, on: bool) -> Result<()> {
+        let setting = format!("/proc/sys/net/ipv6/conf/{}/disable_ipv6", self.name);
+        if links::has_ipv6() {
+            fs::write(&setting, if on { "0" } else { "1" })
+                .with_context(|| format!("cannot write {setting}; run as root"))?;
+        }
+        Ok(())
+    }
+
+    fn rest(&self) -> Result<()> {
+        self.set(&["down"])?;
+        self.set(&["arp", "on"])?;
+        self.switch_ipv6(true)
+    }
+
+    fn rename(&self, name: &str) -> Result<()> {
+        // Each console asks the same questions.
+        ensure!(links::named(&links::all()?, name).is_null(), "{name} was given a port meanwhile");
+        let file = Path::new(SAVED).join(format!("05-vpnguard-port-{name}.link"));
+        let text = format!("[Match]\nPermanentMACAddress={}\n\n[Link]\nName={name}\n", self.mac);
+        fs::create_dir_all(SAVED)
+            .and_then(|()| fs::write(&file, text))
+            .with_context(|| format!("cannot write {}; run as root", file.display()))?;
+        self.rest()?;
+        self.set(&["name", name])
+    }
+}
+
+/// Each interface that the configuration names, and what it is for.
+fn roles(config: &Config) -> Vec<(String, String)> {
+    let mut all = Vec::new();
+    if let Some(gateway) = &config.gateway {
+        all.push((Some(&gateway.wan.interface), "the WAN".into()));
+        all.push((Some(&gateway.lan.interface), "the LAN".into()));
+    }
+    all.push((config.management.interface.as_ref(), "management".into()));
+    for (name, feed) in config.monitor.iter().flat_map(|monitor| &monitor.feeds) {
+        all.push((feed.interface.as_ref(), format!("the monitor's feed {name}")));
+    }
+    for (name, session) in config.tap.iter().flat_map(|tap| &tap.sessions) {
+        all.push((session.to.interface.as_ref(), format!("the copies of tap session {name}")));
+    }
+    let filtered = config.filter.iter().flat_map(|filter| &filter.interfaces);
+    all.extend(filtered.map(|name| (Some(name), "the filter".into())));
+
+    let mut roles: Vec<(String, String)> = Vec::new();
+    for (name, role) in all.into_iter().filter_map(|(name, role)| Some((name?.to_string(), role))) {
+        if roles.iter().all(|(known, _)| *known != name) {
+            roles.push((name, role));
+        }
+    }
+    roles
+}
+
+struct Machine {
+    roles: Vec<(String, String)>,
+    /// The name that each port will get, by its MAC address.
+    chosen: BTreeMap<String, String>,
+}
+
+impl Machine {
+    fn missing(&self) -> Result<Vec<(String, String)>> {
+        let present = links::all()?;
+        let is_missing = |name: &String| {
+            links::named(&present, name).is_null() && !self.chosen.values().any(|chosen| chosen == name)
+        };
+        Ok(self.roles.iter().filter(|(name, _)| is_missing(name)).cloned().collect())
+    }
+
+    fn ports(&self) -> Result<Vec<Port>> {
+        let all = links::query(&["-details", "link", "show"])?;
+        let has_role = |port: &Port| self.roles.iter().any(|(name, _)| *name == port.name);
+        Ok(all.iter().filter_map(Port::of).filter(|port| !has_role(port)).collect())
+    }
+
+    fn free(&self) -> Result<Vec<Port>> {
+        Ok(self.ports()?.into_iter().filter(|port| !self.chosen.contains_key(&port.mac)).collect())
+    }
+
+    fn choose(&mut self, name: &str, answer: &str) -> Result<()> {
+        let free = self.free()?;
+        let Some(port) = free.iter().find(|port| port.is_called(answer)) else {
+            let names = Vec::from_iter(free.iter().map(|port| port.name.as_str()));
+            bail!("{name}={answer}: no free port is called that; pick one of: {}", names.join(" "));
+        };
+        self.chosen.insert(port.mac.clone(), name.into());
+        Ok(())
+    }
+
+    fn take(&mut self, answer: &str) -> Result<()> {
+        let (name, port) = answer
+            .split_once('=')
+            .with_context(|| format!("{answer}: write NAME=PORT, as in wan0=enp1s0"))?;
+        let missing = Vec::from_iter(self.missing()?.into_iter().map(|(name, _)| name));
+        ensure!(
+            missing.iter().any(|missing| missing == name),
+            "{answer}: {name} is not among the names without a port ({}); \
+             to start again, remove {SAVED}/05-vpnguard-port-*.link and reboot",
+            missing.join(" ")
+        );
+        self.choose(name, port)
+    }
+
+    fn ask(&mut self, name: &str, role: &str) -> Result<()> {
+        loop {
+            let free = self.free()?;
+            if free.is_empty() || !self.missing()?.iter().any(|(missing, _)| missing == name) {
+                return Ok(());
+            }
+            log!("");
+            for Port { name, mac, place, has_cable, .. } in &free {
+                log!("  {name:15} {mac}  {:8}  {place}", if *has_cable { "cable" } else { "no cable" });
+            }
+            log!("Which port is {name}, for {role}? Enter looks again, and - skips it.");
+            let answer = stdin().lines().next().context("no answer; nothing was changed")??;
+            match answer.trim() {
+                "" => {}
+                "-" => return Ok(()),
+                answer => match self.choose(name, answer) {
+                    Ok(()) => return Ok(()),
+                    Err(error) => log!("{error}"),
+                },
+            }
+        }
+    }
+
+    fn interview(&mut self) -> Result<()> {
+        let missing = self.missing()?;
+        let Some((first, _)) = missing.first() else { return Ok(()) };
+        ensure!(stdin().is_terminal(), "{first} has no port; run this at a terminal, or give {first}=PORT");
+        let asleep = Vec::from_iter(self.free()?.into_iter().filter(|port| !port.is_up));
+        asleep.iter().try_for_each(Port::wake)?;
+        thread::sleep(SETTLE);
+        let asked = missing.iter().try_for_each(|(name, role)| self.ask(name, role));
+        asleep.iter().try_for_each(Port::rest).and(asked)
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<String> {
+    let mut machine =
+        Machine { roles: roles(&load::config(&arguments.config.file)?), chosen: BTreeMap::new() };
+    if arguments.answers.is_empty() {
+        machine.interview()?;
+    }
+    arguments.answers.iter().try_for_each(|answer| machine.take(answer))?;
+    for port in machine.ports()? {
+        machine.chosen.get(&port.mac).map_or(Ok(()), |name| port.rename(name))?;
+    }
+
+    let present = links::all()?;
+    let line = |(name, role): &(String, String)| {
+        format!(
+            "{name:15} {:17}  {role}\n",
+            links::named(&present, name)["address"].as_str().unwrap_or("no port")
+        )
+    };
+    Ok(machine.roles.iter().map(line).collect())
+}
