@@ -50,6 +50,8 @@ stdenv.mkDerivation (finalAttrs: {
     assert flaws.check finalAttrs;
     lib.splitString "\n" (lib.fileContents ./configure-flags);
   enableParallelBuilding = true;
+  # As in nixpkgs, whose build of it is the one that is widely run.
+  dontPatchELF = true;
 
   postInstall = ''
     make -C ${./plugin} STRONGSWAN=$PWD PLUGINS=$out/lib/ipsec/plugins install

@@ -12,6 +12,7 @@
   "doCheck"
   "doInstallCheck"
   "dontConfigure"
+  "dontPatchELF"
   "dontStrip"
   "enableParallelBuilding"
   "installPhase"
