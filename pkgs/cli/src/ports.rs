@@ -5,15 +5,20 @@
 use crate::{args::ConfigFile, links, load, log, tool};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag::register_conditional_default;
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, stdin};
-use std::{fs, path::Path, thread, time::Duration};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, fs::File, path::Path, sync::Arc, thread};
 use vpnguard_core::config::Config;
 
 /// Where udev looks, so that the names come back at each boot.
 const SAVED: &str = "/etc/systemd/network";
+const TURNS: &str = "/run/vpnguard-ports.lock";
 /// How long a port may take to notice its cable.
-const SETTLE: Duration = Duration::from_secs(3);
+const SETTLE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -75,14 +80,14 @@ impl Port {
     }
 
     fn rename(&self, name: &str) -> Result<()> {
-        // Each console asks the same questions.
+        let _turn = take_turn()?;
         ensure!(links::named(&links::all()?, name).is_null(), "{name} was given a port meanwhile");
         let file = Path::new(SAVED).join(format!("05-vpnguard-port-{name}.link"));
         let text = format!("[Match]\nPermanentMACAddress={}\n\n[Link]\nName={name}\n", self.mac);
         fs::create_dir_all(SAVED)
             .and_then(|()| fs::write(&file, text))
             .with_context(|| format!("cannot write {}; run as root", file.display()))?;
-        self.rest()?;
+        self.set(&["down"])?;
         self.set(&["name", name])
     }
 }
@@ -117,6 +122,8 @@ struct Machine {
     roles: Vec<(String, String)>,
     /// The name that each port will get, by its MAC address.
     chosen: BTreeMap<String, String>,
+    /// Ctrl-C must not leave a port half awake.
+    may_stop: Arc<AtomicBool>,
 }
 
 impl Machine {
@@ -136,6 +143,23 @@ impl Machine {
 
     fn free(&self) -> Result<Vec<Port>> {
         Ok(self.ports()?.into_iter().filter(|port| !self.chosen.contains_key(&port.mac)).collect())
+    }
+
+    /// The free ports, with their cables. It leaves them as they were.
+    fn look(&self) -> Result<Vec<Port>> {
+        let _turn = take_turn()?;
+        let asleep = Vec::from_iter(self.free()?.into_iter().filter(|port| !port.is_up));
+        self.may_stop.store(false, Ordering::SeqCst);
+        let seen = asleep.iter().try_for_each(Port::wake).and_then(|()| {
+            let start = Instant::now();
+            while start.elapsed() < SETTLE && self.free()?.iter().any(|port| !port.has_cable) {
+                thread::sleep(SETTLE / 10);
+            }
+            self.free()
+        });
+        let rested = asleep.iter().try_for_each(Port::rest);
+        self.may_stop.store(true, Ordering::SeqCst);
+        rested.and(seen)
     }
 
     fn choose(&mut self, name: &str, answer: &str) -> Result<()> {
@@ -164,7 +188,7 @@ impl Machine {
 
     fn ask(&mut self, name: &str, role: &str) -> Result<()> {
         loop {
-            let free = self.free()?;
+            let free = self.look()?;
             if free.is_empty() || !self.missing()?.iter().any(|(missing, _)| missing == name) {
                 return Ok(());
             }
@@ -189,17 +213,26 @@ impl Machine {
         let missing = self.missing()?;
         let Some((first, _)) = missing.first() else { return Ok(()) };
         ensure!(stdin().is_terminal(), "{first} has no port; run this at a terminal, or give {first}=PORT");
-        let asleep = Vec::from_iter(self.free()?.into_iter().filter(|port| !port.is_up));
-        asleep.iter().try_for_each(Port::wake)?;
-        thread::sleep(SETTLE);
-        let asked = missing.iter().try_for_each(|(name, role)| self.ask(name, role));
-        asleep.iter().try_for_each(Port::rest).and(asked)
+        for signal in [SIGINT, SIGHUP, SIGTERM] {
+            register_conditional_default(signal, self.may_stop.clone())?;
+        }
+        missing.iter().try_for_each(|(name, role)| self.ask(name, role))
     }
 }
 
+/// Each console asks the same questions, so they take turns with the ports.
+fn take_turn() -> Result<File> {
+    let file = File::create(TURNS).with_context(|| format!("cannot write {TURNS}; run as root"))?;
+    file.lock()?;
+    Ok(file)
+}
+
 pub fn run(arguments: &Arguments) -> Result<String> {
-    let mut machine =
-        Machine { roles: roles(&load::config(&arguments.config.file)?), chosen: BTreeMap::new() };
+    let mut machine = Machine {
+        roles: roles(&load::config(&arguments.config.file)?),
+        chosen: BTreeMap::new(),
+        may_stop: Arc::new(true.into()),
+    };
     if arguments.answers.is_empty() {
         machine.interview()?;
     }
