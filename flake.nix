@@ -22,7 +22,11 @@
     {
       nixosModules = {
         default = ./modules;
-        appliance = ./modules/appliance.nix;
+        appliance = ./modules/appliance;
+        hardening = ./modules/appliance/hardening.nix;
+        hardware = ./modules/appliance/hardware.nix;
+        generations = ./modules/appliance/generations;
+        disk = ./modules/appliance/disk.nix;
       };
 
       overlays.default = import ./pkgs;
@@ -81,6 +85,10 @@
       templates.default = {
         path = ./hosts/template;
         description = "Two gateways, with the network declared once";
+      };
+      templates.encrypted = {
+        path = ./hosts/encrypted;
+        description = "A gateway with disko, an encrypted disk and Secure Boot";
       };
     };
 }

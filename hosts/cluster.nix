@@ -6,7 +6,7 @@ let
   n = toString node;
 in
 {
-  imports = [ ../modules/appliance.nix ];
+  imports = [ ../modules/appliance ];
 
   networking.hostName = "cluster-${n}";
 
@@ -36,7 +36,6 @@ in
     # Add sshKeys, and then drop consoleLogin.
     management = {
       interface = "mgmt0";
-      macAddress = "52:54:00:00:0${n}:01";
       addresses = [
         "192.0.2.${n}/24"
         "2001:db8::${n}/64"

@@ -8,7 +8,7 @@ let
   };
 in
 {
-  imports = [ ../modules/appliance.nix ];
+  imports = [ ../modules/appliance ];
 
   networking.hostName = "containers";
 
@@ -31,7 +31,6 @@ in
     # Add sshKeys, and then drop consoleLogin.
     management = {
       interface = "mgmt0";
-      macAddress = "52:54:00:00:08:01";
       addresses = [ "172.16.0.8/24" ];
       consoleLogin = true;
     };

@@ -1,13 +1,8 @@
 # A monitor for the example sites: one tap on a cable of its own, and site a's by VXLAN.
 {
-  imports = [ ../modules/appliance.nix ];
+  imports = [ ../modules/appliance ];
 
   networking.hostName = "monitor";
-
-  systemd.network.links."10-mon0" = {
-    matchConfig.PermanentMACAddress = "52:54:00:00:09:02";
-    linkConfig.Name = "mon0";
-  };
 
   services.vpnguard = {
     monitor = {
@@ -22,7 +17,6 @@
     # Add sshKeys, and then drop consoleLogin.
     management = {
       interface = "mgmt0";
-      macAddress = "52:54:00:00:09:01";
       addresses = [ "172.16.0.9/24" ];
       consoleLogin = true;
     };

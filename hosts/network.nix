@@ -1,6 +1,6 @@
 # What the three example sites share. Its addresses are those of the lab.
 {
-  imports = [ ../modules/appliance.nix ];
+  imports = [ ../modules/appliance ];
 
   services.vpnguard = {
     network = {
@@ -27,7 +27,6 @@
           ];
         };
       };
-      keyDirectory = "/var/lib/secrets";
     };
 
     gateway = {

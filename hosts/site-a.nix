@@ -6,21 +6,18 @@
   services.vpnguard = {
     network.site = "a";
     gateway.wan = {
-      macAddress = "52:54:00:00:01:01";
       addresses = [
         "192.0.2.1/24"
         "2001:db8::1/64"
       ];
     };
     gateway.lan = {
-      macAddress = "52:54:00:00:01:02";
       addresses = [
         "10.1.0.1/24"
         "fd00:1::1/64"
       ];
     };
     management = {
-      macAddress = "52:54:00:00:01:03";
       addresses = [ "172.16.0.1/24" ];
     };
     metrics.listenAddress = "172.16.0.1";

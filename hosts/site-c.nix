@@ -6,21 +6,18 @@
   services.vpnguard = {
     network.site = "c";
     gateway.wan = {
-      macAddress = "52:54:00:00:03:01";
       addresses = [
         "192.0.2.3/24"
         "2001:db8::3/64"
       ];
     };
     gateway.lan = {
-      macAddress = "52:54:00:00:03:02";
       addresses = [
         "10.3.0.1/24"
         "fd00:3::1/64"
       ];
     };
     management = {
-      macAddress = "52:54:00:00:03:03";
       addresses = [ "172.16.0.3/24" ];
     };
     metrics.listenAddress = "172.16.0.3";

@@ -21,6 +21,7 @@ in
     ./metrics.nix
     ./monitor
     ./network.nix
+    ./online.nix
     ./tap
   ];
 

@@ -1,15 +1,10 @@
 # The two units of a part that works in the kernel, and whose daemon keeps it attached.
-{
-  config,
-  lib,
-  pkgs,
-}:
+{ config, lib }:
 part: purpose:
 
 let
   inherit (import ./lib.nix { inherit lib; }) hardened daemon;
   command = "${lib.getExe config.services.vpnguard.package} ${part}";
-  path = [ pkgs.iproute2 ];
   privileges =
     hardened
     // daemon
@@ -30,7 +25,6 @@ in
     reloadTriggers = [ config.environment.etc."vpnguard/config.json".source ];
     stopIfChanged = false;
     startLimitIntervalSec = 0;
-    inherit path;
     serviceConfig = privileges // {
       ExecStart = "${command} run";
       ExecReload = "${command} reload";
@@ -43,7 +37,6 @@ in
   "vpnguard-${part}-attached" = {
     description = "vpnguard: the ${part}'s place in the kernel";
     restartIfChanged = false;
-    inherit path;
     serviceConfig = lib.filterAttrs (name: _: !lib.hasPrefix "Restart" name) privileges // {
       Type = "oneshot";
       RemainAfterExit = true;

@@ -7,6 +7,7 @@ let
     optional
     list
     flag
+    on
     linkOptions
     uplinkOptions
     networkd
@@ -18,6 +19,7 @@ let
   hasSsh = cfg.sshKeys != [ ];
   # The WAN's default route must win.
   RouteMetric = 4096;
+  via = route: map (Gateway: route // { inherit Gateway; }) cfg.routers;
 in
 {
   options.services.vpnguard.management =
@@ -25,7 +27,7 @@ in
     // linkOptions {
       addresses = [ "172.16.0.1/24" ];
       router = "172.16.0.254";
-      routers = "Routers that lead to administrators beyond the link, for replies from `addresses` only.";
+      routers = "Routers that lead beyond the link, one for each address family. Replies from `addresses` always take them.";
     }
     // {
       interface =
@@ -34,6 +36,13 @@ in
       sshKeys = list lib.types.singleLineStr [
         "ssh-ed25519 AAAA... admin"
       ] "Public keys that may log in as root, on `interface` only.";
+      defaultRoute =
+        flag "Whether the machine's own traffic takes `routers` too, where no other link has a default route."
+        // {
+          default = !gateway.enable;
+          defaultText = lib.literalExpression "!gateway.enable";
+        };
+      openFirewall = on "Whether SSH's ports are opened on `interface`, if there are `sshKeys`.";
       consoleLogin = flag "Whether the console logs in as root with no password, so that whoever is at the machine is trusted.";
     };
 
@@ -66,10 +75,11 @@ in
       services.vpnguard.json.management = { inherit (cfg) interface; };
 
       systemd.network = networkd cfg {
-        routes = map (router: {
-          Gateway = router;
-          Table = 30313;
-        }) cfg.routers;
+        routes =
+          via { Table = 30313; }
+          ++ lib.optionals cfg.defaultRoute (via {
+            Metric = RouteMetric;
+          });
         routingPolicyRules = lib.optionals (cfg.routers != [ ]) (
           map (address: {
             From = lib.head (lib.splitString "/" address);
@@ -79,12 +89,12 @@ in
         );
         dhcpV4Config = { inherit RouteMetric; };
         ipv6AcceptRAConfig = { inherit RouteMetric; };
-        linkConfig.RequiredForOnline = false;
       };
       networking.dhcpcd.denyInterfaces = lib.optional (isManaged cfg) cfg.interface;
       networking.networkmanager.unmanaged = lib.optional (isManaged cfg) cfg.interface;
-      networking.firewall.interfaces.${cfg.interface}.allowedTCPPorts =
-        lib.optionals hasSsh config.services.openssh.ports;
+      networking.firewall.interfaces.${cfg.interface}.allowedTCPPorts = lib.optionals (
+        hasSsh && cfg.openFirewall
+      ) config.services.openssh.ports;
     })
 
     (lib.mkIf hasSsh {

@@ -5,6 +5,7 @@ let
   inherit (import ./lib.nix { inherit lib; })
     type
     option
+    on
     assertion
     hardened
     ;
@@ -25,6 +26,7 @@ in
       option type.address "127.0.0.1" "172.16.0.1"
         "Loopback, or one of `management.addresses`.";
     port = option lib.types.port 9100 9101 "The node exporter's port.";
+    openFirewall = on "Whether that port is opened on `management.interface`, if `listenAddress` is there.";
     interval = option type.span "10s" "1min" "How often the metrics are renewed.";
   };
 
@@ -54,9 +56,11 @@ in
         extraFlags = [ "--collector.textfile.directory=${folder}" ];
       };
 
-      networking.firewall.interfaces = lib.mkIf (!isLocal && management.interface != null) {
-        ${management.interface}.allowedTCPPorts = [ cfg.port ];
-      };
+      networking.firewall.interfaces =
+        lib.mkIf (cfg.openFirewall && !isLocal && management.interface != null)
+          {
+            ${management.interface}.allowedTCPPorts = [ cfg.port ];
+          };
 
       systemd.services.prometheus-node-exporter = {
         # Its address may not be there yet.

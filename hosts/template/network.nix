@@ -7,7 +7,6 @@
         subnets = [ "10.1.0.0/24" ];
       };
       sites.branch.subnets = [ "10.2.0.0/24" ];
-      keyDirectory = "/var/lib/secrets";
     };
 
     gateway = {

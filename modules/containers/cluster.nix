@@ -42,6 +42,7 @@ in
       option types.ints.positive 128 256
         "Each host's share of the pool, as a power of two.";
     overlayPort = option types.port 8473 4789 "The UDP port of VXLAN.";
+    openFirewall = on "Whether that port and the fast path's are opened.";
     fastPath = {
       enable = on "Whether this host's containers send by the fast path where they can.";
       firstPort =
@@ -67,7 +68,14 @@ in
     inherit (certificate) assertions;
 
     systemd.services.vpnguard-containers = {
-      restartTriggers = [ (builtins.toJSON (lib.recursiveUpdate cfg { fastPath.enable = null; })) ];
+      restartTriggers = [
+        (builtins.toJSON (
+          lib.recursiveUpdate cfg {
+            fastPath.enable = null;
+            openFirewall = null;
+          }
+        ))
+      ];
       serviceConfig.LoadCredential = certificate.credentials;
     };
 
@@ -82,14 +90,14 @@ in
     networking.firewall = lib.mkMerge [
       {
         trustedInterfaces = [ device ];
-        allowedUDPPorts = [ cfg.overlayPort ];
+        allowedUDPPorts = lib.optional cfg.openFirewall cfg.overlayPort;
       }
-      (lib.mkIf config.networking.nftables.enable {
+      (lib.mkIf (cfg.openFirewall && config.networking.nftables.enable) {
         extraInputRules = eachAddress (
           six: address: "ip${six} daddr ${address} meta l4proto { tcp, udp } th dport ${ports "-"} accept"
         );
       })
-      (lib.mkIf (!config.networking.nftables.enable) {
+      (lib.mkIf (cfg.openFirewall && !config.networking.nftables.enable) {
         extraCommands = eachAddress (
           six: address:
           lib.concatMapStringsSep "\n"

@@ -13,14 +13,10 @@ let
     patch: lib.hasSuffix "Let-a-socket-go-by-other-addresses-and-ports" patch.name or ""
   ) config.boot.kernelPackages.kernel.kernelPatches or [ ];
 
-  units = import ../keeper.nix { inherit config lib pkgs; } "containers" "container agent";
+  units = import ../keeper.nix { inherit config lib; } "containers" "container agent";
   widen =
     unit:
     lib.recursiveUpdate unit {
-      path = unit.path ++ [
-        pkgs.nftables
-        pkgs.conntrack-tools
-      ];
       serviceConfig = rec {
         RestrictAddressFamilies = "AF_UNIX AF_NETLINK AF_INET AF_INET6";
         # The kernel takes programs that rewrite system calls only from an administrator.
@@ -51,7 +47,8 @@ in
 
     boot.kernelPackages = lib.mkDefault (pkgs.linuxPackagesFor kernel);
 
-    services.vpnguard.json.containers = cfg // {
+    services.vpnguard.json.containers = removeAttrs cfg [ "openFirewall" ] // {
+      cluster = removeAttrs cfg.cluster [ "openFirewall" ];
       kubernetes = removeAttrs cfg.kubernetes [ "daemonSet" ];
     };
 
@@ -68,13 +65,13 @@ in
 
     # A published port arrives as a translated packet for the host itself.
     networking.firewall = lib.mkMerge [
-      (lib.mkIf config.networking.nftables.enable {
+      (lib.mkIf (cfg.openFirewall && config.networking.nftables.enable) {
         extraInputRules = ''
           ct status dnat ip daddr ${cfg.pool.ipv4} accept
           ct status dnat ip6 daddr ${cfg.pool.ipv6} accept
         '';
       })
-      (lib.mkIf (!config.networking.nftables.enable) {
+      (lib.mkIf (cfg.openFirewall && !config.networking.nftables.enable) {
         extraCommands = ''
           iptables -w -A nixos-fw -d ${cfg.pool.ipv4} -m conntrack --ctstate DNAT -j nixos-fw-accept
           ip6tables -w -A nixos-fw -d ${cfg.pool.ipv6} -m conntrack --ctstate DNAT -j nixos-fw-accept

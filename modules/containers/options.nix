@@ -8,6 +8,7 @@ let
     option
     optional
     list
+    on
     ;
   group = options: types.submodule { inherit options; };
   verdict = types.enum [
@@ -124,6 +125,7 @@ in
     unlabelled =
       option verdict "refuse" "allow"
         "Whether a container with no tenant may start on the host's network, with no isolation.";
+    openFirewall = on "Whether the firewall lets in connections to published ports.";
     pool = {
       ipv4 =
         option type.prefix "240.0.0.0/20" "198.18.0.0/18"

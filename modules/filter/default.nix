@@ -1,9 +1,4 @@
-{
-  config,
-  lib,
-  pkgs,
-  ...
-}:
+{ config, lib, ... }:
 
 let
   inherit (import ../lib.nix { inherit lib; }) assertion;
@@ -23,7 +18,7 @@ in
     services.vpnguard.json.filter = cfg;
 
     systemd.services = lib.mkMerge [
-      (import ../keeper.nix { inherit config lib pkgs; } "filter" "flood and scan filter")
+      (import ../keeper.nix { inherit config lib; } "filter" "flood and scan filter")
       {
         vpnguard-filter = {
           wants = [ "network-pre.target" ];

@@ -15,7 +15,7 @@ in
 
   # Addresses are networkd's business, so the program is not told of them.
   config.services.vpnguard.json = lib.mkIf cfg.enable {
-    gateway = cfg // {
+    gateway = removeAttrs cfg [ "openFirewall" ] // {
       wan = { inherit (cfg.wan) interface forwardFrom; };
       lan = { inherit (cfg.lan) interface subnets; };
     };

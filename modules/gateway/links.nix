@@ -80,7 +80,7 @@ in
     ] (_: lib.mkOverride 900 null);
 
     networking.firewall = {
-      interfaces.${wan.interface}.allowedUDPPorts = [
+      interfaces.${wan.interface}.allowedUDPPorts = lib.optionals cfg.openFirewall [
         500
         4500
       ];

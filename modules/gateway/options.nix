@@ -9,6 +9,7 @@ let
     optional
     list
     flag
+    on
     file
     linkOptions
     uplinkOptions
@@ -79,6 +80,8 @@ in
         pskFile = "/run/secrets/site-b";
       };
     } "The other sites. `services.vpnguard.network` can derive them.";
+
+    openFirewall = on "Whether UDP ports 500 and 4500 are opened on `wan.interface`.";
 
     relay = flag "Whether to pass packets from one peer to another, as a hub does.";
 

@@ -9,10 +9,6 @@ let
   inherit (import ../lib.nix { inherit lib; }) hardened daemon isManaged;
   cfg = config.services.vpnguard.gateway;
   vpnguard = lib.getExe config.services.vpnguard.package;
-  path = [
-    pkgs.nftables
-    pkgs.iproute2
-  ];
 
   # Each credential is named after its option, which is how the daemon looks for it.
   keys = lib.filterAttrs (_: file: file != null) (
@@ -62,7 +58,6 @@ in
       unitConfig.DefaultDependencies = false;
       # The daemon applies later changes, and a restart would take networkd with it.
       restartIfChanged = false;
-      inherit path;
       serviceConfig = networking // {
         Type = "oneshot";
         RemainAfterExit = true;
@@ -121,7 +116,6 @@ in
       ];
       stopIfChanged = false;
       startLimitIntervalSec = 0;
-      inherit path;
       serviceConfig =
         networking
         // daemon

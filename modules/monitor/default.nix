@@ -1,16 +1,11 @@
-{
-  config,
-  lib,
-  pkgs,
-  ...
-}:
+{ config, lib, ... }:
 
 let
   inherit (import ../lib.nix { inherit lib; }) assertion copyLinks;
   cfg = config.services.vpnguard.monitor;
   suricata = config.services.suricata.settings;
   feeds = lib.attrValues cfg.feeds;
-  takesVxlan = lib.any (feed: feed.vni != null) feeds;
+  opensVxlan = cfg.openFirewall && lib.any (feed: feed.vni != null) feeds;
   # With a tag, the link may have other work.
   ports = lib.concatMap (
     feed: lib.optional (feed.interface != null && feed.vlan == null) feed.interface
@@ -30,7 +25,7 @@ in
       ])
       {
         assertions = [
-          (assertion (!takesVxlan || cfg.vxlanInterfaces != [ ] || !config.networking.firewall.enable)
+          (assertion (!opensVxlan || cfg.vxlanInterfaces != [ ] || !config.networking.firewall.enable)
             "monitor.vxlanInterfaces"
             [ ]
             "the firewall would drop every copy; list the links on which VXLAN arrives"
@@ -38,11 +33,12 @@ in
         ];
 
         services.vpnguard.json.monitor = removeAttrs cfg [
+          "openFirewall"
           "updates"
           "vxlanInterfaces"
         ];
 
-        networking.firewall.interfaces = lib.mkIf takesVxlan (
+        networking.firewall.interfaces = lib.mkIf opensVxlan (
           lib.genAttrs cfg.vxlanInterfaces (_: {
             allowedUDPPorts = [ cfg.vxlanPort ];
           })
@@ -51,7 +47,7 @@ in
         environment.sessionVariables.VPNGUARD_LOG_DIR = suricata.default-log-dir;
 
         systemd.services = lib.mkMerge [
-          (import ../keeper.nix { inherit config lib pkgs; } "monitor" "monitor")
+          (import ../keeper.nix { inherit config lib; } "monitor" "monitor")
           {
             vpnguard-monitor = {
               environment = {

@@ -42,6 +42,7 @@ in
         default = lib.optional (management.interface != null) management.interface;
         defaultText = lib.literalExpression "[ management.interface ]";
       };
+    openFirewall = on "Whether that port is opened on those links, if a feed has a `vni`.";
     duplicateWindow =
       option type.span "100ms" "0s"
         "A packet that a second feed brings within this time is dropped.";

@@ -1,9 +1,4 @@
-{
-  config,
-  lib,
-  pkgs,
-  ...
-}:
+{ config, lib, ... }:
 
 let
   inherit (import ../lib.nix { inherit lib; }) assertion copyLinks;
@@ -33,7 +28,7 @@ in
 
         services.vpnguard.json.tap = cfg;
         systemd.services = lib.mkMerge [
-          (import ../keeper.nix { inherit config lib pkgs; } "tap" "tap")
+          (import ../keeper.nix { inherit config lib; } "tap" "tap")
           # It must leave a link before that becomes the WAN.
           { vpnguard-tap.before = [ "vpnguard-gateway.service" ]; }
         ];
