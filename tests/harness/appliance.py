@@ -42,6 +42,11 @@ def keys_bring_the_tunnels_up(net: Network) -> None:
 
 def the_wan_sees_constant_streams(net: Network) -> None:
     stories.assert_sealed(stories.capture_noise(net))
+    # As a busy builder would.
+    with net.capture("a") as packets:
+        for signal in "STOP", "CONT":
+            net.gateway["b"].succeed(f"systemctl kill --kill-whom=main -s {signal} vpnguard-gateway; sleep 3")
+    stories.assert_sealed(packets)
 
 
 def a_switch_under_traffic_disturbs_only_what_changed(net: Network) -> None:

@@ -9,11 +9,13 @@ from .machine import Machine
 SUITES = ("sockets", "system", "verifier", "cgroups", "examples", "zones", "options")
 # The bits of kernel.tainted for a bad page, an oops, a warning and a soft lockup.
 TAINTS = 1 << 5 | 1 << 7 | 1 << 9 | 1 << 14
-TROUBLE = re.compile(r"WARNING:|BUG:|Oops|Call Trace:")
+# At the start of a message only: real processors draw lines such as "RETBleed: WARNING: ..." at each boot.
+TROUBLE = re.compile(r"^(WARNING:|BUG:|Oops|Call Trace:)", re.M)
 
 
 def assert_no_warning(machine: Machine) -> None:
-    log, tainted = machine.succeed("dmesg"), int(machine.succeed("cat /proc/sys/kernel/tainted"))
+    log = machine.succeed("dmesg --kernel --notime")
+    tainted = int(machine.succeed("cat /proc/sys/kernel/tainted"))
     found = TROUBLE.search(log)
     assert not found and not tainted & TAINTS, f"the kernel warned:\n{log[found.start() if found else 0 :][:8000]}"
 

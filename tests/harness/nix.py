@@ -6,7 +6,6 @@ import os
 import shlex
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from .shell import ROOT, run
 
@@ -24,9 +23,8 @@ def in_store(path: str) -> Path:
 
 @functools.cache
 def checkout() -> str:
-    """With its hash, nixpkgs is copied to the store once, and not at every evaluation."""
-    digest = command("hash", "path", os.environ["NIXPKGS"]).strip()
-    return f"path:{quote(os.environ['NIXPKGS'])}?narHash={quote(digest, safe='')}"
+    """Nix would copy a folder outside the store again at every evaluation."""
+    return "path:" + command("store", "add", "--name", "source", os.environ["NIXPKGS"]).strip()
 
 
 def evaluate(attribute: str, *options: str, flake: Path = ROOT, nixpkgs: str = "nixpkgs") -> Any:
@@ -34,6 +32,7 @@ def evaluate(attribute: str, *options: str, flake: Path = ROOT, nixpkgs: str = "
     return json.loads(command("eval", "--json", *override, f"{flake}#{attribute}", *options))
 
 
-def inspect(attribute: str, probe: str) -> Any:
-    """Applies a function from tests/nix to one of the flake's outputs."""
-    return evaluate(attribute, "--impure", "--apply", f"import (/. + {json.dumps(f'{ROOT}/tests/nix/{probe}.nix')})")
+def inspect(attribute: str, probe: str, *path: str) -> Any:
+    """Applies a function from tests/nix to one of the flake's outputs, and takes the attribute at `path`."""
+    function = f"import (/. + {json.dumps(f'{ROOT}/tests/nix/{probe}.nix')})"
+    return evaluate(attribute, "--impure", "--apply", ".".join([f"output: ({function} output)", *path]))

@@ -8,14 +8,12 @@ from .machine import Machine
 
 KEYS = "/var/lib/secrets"
 NEW = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+OURS = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:192.0.2.1 -addext basicConstraints=CA:FALSE"
+MAKE_KEYS = f"{NEW} -subj /CN=ca -keyout ca.key -out ca.pem; {NEW} {OURS} -subj /CN=host -keyout host.key -out host.pem"
 
 
 def deliver_keys(first: Machine, second: Machine) -> None:
-    ours = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:192.0.2.1 -addext basicConstraints=CA:FALSE"
-    first.succeed(
-        f"mkdir -p {KEYS}; cd {KEYS}; {NEW} -subj /CN=ca -keyout ca.key -out ca.pem;"
-        f" {NEW} {ours} -subj /CN=host -keyout host.key -out host.pem"
-    )
+    first.succeed(f"mkdir -p {KEYS}; cd {KEYS}; {MAKE_KEYS}")
     packed = first.succeed(f"tar -cz -C {KEYS} ca.pem host.pem host.key | base64 -w0")
     second.succeed(f"mkdir -p {KEYS}; echo {packed} | base64 -d | tar -xz -C {KEYS}")
 

@@ -11,14 +11,16 @@ from pathlib import Path
 
 from . import lab, topology
 from .machine import Machine
-from .shell import ROOT, LabError
+from .shell import ROOT, LabError, eventually
 from .topology import Site
 
 # Each namespace's links. The guest gets a card on each, in this order.
 LINKS = {"gw": ("wan0", "lan0", "mon0"), "mon": ("eth0",)}
-# In the MAC addresses of hosts/monitor.nix.
+# In place of the site's number, in a monitor's MAC address.
 MONITOR = 9
 BOOT_SECONDS = 300
+# At a new address each time, a program is translated anew at each start, which takes four times as long.
+KERNEL_PARAMS = "quiet mitigations=off norandmaps"
 
 
 def accelerator(tcg: str = "tcg") -> list[str]:
@@ -46,40 +48,34 @@ def pack(archive: Path, files: Mapping[str, str], paths: Iterable[Path]) -> None
             tar.addfile(entry, io.BytesIO(text.encode()))
 
 
-class Vm(Machine):
-    def __init__(
-        self,
-        site: Site,
-        files: Mapping[str, str],
-        paths: Iterable[Path],
-        kernel_params: str = "",
-        role: str = "gw",
-        cpus: list[str] | None = None,
-    ) -> None:
-        """The guest gets `files` and copies of `paths`. It boots into /vm-start, which must run /vm-agent."""
-        super().__init__(site.namespace(role))
-        home, host = lab.Gateway(site, role).home, site.number if role == "gw" else MONITOR
-        self.console = home / "console"
-        pack(home / "files.tar", files, paths)
-        self._link, theirs = socket.socketpair()
-        self._answers, self._ready = self._link.makefile(), False
+class Emulated(Machine):
+    """Its system must run /vm-agent. It has a card on each of the namespace's links."""
 
-        qemu = ["qemu-system-x86_64", *(cpus or accelerator()), "-cpu", "max,la57=off"]
-        qemu += ["-nodefaults", "-no-reboot", "-display", "none", "-m", "3G", "-kernel", os.environ["VPNGUARD_KERNEL"]]
-        boot = "root=PARTUUID=00009347-01 rootwait rw init=/vm-init console=ttyS0 quiet panic=-1 mitigations=off"
-        qemu += ["-append", f"{boot} {kernel_params}"]
-        qemu += ["-serial", f"file:{self.console}", "-serial", "chardev:agent"]
-        qemu += ["-chardev", f"socket,id=agent,fd={theirs.fileno()}", "-device", "nvme,serial=vpnguard"]
-        for number, disk in enumerate((os.environ["VPNGUARD_DISK"], home / "files.tar"), 1):
-            qemu += ["-drive", f"id=disk{number},file={str(disk).replace(',', ',,')},format=raw,if=none,snapshot=on"]
-            qemu += ["-device", f"nvme-ns,drive=disk{number},nsid={number}"]
-        for number, link in enumerate(LINKS[role], 1):
+    def __init__(self, site: Site, role: str) -> None:
+        super().__init__(site.namespace(role))
+        self.home, self.links = lab.Gateway(site, role).home, LINKS[role]
+        self.console = self.home / "console"
+        self._number = site.number if role == "gw" else MONITOR
+
+    def mac(self, link: str) -> str:
+        return f"52:54:00:00:{self._number:02}:{self.links.index(link) + 1:02}"
+
+    def power_on(self, arguments: list[str], slot: str = "") -> None:
+        """QEMU ends when the guest reboots. `slot` is added to each card's options, with its number for {}."""
+        self.console.unlink(missing_ok=True)
+        self._link, theirs = socket.socketpair()
+        self._answers, self._ready = self._link.makefile(errors="replace"), False
+        qemu = ["qemu-system-x86_64", "-cpu", "max,la57=off", *arguments, "-nodefaults", "-no-reboot"]
+        qemu += ["-display", "none", "-m", "3G", "-serial", "chardev:console", "-serial", "chardev:agent"]
+        keyboard = f"path={self.home}/keyboard,server=on,wait=off"
+        qemu += ["-chardev", f"socket,id=console,{keyboard},logfile={self.console}"]
+        qemu += ["-chardev", f"socket,id=agent,fd={theirs.fileno()}"]
+        for number, link in enumerate(self.links, 1):
             self._splice(link)
-            # The example hosts name their ports by these addresses.
-            qemu += ["-device", f"virtio-net-pci,netdev={link},romfile=,mac=52:54:00:00:{host:02}:{number:02}"]
+            qemu += ["-device", f"virtio-net-pci,netdev={link},romfile=,mac={self.mac(link)}{slot.format(number)}"]
             qemu += ["-netdev", f"tap,id={link},ifname=tap-{link},script=no,downscript=no"]
         # It ends with the namespace, like any other process in the lab.
-        with theirs, (home / "log").open("w") as log:
+        with theirs, (self.home / "log").open("w") as log:
             argv = ["ip", "netns", "exec", self.namespace, *qemu]
             self._qemu = subprocess.Popen(argv, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stderr=log)
 
@@ -104,17 +100,56 @@ class Vm(Machine):
                 return line
         except OSError:
             pass
-        log = self.console.with_name("log").read_text() + self.console.read_text(errors="replace")[-4000:]
+        log = self.console.with_name("log").read_text() + self.screen()[-4000:]
         raise LabError(f"the VM in {self.namespace} does not answer:\n{log}")
 
     def _run(self, command: str, timeout: int) -> subprocess.CompletedProcess[str]:
-        self._ready = self._ready or bool(self._answer(BOOT_SECONDS))
+        # Firmware writes to every serial port.
+        while not self._ready:
+            self._ready = self._answer(BOOT_SECONDS).endswith("ready\n")
         argv = self._shell(command, timeout)
         self._link.sendall(json.dumps(argv).encode() + b"\n")
         return subprocess.CompletedProcess(argv, *json.loads(self._answer(timeout + 60)))
+
+    def screen(self) -> str:
+        """All that the serial console has shown since the power came on."""
+        return self.console.read_text(errors="replace") if self.console.exists() else ""
+
+    def expect(self, text: str, start: int = 0, timeout: int = BOOT_SECONDS) -> None:
+        if not eventually(lambda: text in self.screen()[start:], timeout):
+            raise AssertionError(f"the console does not say {text!r}:\n{self.screen()[-4000:]}")
+
+    def type(self, keys: str, answer: str) -> None:
+        start = len(self.screen())
+        with socket.socket(socket.AF_UNIX) as keyboard:
+            keyboard.connect(str(self.home / "keyboard"))
+            keyboard.sendall(keys.encode())
+            self.expect(answer, start, 60)
 
     def crash(self) -> None:
         self._qemu.kill()
         self._qemu.wait()
         self._answers.close()
         self._link.close()
+
+
+class Vm(Emulated):
+    def __init__(
+        self,
+        site: Site,
+        files: Mapping[str, str],
+        paths: Iterable[Path],
+        kernel_params: str = "",
+        role: str = "gw",
+        cpus: list[str] | None = None,
+    ) -> None:
+        """The guest gets `files` and copies of `paths`. It boots into /vm-start, which must run /vm-agent."""
+        super().__init__(site, role)
+        pack(self.home / "files.tar", files, paths)
+        boot = "root=PARTUUID=00009347-01 rootwait rw init=/vm-init console=ttyS0 panic=-1"
+        qemu = [*(cpus or accelerator()), "-kernel", os.environ["VPNGUARD_KERNEL"]]
+        qemu += ["-append", f"{boot} {KERNEL_PARAMS} {kernel_params}", "-device", "nvme,serial=vpnguard"]
+        for number, disk in enumerate((os.environ["VPNGUARD_DISK"], self.home / "files.tar"), 1):
+            qemu += ["-drive", f"id=disk{number},file={str(disk).replace(',', ',,')},format=raw,if=none,snapshot=on"]
+            qemu += ["-device", f"nvme-ns,drive=disk{number},nsid={number}"]
+        self.power_on(qemu)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness import guest
+from harness import guest, hooks
 from harness.machine import Machine
 from harness.shell import ROOT
 
@@ -31,6 +31,11 @@ def test_checkpatch_can_fail():
 def test_a_kernel_warning_fails_the_run():
     with pytest.raises(AssertionError, match=r"(?s)the kernel warned.*lkdtm_WARNING"), guest.booted() as machine:
         machine.succeed("mount -t debugfs debug /mnt; echo WARNING >/mnt/provoke-crash/DIRECT")
+
+
+def test_a_processors_boot_messages_are_no_warning():
+    assert not hooks.TROUBLE.search("RETBleed: WARNING: Spectre v2 mitigation leaves CPU vulnerable\n")
+    assert hooks.TROUBLE.search("Run /init\nWARNING: possible circular locking dependency detected\n")
 
 
 def test_it_has_what_build_machines_lack():

@@ -258,7 +258,7 @@ in
     keysBeyondThePod = pods { daemonSet = true; } {
       services.vpnguard.containers.cluster.etcd = { inherit certificate; };
     };
-    noWayIn = (pkgs.nixos ../../modules/appliance.nix).config;
+    noWayIn = (pkgs.nixos ../../modules/appliance).config;
   };
 
   passes = judge {

@@ -20,6 +20,11 @@ let
       isPatched = builtins.any (
         patch: patch.name == "vpnguard-options"
       ) config.boot.kernelPackages.kernel.kernelPatches;
+      initrdShell = config.boot.initrd.systemd.emergencyAccess;
+      macAddresses = builtins.attrNames config.systemd.network.links;
+      stick = map (mount: mount.where) (
+        builtins.filter (mount: mount.type == "ext4") config.systemd.mounts
+      );
       mounts = builtins.attrNames config.fileSystems;
       passwords = builtins.filter (value: value != null && value != "!") (
         builtins.concatMap passwords users
@@ -37,7 +42,12 @@ in
       usb = isoImage.makeUsbBootable;
     };
   };
-  qcow2 = describe packages.gateway-qcow2;
+  qcow2 = describe packages.gateway-qcow2 // {
+    sizes = {
+      disk = packages.gateway-qcow2.passthru.config.virtualisation.diskSize;
+      boot = builtins.head (builtins.match ".*--from=iec '([^']*)'.*" packages.gateway-qcow2.preVM);
+    };
+  };
   monitor = map describe [
     packages.monitor-iso
     packages.monitor-qcow2

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from conftest import given, readme_flake
 
 from harness import nix
 from harness.shell import ROOT, run
@@ -50,9 +51,10 @@ def test_images_boot_everywhere_and_hold_no_way_in_but_the_declared_one(system):
         found = [(image["file"].rpartition(".")[2], image["passwords"], image["isPatched"]) for image in both]
         assert found == [("iso", [], is_patched), ("qcow2", [], is_patched)]
     assert images["iso"]["boots"] == {"bios": system == "x86_64-linux", "efi": True, "usb": True}
-    assert "/boot" not in images["iso"]["mounts"] and "/var/lib/secrets" in images["iso"]["mounts"]
-    assert images["qcow2"]["file"].endswith(".qcow2")
+    assert "/boot" not in images["iso"]["mounts"] and images["iso"]["stick"] == ["/var/lib/secrets"]
+    assert images["qcow2"]["file"].endswith(".qcow2") and images["qcow2"]["sizes"] == {"disk": 20480, "boot": "1G"}
     for image in images.values():
+        assert not image["initrdShell"] and image["macAddresses"] == []
         assert (image["passwords"], image["sshKeys"], image["keyFiles"]) == (
             [],
             [],
@@ -60,40 +62,25 @@ def test_images_boot_everywhere_and_hold_no_way_in_but_the_declared_one(system):
         )
 
 
-def commit(folder):
-    run("git", "-C", folder, "init", "-q")
-    run("git", "-C", folder, "add", "-A")
-    run("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-qm", "test")
+def test_the_template_evaluates(tmp_path, own_flake):
+    template = nix.in_store(nix.evaluate("templates.default", "--apply", "t: toString t.path"))
+    run("cp", "-r", "--no-preserve=mode", template, tmp_path / "mine")
+    assert_hosts(own_flake(tmp_path / "mine", "nixosConfigurations", "--apply", TOPLEVELS), {"office", "branch"})
 
 
-@pytest.fixture
-def copy(tmp_path):
-    """The tracked files as they are now, in a repository of their own."""
-    (folder := tmp_path / "vpnguard").mkdir()
-    run("bash", "-c", 'cd "$0"; git ls-files -z | xargs -0 cp --parents -t "$1"', ROOT, folder)
-    commit(folder)
-    return folder
-
-
-def hosts_of(folder, copy):
-    flake = folder / "flake.nix"
-    flake.write_text(flake.read_text().replace("git+file:///src/vpnguard", f"git+file://{copy}"))
-    commit(folder)
-    return nix.evaluate("nixosConfigurations", "--apply", TOPLEVELS, flake=folder, nixpkgs="vpnguard/nixpkgs")
-
-
-def test_the_readmes_example_evaluates_in_another_flake(tmp_path, copy):
+def test_an_operator_can_follow_their_own_nixpkgs(tmp_path, own_flake):
+    inputs = re.search(r"```nix\n(inputs.nixpkgs.url.*?)```", (ROOT / "docs/updating.md").read_text(), re.S)[1]
+    flake = re.sub(r"(  inputs.*\n)+", lambda _: inputs, readme_flake(), count=1)
     (folder := tmp_path / "mine").mkdir()
-    (folder / "flake.nix").write_text(re.search(r"```nix\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1])
-    assert_hosts(hosts_of(folder, copy), {"a"})
+    (folder / "flake.nix").write_text(flake)
+    assert_hosts(own_flake(folder, "nixosConfigurations", "--apply", TOPLEVELS, nixpkgs="nixpkgs"), {"a"})
 
 
-def test_the_template_evaluates(tmp_path, copy):
-    run(
-        "cp",
-        "-r",
-        "--no-preserve=mode",
-        nix.in_store(nix.evaluate("templates.default", "--apply", "t: toString t.path")),
-        tmp_path / "mine",
-    )
-    assert_hosts(hosts_of(tmp_path / "mine", copy), {"office", "branch"})
+def test_the_appliance_composes_with_disko_luks_and_lanzaboote():
+    sources = {name: str(given(name.upper(), f"a checkout of {name}")) for name in ("disko", "lanzaboote")}
+    probe = f"import {ROOT}/tests/nix/encrypted.nix (builtins.fromJSON {json.dumps(json.dumps(sources))})"
+    host = nix.evaluate("nixosConfigurations.site-a", "--impure", "--apply", probe)
+    assert host["warnings"] == [] and nix.in_store(host["path"]).exists()
+    assert host["devices"] == {"/": "/dev/mapper/root", "/boot": "/dev/disk/by-partlabel/disk-main-boot"}
+    assert (host["loader"], host["editor"], host["tries"], host["limit"]) == ("external", False, 2, 5)
+    assert (host["luks"], host["grows"], host["consoleLogin"]) == (["root"], False, None)

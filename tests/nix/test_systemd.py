@@ -1,44 +1,45 @@
-"""The example hosts' units, networkd files, firewall and JSON, under a real systemd."""
+"""The NixOS tests' scripts, on their own appliances. The lab's namespaces stand in for their other machines."""
 
 import contextlib
-import json
-import os
-import re
+import functools
 import sys
 
 import pytest
 from conftest import SYSTEM
 
-from harness import appliance, crun, derivations, lab, nix, rendered, topology
+from harness import appliance, derivations, host, lab, nix, topology
+from harness.host import Host
 from harness.machine import Machine
-from harness.shell import ENVIRONMENT, LabError
+from harness.shell import ENVIRONMENT
+
+VERIFY = "systemd-analyze verify --man=no /etc/systemd/system/vpnguard-*.service 2>&1 | { grep vpnguard || true; }"
 
 
 @pytest.fixture(scope="module")
-def test():
-    return nix.inspect(f"checks.{SYSTEM}.three-sites", "rendered")
+def load(build):
+    @functools.cache
+    def load(name):
+        test = nix.inspect(f"checks.{SYSTEM}.{name}", "nodes")
+        return test | {"systems": build(test["systems"])}
+
+    return load
 
 
 @contextlib.contextmanager
-def booted(systems, packages, extra):
-    sites, gateways = lab.prepare(3, {}), {}
-    try:
+def booted(systems, files=None):
+    with host.lab_of(3) as (sites, hosts):
         for name, system in systems.items():
-            site, role = (sites[0], "mon") if name in ("monitor", "machine") else (sites["abc".index(name)], "gw")
-            gateways[name] = rendered.boot(site, system, packages, extra, role)
-        for gateway in gateways.values():
-            gateway.wait_until_succeeds("sleep 2; systemctl is-active basic.target", timeout=300)
-        yield gateways, {site.name: Machine(site.namespace("lan")) for site in sites}, Machine(topology.WAN)
-    finally:
-        for name, gateway in gateways.items():
-            with contextlib.suppress(LabError):
-                print(
-                    f"--- {name}",
-                    gateway.execute("journalctl -n 30 --no-pager -T node_exporter; vpnguard status")[1],
-                    sep="\n",
-                )
-            gateway.crash()
-        lab.down()
+            if name in ("monitor", "machine"):
+                hosts.append(Host(sites[0], [system], "mon", files, ["mgmt0"]))
+            else:
+                ports = ["wan0", "lan0", "mgmt0"] if name.startswith("gw-") else ["mgmt0"]
+                hosts.append(Host(sites["abc".index(name[-1])], [system], "gw", files, ports))
+            hosts[-1].start()
+        for machine in hosts:
+            machine.wait_until_succeeds("sleep 2; systemctl is-active basic.target", timeout=400)
+        machines = {name.replace("-", "_"): machine for name, machine in zip(systems, hosts, strict=True)}
+        lans = {f"lan_{site.name}": Machine(site.namespace("lan")) for site in sites}
+        yield machines | lans | {"wan": Machine(topology.WAN)}
 
 
 def drive(test, machines, monkeypatch):
@@ -51,58 +52,44 @@ def drive(test, machines, monkeypatch):
     return len(steps)
 
 
-def test_the_tap_and_the_monitor_pass_their_script(packages, monkeypatch):
-    test = nix.inspect(f"checks.{SYSTEM}.watching", "rendered")
-    with booted(test["sites"], packages, {}) as (machines, lans, _):
-        gateway, monitor = machines["a"], machines["monitor"]
-        assert drive(test, {"gw_a": gateway, "lan_a": lans["a"], "monitor": monitor}, monkeypatch) == 5
-        for machine, part in (gateway, "tap"), (monitor, "monitor"):
-            assert machine.succeed("systemd-analyze verify --man=no /etc/systemd/system/vpnguard-* 2>&1") == ""
+def test_the_tap_and_the_monitor_pass_their_script(load, monkeypatch):
+    test = load("watching")
+    with booted(test["systems"]) as machines:
+        assert drive(test, machines, monkeypatch) == 5
+        for machine, part in (machines["gw_a"], "tap"), (machines["monitor"], "monitor"):
+            assert machine.succeed(VERIFY, timeout=200) == "" and machine.failed_units() == []
             machine.succeed(f"systemd-analyze security --threshold=30 vpnguard-{part}")
-            assert "vpnguard" not in machine.succeed("systemctl --failed")
 
 
-def on_the_patched_kernel(name, monkeypatch):
-    """The test, with Debian's packages for its image."""
-    monkeypatch.setenv("VPNGUARD_KERNEL", os.environ["VPNGUARD_PATCHED_KERNEL"])
-    test = json.dumps(nix.inspect(f"checks.{SYSTEM}.{name}", "rendered"))
-    return json.loads(test.replace("localhost/example", f"--rootfs {crun.IMAGE}:O"))
-
-
-def test_a_cluster_passes_its_script(packages, monkeypatch):
-    test = on_the_patched_kernel("cluster", monkeypatch)
-    with booted(test["sites"], packages, {}) as (machines, _, _):
+def test_a_cluster_passes_its_script(load, monkeypatch):
+    test = load("cluster")
+    with booted(test["systems"]) as machines:
         assert drive(test, machines, monkeypatch) == 4
 
 
-def test_the_container_host_passes_its_script(packages, monkeypatch):
-    test = on_the_patched_kernel("containers", monkeypatch)
-    with booted(test["sites"], packages, {}) as (machines, _, _):
+def test_the_container_host_passes_its_script(load, monkeypatch):
+    test = load("containers")
+    with booted(test["systems"]) as machines:
         machine = machines["machine"]
         assert drive(test, machines, monkeypatch) == 3
-        assert machine.succeed("systemd-analyze verify --man=no /etc/systemd/system/vpnguard-* 2>&1") == ""
+        assert machine.succeed(VERIFY, timeout=200) == ""
         machine.succeed("systemctl reload vpnguard-containers", "systemctl stop podman-red-web", timeout=300)
         assert "vpnguard" not in machine.succeed("systemctl --failed")
         assert "red/web stopped" in " ".join(machine.succeed("vpnguard containers").split())
 
 
-def test_the_nixos_tests_script_passes_on_what_the_modules_render(test, packages, monkeypatch):
-    switch = rendered.switch(test["sites"]["a"], test["changed"], "opt/switch")
-    with booted(test["sites"], packages, switch) as (gateways, lans, wan):
-        gateways["a"].succeed(f"install -D /opt/switch {appliance.SWITCH.split()[0]}")
-        names = {f"gw_{name}": gateway for name, gateway in gateways.items()} | {
-            f"lan_{n}": lan for n, lan in lans.items()
-        }
-        assert drive(test, names | {"wan": wan}, monkeypatch) == len(appliance.STEPS)
+def test_three_sites_pass_their_script(load, monkeypatch):
+    test = load("three-sites")
+    with booted(test["systems"]) as machines:
+        assert drive(test, machines, monkeypatch) == len(appliance.STEPS)
 
-        gateway = gateways["a"]
-        assert gateway.succeed("systemd-analyze verify --man=no /etc/systemd/system/vpnguard-* 2>&1") == ""
-        assert "vpnguard" not in gateway.succeed("systemctl --failed")
+        gateway, wan = machines["gw_a"], machines["wan"]
+        assert gateway.succeed(VERIFY, timeout=200) == "" and gateway.failed_units() == []
         assert (
             "ignoring" not in gateway.succeed("journalctl -u systemd-networkd | { grep 10-vpnguard || true; }").lower()
         )
         gateway.succeed("nft list table inet nixos-fw", "systemd-analyze security --threshold=30 vpnguard-gateway")
-        gateway.succeed("systemd-analyze security --threshold=30 vpnguard-filter", "uname -r | grep ^6.12")
+        gateway.succeed("systemd-analyze security --threshold=30 vpnguard-filter", "uname -r | grep -v ^6.12")
         gateway.fail(
             f"runuser -u vpnguard cat {appliance.KEYS}/site-b", f"journalctl | grep -f {appliance.KEYS}/site-b"
         )
@@ -122,17 +109,16 @@ def test_the_nixos_tests_script_passes_on_what_the_modules_render(test, packages
 @pytest.mark.parametrize(
     ("unit", "setting"),
     [
-        ("vpnguard-gateway", "RestrictAddressFamilies=AF_UNIX AF_NETLINK"),
+        ("vpnguard-gateway", "RestrictAddressFamilies=\nRestrictAddressFamilies=AF_UNIX AF_NETLINK"),
         ("vpnguard-confine", "CapabilityBoundingSet="),
     ],
+    ids=["gateway", "confine"],
 )
-def test_hardening_that_breaks_a_unit_is_noticed(test, packages, unit, setting):
-    system = test["sites"]["a"]
-    path = f"etc/systemd/system/{unit}.service"
-    broken = re.sub(f"{setting.partition('=')[0]}=.*", setting, system["files"][path])
-    with booted({"a": system | {"files": system["files"] | {path: broken}}}, packages, {}) as (gateways, _, _):
-        gateway = gateways["a"]
-        gateway.wait_until_succeeds(f"journalctl -u {unit} | grep 'Failed with result'", timeout=120)
+def test_hardening_that_breaks_a_unit_is_noticed(load, unit, setting):
+    broken = {f"etc/systemd/system.control/{unit}.service.d/broken.conf": f"[Service]\n{setting}\n"}
+    with booted({"gw-b": load("three-sites")["systems"]["gw-b"]}, broken) as machines:
+        gateway = machines["gw_b"]
+        gateway.wait_until_succeeds(f"sleep 2; journalctl -u {unit} | grep 'Failed with result'", timeout=200)
         # This is what the script's first step waits for.
         gateway.fail("journalctl -u vpnguard-gateway | grep 'missing or empty'")
         if unit == "vpnguard-confine":

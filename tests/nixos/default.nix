@@ -1,17 +1,26 @@
 { pkgs }:
 
+let
+  run =
+    test:
+    pkgs.testers.runNixOSTest {
+      imports = [ test ];
+      # The driver's disk has no partition to grow.
+      defaults.boot.growPartition = false;
+    };
+in
 {
   inherit (pkgs.extend (import ../../pkgs)) vpnguard vpnguard-monitoring;
 
-  three-sites = pkgs.testers.runNixOSTest ./three-sites.nix;
+  three-sites = run ./three-sites.nix;
 
-  watching = pkgs.testers.runNixOSTest ./watching.nix;
+  watching = run ./watching.nix;
 
-  hooks = pkgs.testers.runNixOSTest ./hooks.nix;
+  hooks = run ./hooks.nix;
 
-  containers = pkgs.testers.runNixOSTest ./containers.nix;
+  containers = run ./containers.nix;
 
-  cluster = pkgs.testers.runNixOSTest ./cluster.nix;
+  cluster = run ./cluster.nix;
 
   options-doc = pkgs.runCommand "vpnguard-options-doc" {
     current = import ./options-doc.nix { inherit pkgs; };

@@ -3,7 +3,7 @@
 
 let
   inherit (pkgs) lib;
-  inherit ((pkgs.nixos ../../modules).options.services) vpnguard;
+  inherit ((pkgs.nixos ../../modules/appliance).options.services) vpnguard;
   shown = lib.filter (option: option.visible && !option.internal) (
     lib.optionAttrSetToDocList vpnguard
   );

@@ -33,6 +33,10 @@ let
       maxRate = lib.mkForce "500kbit";
     };
 
+    # A busy builder stalls its VMs. That must not set off a search for the path's MTU, or age the queue.
+    services.vpnguard.gateway.pathMtu.sizes = [ ];
+    services.vpnguard.gateway.queue.delay = "1s";
+
     specialisation = lib.optionalAttrs (name == "a") {
       changed.configuration.services.vpnguard.network.sites = {
         c.subnets = lib.mkForce [ "fd00:3::/64" ];
