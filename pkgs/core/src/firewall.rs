@@ -59,3 +59,11 @@ pub fn ruleset(gateway: &Gateway) -> String {
             rule(gateway.metrics.enable, format!("tcp dport {port} iifname != {{ {trusted} }} counter drop")),
     )
 }
+
+/// What `nft list` prints, less the size of each set, which newer versions note even when asked for no state.
+pub fn without_counts(listing: &str) -> String {
+    listing
+        .lines()
+        .flat_map(|line| [line.split_once("\t# count ").map_or(line, |(rule, _)| rule), "\n"])
+        .collect()
+}

@@ -14,7 +14,7 @@ pub struct Confinement {
 
 fn listing() -> Result<String> {
     let list = |family| tool::run("nft", &["--stateless", "--terse", "list", "table", family, TABLE], "");
-    Ok(list("inet")? + &list("arp")?)
+    Ok(firewall::without_counts(&(list("inet")? + &list("arp")?)))
 }
 
 impl Confinement {
