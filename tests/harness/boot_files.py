@@ -113,7 +113,7 @@ def bare_root(root: Path) -> None:
     run("env", "-C", root / "usr", "sh", "-c", f"rm -rf {DEBIANS_OWN}")
     # Under emulation each module takes a second to load, and most would serve only QEMU's chipset.
     modules = root / "usr/lib/modules" / release() / "kernel"
-    for path in [*(modules / "drivers").iterdir(), modules / "net/wireless", modules / "net/vmw_vsock"]:
+    for path in [*(modules / "drivers").iterdir(), modules / "net/wireless", modules / "arch/x86/kvm"]:
         if path.name not in ("block", "net", "virtio"):
             run("rm", "-r", path)
     (root / "usr/share/netbase").mkdir()

@@ -78,9 +78,9 @@ class Host(vm.Emulated):
     def assert_sound(self) -> None:
         """It is online, its boot counts as good, and no unit has failed, even once."""
         self.settle()
+        assert self.failed_units() == []
         self.succeed("systemctl start network-online.target", timeout=100)
         self.wait_until_succeeds("sleep 3; journalctl -b -u vpnguard-boot | grep 'has booted'", timeout=200)
-        assert self.failed_units() == []
         # The two kinds of message: a unit has failed, and a job has.
         failures = "journalctl -b -q -o cat MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c"
         assert self.succeed(f"{failures} MESSAGE_ID=be02cf6855d2428ba40df7e9d022f03d") == ""
@@ -125,8 +125,8 @@ def lab_of(count: int) -> Iterator[tuple[list[Site], list[Host]]]:
         for host in hosts:
             print(f"--- {host.namespace}", host.screen()[-2000:], sep="\n")
             with contextlib.suppress(LabError, OSError, AttributeError):
-                troubles = "systemctl list-jobs; journalctl -b -p warning -n 40; journalctl -b -u 'vpnguard*' -n 40"
-                print(host.execute(f"{troubles}; networkctl; vpnguard status")[1])
+                troubles = "systemctl list-jobs; journalctl -b -p warning -n 30 _TRANSPORT=journal _TRANSPORT=syslog"
+                print(host.execute(f"{troubles}; journalctl -b -u 'vpnguard*' -n 30; networkctl; vpnguard status")[1])
         raise
     finally:
         lab.down()

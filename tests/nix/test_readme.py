@@ -68,8 +68,10 @@ def test_two_sites_carry_a_file_switch_and_roll_back(tmp_path, own_flake, build)
             assert a.running() == systems["a"] and 0.5 < budget() <= 1
             net.copy_file("a", "b", 200_000)
             assert net.status("a")["pid"] == pid and net.status("a")["policy"] == "adaptive"
-            for machine in hosts:
+            for name, machine in net.gateway.items():
                 machine.assert_sound()
+                assert net.status(name)["healthy"]
+                machine.fail("journalctl -u vpnguard-gateway | grep 'loading it again'")
 
         packets = json.loads(net.wan.succeed(f"vg-packets {capture}", timeout=300))
         others = [packet for packet in packets if packet["kind"] == "other"]

@@ -6,7 +6,7 @@ need_stand_ins() {
   packages=systemd,systemd-sysv,systemd-boot,systemd-container,systemd-coredump,systemd-cryptsetup,systemd-oomd
   packages+=,systemd-repart,systemd-resolved,systemd-timesyncd,systemd-tpm,systemd-userdbd,udev,linux-sysctl-defaults,kmod,kbd,tzdata
   packages+=,libnss-myhostname,libnss-mymachines,libnss-resolve,libnss-systemd,libpam-systemd,nsncd,dbus-broker,dbus-daemon,dbus-bin
-  packages+=,login,passwd,sudo,mount,fdisk,e2fsprogs,dosfstools,cloud-guest-utils,util-linux-extra,logrotate
+  packages+=,dbus-user-session,login,passwd,sudo,mount,fdisk,e2fsprogs,dosfstools,cloud-guest-utils,util-linux-extra,logrotate
   packages+=,nftables,iproute2,iputils-ping,procps,conntrack,ethtool,openssh-server,prometheus-node-exporter
   packages+=,suricata,podman,crun,etcd-server,nix-bin,nix-setup-systemd,grub-pc-bin,grub2-common,ca-certificates,libcap2-bin
   # What NixOS writes its files with, and activates them.
