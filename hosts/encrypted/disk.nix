@@ -22,7 +22,11 @@
           type = "luks";
           name = "root";
           # It asks for the passphrase until `systemd-cryptenroll` has given the TPM a key.
-          settings.crypttabExtraOpts = [ "tpm2-device=auto" ];
+          settings.crypttabExtraOpts = [
+            "tpm2-device=auto"
+            # Once any disk has been unlocked, the TPM no longer gives out that key.
+            "tpm2-measure-pcr=yes"
+          ];
           content = {
             type = "filesystem";
             format = "ext4";

@@ -43,14 +43,20 @@ let
   ) config.systemd.network.netdevs;
   renamed = lib.mapAttrsToList (_: link: link.linkConfig.Name or null) config.systemd.network.links;
   port =
-    option: link:
-    lib.optionalString
-      (isManaged link && (link.macAddress != null || !lib.elem link.interface (made ++ renamed)))
-      (call [
+    option:
+    { interface, macAddress, ... }@link:
+    if macAddress != null then
+      call [
+        "need_address"
+        option
+        interface
+        macAddress
+      ]
+    else
+      lib.optionalString (isManaged link && !lib.elem interface (made ++ renamed)) (call [
         "need_port"
         option
-        link.interface
-        (toString link.macAddress)
+        interface
       ]);
 
   isEfi = loader.systemd-boot.enable || config.boot.lanzaboote.enable or false;
@@ -70,6 +76,7 @@ let
   check = pkgs.writeShellApplication {
     name = "vpnguard-switch-check";
     runtimeInputs = with pkgs; [
+      config.systemd.package
       coreutils
       gnugrep
       iproute2

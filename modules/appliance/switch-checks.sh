@@ -45,16 +45,28 @@ need_efi() {
     refuse "the boot loader needs EFI, but this machine was started by a BIOS; set boot.loader.grub.device to its disk"
 }
 
-# need_port OPTION NAME MAC
+# need_port OPTION NAME
 need_port() {
   local ports
   ports=$(ip -brief link | cut -d ' ' -f 1 | grep -vx lo | paste -sd ' ' || true)
-  if [ -n "$3" ]; then
-    grep -qiF "$3" <<<"$(ip link)" ||
-      refuse "services.vpnguard.$1.macAddress = \"$3\": no port has this address; take one from 'ip link'"
-  elif ! ip link show dev "$2" &>/dev/null; then
+  if [ ! -e "/sys/class/net/$2" ]; then
     refuse "services.vpnguard.$1.interface = \"$2\": this machine has no such port; name one of $ports, or set macAddress"
+  elif [[ $(udevadm info --query=property --property=ID_NET_LINK_FILE "/sys/class/net/$2") = */10-vpnguard-* ]]; then
+    refuse "services.vpnguard.$1.macAddress = null: $2 would lose its name at the next boot;" \
+      "set it to \"$(cat "/sys/class/net/$2/address")\""
   fi
+}
+
+# need_address OPTION NAME MAC
+need_address() {
+  local answer option="services.vpnguard.$1.macAddress = \"$3\""
+  grep -qiF "$3" <<<"$(ip link)" || refuse "$option: no port has this address; take one from 'ip link'"
+  for answer in /etc/systemd/network/05-vpnguard-port-*.link; do
+    # It may have both the name and the address, or neither.
+    if [ "$(grep -sicxF -e "Name=$2" -e "PermanentMACAddress=$3" "$answer")" = 1 ]; then
+      refuse "$option: an answer to 'vpnguard ports' says otherwise, and would win; remove $answer"
+    fi
+  done
 }
 
 need_no_ssh_session() {

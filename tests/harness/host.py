@@ -77,13 +77,14 @@ class Host(vm.Emulated):
 
     def assert_sound(self) -> None:
         """It is online, its boot counts as good, and no unit has failed, even once."""
-        self.settle()
-        assert self.failed_units() == []
-        self.succeed("systemctl start network-online.target", timeout=100)
-        self.wait_until_succeeds("sleep 3; journalctl -b -u vpnguard-boot | grep 'has booted'", timeout=200)
         # The two kinds of message: a unit has failed, and a job has.
-        failures = "journalctl -b -q -o cat MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c"
-        assert self.succeed(f"{failures} MESSAGE_ID=be02cf6855d2428ba40df7e9d022f03d") == ""
+        kinds = "MESSAGE_ID=d9b373ed55a64feb8242e02dbe79a49c MESSAGE_ID=be02cf6855d2428ba40df7e9d022f03d"
+        failures = f"journalctl -b -q -o cat {kinds}"
+        self.settle()
+        self.succeed("systemctl start network-online.target", timeout=100)
+        verdict = f"sleep 3; {{ {failures}; journalctl -b -u vpnguard-boot | grep 'has booted' || true; }} | grep ."
+        self.wait_until_succeeds(verdict, timeout=200)
+        assert (found := self.succeed(failures)) == "" and self.failed_units() == [], found
 
     def install_loader(self) -> None:
         """The last step of nixos-install."""

@@ -27,7 +27,6 @@ DEBIAN = {
     "cloud-utils": "cloud-guest-utils",
     "coreutils-full": "coreutils",
     "dbus": "dbus-bin dbus-daemon dbus-system-bus-common dbus-session-bus-common dbus-user-session",
-    "etcd": "etcd-server",
     "etcdserver": "etcd-server",
     "glibc": "libc-bin",
     "gnugrep": "grep",
@@ -65,6 +64,7 @@ EXAMPLES = r"lib/(?=(systemd/(system|user)|tmpfiles\.d|sysctl\.d)/)"
 EXTRA_LINKS = {
     "bash": {"bin/sh": "/usr/bin/bash"},
     "bash-interactive": {"bin/sh": "/usr/bin/bash"},
+    "coreutils": {"bin/kill": "/usr/bin/kill"},
     "desktop-file-utils": {"bin/update-desktop-database": "/usr/bin/true"},
     "gawk": {"bin/awk": "/usr/bin/gawk"},
     "glibc": {"bin/nscd": "/usr/bin/true"},
@@ -157,6 +157,17 @@ def switcher(out: Path, _: Tree) -> None:
     run("install", "--strip", os.environ["SWITCH_TO_CONFIGURATION"], out / "bin/switch-to-configuration")
 
 
+def converter(program: str, expression: str) -> Callable[[Path, Tree], None]:
+    """Of NixOS's settings, from JSON."""
+    text = f"""#!/usr/bin/python3
+import json, sys, tomli_w, yaml
+value = json.load(open(sys.argv[-2]))
+value = value["value"] if "--unwrap" in sys.argv else value
+open(sys.argv[-1], "w").write({expression})
+"""
+    return lambda out, _: script(out, f"bin/{program}", text)
+
+
 def empty_file(out: Path, _: Tree) -> None:
     out.rmdir()
     out.touch()
@@ -188,6 +199,9 @@ SPECIAL: dict[str, Callable[[Path, Tree], None]] = {
     r"libfaketime-.*": lambda out, _: script(out, "bin/faketime", '#!/bin/sh\nshift\nexec "$@"\n'),
     r"refind-.*": lambda out, _: script(out, "share/refind/refind_x64.efi", "not a program"),
     r"kmod-blacklist-.*": lambda out, _: script(out, "modprobe.conf", ""),
+    r"json2x-.*": converter("json2x", "tomli_w.dumps(value)"),
+    r".*remarshal-.*": converter("json2yaml", "yaml.dump(value)"),
+    r"policy": lambda out, _: script(out, "default-policy.json", '{"default": [{"type": "insecureAcceptAnything"}]}'),
     r"firmware": folders("lib/firmware"),
     r"example\.tar\.gz": boot_files.container_image,
     r"hwdb\.bin|kmod-debian-aliases.*": empty_file,

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import tarfile
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -124,7 +125,12 @@ class Emulated(Machine):
         with socket.socket(socket.AF_UNIX) as keyboard:
             keyboard.connect(str(self.home / "keyboard"))
             keyboard.sendall(keys.encode())
-            self.expect(answer, start, 60)
+            # The guest would stall on output that nobody reads.
+            threading.Thread(target=keyboard.makefile("rb").read, daemon=True).start()
+            try:
+                self.expect(answer, start, 60)
+            finally:
+                keyboard.shutdown(socket.SHUT_RDWR)
 
     def crash(self) -> None:
         self._qemu.kill()

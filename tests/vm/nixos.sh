@@ -10,7 +10,7 @@ need_stand_ins() {
   packages+=,nftables,iproute2,iputils-ping,procps,conntrack,ethtool,openssh-server,prometheus-node-exporter
   packages+=,suricata,podman,crun,etcd-server,nix-bin,nix-setup-systemd,grub-pc-bin,grub2-common,ca-certificates,libcap2-bin
   # What NixOS writes its files with, and activates them.
-  packages+=,python3,python3-yaml,perl,libjson-perl,libfile-slurp-perl,libxml-libxml-perl,liblist-compare-perl
+  packages+=,python3,python3-tomli-w,python3-yaml,perl,libjson-perl,libfile-slurp-perl,libxml-libxml-perl,liblist-compare-perl
   packages+=,libconfig-inifiles-perl,libfile-copy-recursive-perl,xsltproc,mtools,grub-efi-amd64-bin
   packages+=,gawk,jq,make,patch,file,xz-utils,bzip2,zstd,cpio,xutils-dev,shellcheck,busybox-static
   # What the tests run, on the host and in its containers.

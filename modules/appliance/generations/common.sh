@@ -2,6 +2,8 @@
 # Put in front of each script in this folder.
 
 PROFILES=/nix/var/nix/profiles
+# What the boot menu will start, and what it falls back to. A refused switch moves the profile, but not these.
+ROOTS=/nix/var/nix/gcroots/vpnguard
 # One line for each time that the judge has rebooted a generation.
 REBOOTS=/var/lib/vpnguard-reboots
 
@@ -20,5 +22,10 @@ begin_trial() {
   if [ -z "$(last_booted)" ] && [ -e /run/booted-system ]; then
     remember_booted "$(readlink -e /run/booted-system)" >&2
   fi
-  [ "$(last_booted)" = "$1" ] || last_booted
+  mkdir -p "$ROOTS"
+  ln -sfn "$1" "$ROOTS/default"
+  local good
+  good=$(last_booted)
+  ln -sfn "${good:-$1}" "$ROOTS/fallback"
+  [ "$good" = "$1" ] || echo "$good"
 }

@@ -39,7 +39,7 @@ let
           pkgs.gnugrep
           pkgs.gnused
         ]
-        ++ lib.optional grub.enable config.system.build.grub;
+        ++ lib.optional grub.enable (lib.defaultTo pkgs.grub2_efi config.system.build.grub);
         runtimeEnv = runtimeEnv // {
           TRIES = tries;
         };
@@ -124,14 +124,9 @@ in
           }
         } "$1"
       '';
-      boot.loader.grub = {
-        extraEntries = ''
-          if [ -s $prefix/vpnguard.cfg ]; then source $prefix/vpnguard.cfg; fi
-        '';
-        extraInstallCommands = lib.concatMapStrings (folder: ''
-          ${script "grub" { }} "$1" ${folder}
-        '') grubFolders;
-      };
+      boot.loader.grub.extraInstallCommands = lib.concatMapStrings (folder: ''
+        ${script "grub" { }} "$1" ${folder}
+      '') grubFolders;
 
       # It would call a boot good as soon as systemd runs.
       systemd.generators.systemd-bless-boot-generator = "/dev/null";
@@ -158,6 +153,7 @@ in
             ++ map (name: "${name}.service") (lib.attrNames (lib.filterAttrs isVital config.systemd.services))
             ++ ports
             ++ cfg.fallback.units;
+            IS_HOOKED = lib.optionalString (grub.enable || systemd-boot.enable) "yes";
             DEADLINE = cfg.fallback.seconds;
             BLESS = "${config.systemd.package}/lib/systemd/systemd-bless-boot";
             GRUB_FOLDERS = grubFolders;

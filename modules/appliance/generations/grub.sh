@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Runs after NixOS has written GRUB's menu for the generation $1 into the folder $2.
 #
-# It copies one of NixOS's entries. GRUB counts the tries down in its environment, and then picks the copy.
+# It adds a copy of one of NixOS's entries. GRUB counts the tries down in its environment, and then picks the copy.
 
 # The lines between the braces.
 entry_of() {
@@ -11,13 +11,13 @@ entry_of() {
     { body = body $0 "\n" }' "$2/grub.cfg"
 }
 
-rm -f "$2/vpnguard.cfg"
 grub-editenv "$2/grubenv" unset vpnguard_trial vpnguard_tries
 good=$(begin_trial "$1")
 if [ -n "$good" ] && [ -n "$(entry_of "$good" "$2")" ]; then
   # `fallback`, for a kernel that cannot be loaded, takes only a number.
-  place=$(sed '/vpnguard\.cfg/q' "$2/grub.cfg" | grep -cE '^\s*(menuentry|submenu) ')
+  place=$(awk '/^ *(menuentry|submenu) / && !depth { n++ } /\{ *$/ { depth++ } /^ *\} *$/ { depth-- } END { print n }' "$2/grub.cfg")
   {
+    cat "$2/grub.cfg"
     printf 'menuentry "Last generation that booted" --unrestricted {\n%s\n}\n' "$(entry_of "$good" "$2")"
     echo "set fallback=$place"
     echo "if [ \"\$vpnguard_tries\" = 0 ]; then set default=$place"
@@ -26,7 +26,8 @@ if [ -n "$good" ] && [ -n "$(entry_of "$good" "$2")" ]; then
     done
     echo fi
   } >"$2/vpnguard.new"
-  mv "$2/vpnguard.new" "$2/vpnguard.cfg"
+  sync "$2/vpnguard.new"
+  mv "$2/vpnguard.new" "$2/grub.cfg"
   grub-editenv "$2/grubenv" set "vpnguard_trial=$1" "vpnguard_tries=$TRIES"
 fi
 sync --file-system "$2"

@@ -2,7 +2,11 @@
 # Calls this boot good once UNITS run and stay running. A new generation that takes too long is rebooted.
 
 booted=$(readlink -e /run/booted-system)
-default=$(readlink -e "$PROFILES/system" "$PROFILES"/system/specialisation/* || true)
+if [ -n "$IS_HOOKED" ] && [ -e "$ROOTS/default" ]; then
+  default=$(readlink -e "$ROOTS/default")
+else
+  default=$(readlink -e "$PROFILES/system" "$PROFILES"/system/specialisation/* || true)
+fi
 
 # The clock may be set during a boot.
 seconds() { cut -d . -f 1 /proc/uptime; }
