@@ -19,6 +19,11 @@ nix-env --profile {profile} --set {system}
 touch /etc/NIXOS
 rm /install
 """
+# Debian's udev takes rules behind a link for changed, and reads them all again every three seconds.
+UDEV = """[Service]
+ExecStartPre=+/usr/bin/bash -c '/usr/bin/install -D -m 644 -t /run/udev/rules.d /etc/udev/rules.d/*'
+TemporaryFileSystem=/etc/udev
+"""
 FIRMWARE = {"efi": ["-bios", "/usr/share/ovmf/OVMF.fd"], "bios": []}
 PATIENCE = "systemd.default_device_timeout_sec=300 systemd.default_timeout_start_sec=300"
 
@@ -42,6 +47,7 @@ class Host(vm.Emulated):
         written = {
             "install": INSTALL.format(profile=PROFILE, system=self.system),
             "registration": systems.nix_store("--dump-db", *paths),
+            "usr/lib/systemd/system/systemd-udevd.service.d/copies.conf": UDEV,
         }
         for name, link in zip(ports, self.links, strict=False):
             text = f"[Match]\nPermanentMACAddress={self.mac(link)}\n[Link]\nName={name}\n"
@@ -54,7 +60,11 @@ class Host(vm.Emulated):
 
     def start(self, firmware: str = "bios", loader: bool = False) -> None:
         """Without `loader`, QEMU itself loads the installed system's kernel."""
-        qemu = [*vm.accelerator(), "-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off", *FIRMWARE[firmware]]
+        toplevel = systems.path_of(self.system)
+        params = (toplevel / "kernel-params").read_text()
+        # Emulated cores spend much of their time waiting for each other.
+        qemu = [*(vm.accelerator() if "isolcpus" in params else vm.ONE_CPU)]
+        qemu += ["-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off", *FIRMWARE[firmware]]
         # On a bus of its own, each card is called enp1s0, enp2s0 and so on.
         for number, _ in enumerate(self.links, 1):
             qemu += ["-device", f"pci-bridge,id=port{number},chassis_nr={number},shpc=off"]
@@ -62,9 +72,8 @@ class Host(vm.Emulated):
             qemu += ["-drive", f"id={form},file={self.home / name},format={form},if=none,cache=unsafe"]
             qemu += ["-device", f"nvme,serial={name},drive={form}" + (",bootindex=1" if name == "disk" else "")]
         if not loader:
-            toplevel = systems.path_of(self.system)
             kernel, initrd = (systems.path_of(os.readlink(toplevel / name)) for name in ("kernel", "initrd"))
-            params = f"init={self.system}/init {(toplevel / 'kernel-params').read_text()} {vm.KERNEL_PARAMS} {PATIENCE}"
+            params = f"init={self.system}/init {params} {vm.KERNEL_PARAMS} {PATIENCE}"
             qemu += ["-kernel", str(kernel), "-initrd", str(initrd), "-append", params]
         self.power_on(qemu, ",bus=port{},addr=0")
 

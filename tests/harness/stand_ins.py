@@ -224,5 +224,7 @@ def make(out: Path, output: str, attributes: Tree) -> None:
     if output != re.findall(r"\w+", str(attributes.get("outputs", "out")))[0]:
         shutil.rmtree(out / "lib/systemd/system", ignore_errors=True)
     if output == "lastlog":
-        script(out, "lib/systemd/system/lastlog2-import.service", IDLE + "[Unit]\nConditionPathExists=/var/log/lastlog\n")
+        script(
+            out, "lib/systemd/system/lastlog2-import.service", IDLE + "[Unit]\nConditionPathExists=/var/log/lastlog\n"
+        )
         link(out, "lib/security/pam_lastlog2.so", f"{LIBRARIES}/security/pam_permit.so")

@@ -27,6 +27,13 @@ let
         sshKeys = lib.mkDefault [ (builtins.getEnv "TEST_SSH_KEY") ];
       };
     };
+    # An RSA key takes half a minute to make.
+    services.openssh.hostKeys = [
+      {
+        type = "ed25519";
+        path = "/etc/ssh/ssh_host_ed25519_key";
+      }
+    ];
     # It has no screen.
     systemd.services."getty@".enable = false;
     users.users.root.hashedPassword = "!";
@@ -45,6 +52,7 @@ let
   updates = {
     first = { };
     second.environment.etc.generation.text = "second";
+    second.services.vpnguard.management.macAddress = "52:54:00:00:01:01";
     third.environment.etc.generation.text = "third";
     panics.boot.kernelParams = [ "rdinit=/missing" ];
   };

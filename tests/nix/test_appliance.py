@@ -71,7 +71,9 @@ def test_no_driver_is_misspelt(found):
 
 def test_the_isos_menus_have_no_editor(build):
     sources = "iso: map (file: { inherit (file) target; path = file.source.drvPath or null; })"
-    contents = nix.evaluate(f"packages.{SYSTEM}.gateway-iso", "--apply", f"{sources} iso.passthru.config.isoImage.contents")
+    contents = nix.evaluate(
+        f"packages.{SYSTEM}.gateway-iso", "--apply", f"{sources} iso.passthru.config.isoImage.contents"
+    )
     menus = ("/EFI", "/boot/efi.img", "/isolinux/isolinux.cfg")
     built = build({file["target"]: file["path"] for file in contents if file["target"] in menus})
     folder, image, isolinux = (systems.path_of(built[target]) for target in menus)

@@ -95,6 +95,19 @@ def test_a_switch_that_would_strand_the_machine_is_refused(story, ssh):
     assert (machine.running(), machine.succeed(menu)) == (story.systems["first"], before) and before
 
 
+def test_a_switch_that_would_rename_a_port_is_refused(story):
+    machine, folder = story.machine, "/etc/systemd/network"
+    link = "printf '[Match]\\nPermanentMACAddress={}\\n[Link]\\nName=enp1s0\\n' >{}/{}.link".format
+    rename = "udevadm control --reload; udevadm trigger --settle --action=add /sys/class/net/enp1s0"
+    check = "{}/bin/switch-to-configuration check 2>&1".format
+
+    machine.succeed(check(story.systems["second"]), link(machine.mac("lan0"), folder, "05-vpnguard-port-enp1s0"))
+    assert "an answer to 'vpnguard ports' says otherwise" in machine.fail(check(story.systems["second"]))
+    machine.succeed(f"rm {folder}/05-*", link(machine.mac("wan0"), folder, "10-vpnguard-old"), rename)
+    assert "enp1s0 would lose its name" in machine.fail(check(story.systems["first"]))
+    machine.succeed(f"rm {folder}/10-vpnguard-old.link", rename, check(story.systems["first"]))
+
+
 def test_a_kernel_that_panics_gives_way_to_the_last_generation_that_booted(story):
     # By then, the first generation is older than those that the menu keeps.
     story.install("second", "switch")
@@ -123,6 +136,8 @@ def test_old_generations_are_collected_but_not_the_last_that_booted(story):
 
 def test_a_generation_that_boots_stays_and_the_menu_has_no_editor(story):
     machine = story.machine
+    # As nixos-rebuild does before a switch that is then refused.
+    machine.succeed(f"nix-env --profile {PROFILE} --set {story.systems['first']}")
     machine.shut_down()
     story.boot()
     if story.firmware == "bios":
@@ -136,6 +151,8 @@ def test_a_generation_that_boots_stays_and_the_menu_has_no_editor(story):
         story.boot()
     assert "has booted" in story.verdict() and machine.running() == story.systems["third"]
     assert machine.succeed(f"readlink -e {PROFILE}-profiles/booted").strip() == story.systems["third"]
+    # The menu still names the first generation, so the collector must spare it.
+    assert "gcroots/vpnguard/fallback" in machine.succeed(f"nix-store --query --roots {story.systems['first']}")
     if story.firmware == "efi":
         machine.succeed("grep -x 'editor 0' /boot/loader/loader.conf", "ls /boot/loader/entries/vpnguard-*")
         machine.fail("ls /boot/loader/entries/*+*")
