@@ -1,12 +1,20 @@
 # The appliance's own disk: two labelled partitions and a boot loader, and the images that have them.
-{ config, lib, ... }:
+{
+  config,
+  lib,
+  modulesPath,
+  ...
+}:
 
 let
   inherit (config.system.build) images toplevel;
   isEfi = config.boot.loader.systemd-boot.enable;
 in
 {
-  imports = [ ../. ];
+  imports = [
+    ../.
+    "${modulesPath}/virtualisation/disk-size-option.nix"
+  ];
 
   # Setting boot.loader.grub.device makes it a BIOS machine.
   boot.loader.systemd-boot.enable = lib.mkDefault (config.boot.loader.grub.device == "");

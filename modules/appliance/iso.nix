@@ -31,7 +31,13 @@ in
   imports = [ ./key-stick.nix ];
 
   options.isoImage.contents = lib.mkOption {
-    apply = map (file: file // { source = (locked.${file.target} or lib.id) file.source; });
+    apply = map (
+      file:
+      file
+      // {
+        source = (locked.${builtins.unsafeDiscardStringContext file.target} or lib.id) file.source;
+      }
+    );
   };
 
   config = {

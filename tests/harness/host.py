@@ -21,7 +21,7 @@ rm /install
 """
 # Debian's udev takes rules behind a link for changed, and reads them all again every three seconds.
 UDEV = """[Service]
-ExecStartPre=+/usr/bin/bash -c '/usr/bin/install -D -m 644 -t /run/udev/rules.d /etc/udev/rules.d/*'
+ExecStartPre=+/usr/bin/bash -c '/usr/bin/install -D -m 644 -t /run/udev/rules.d /etc/static/udev/rules.d/*'
 TemporaryFileSystem=/etc/udev
 """
 FIRMWARE = {"efi": ["-bios", "/usr/share/ovmf/OVMF.fd"], "bios": []}

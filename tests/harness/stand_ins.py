@@ -219,7 +219,7 @@ def make(out: Path, output: str, attributes: Tree) -> None:
     out.mkdir()
     name = attributes.get("name", "")
     if output not in ("dev", "doc", "man", "info", "debug", "devdoc"):
-        (special(name) or like(attributes.get("pname", name)))(out, attributes)
+        (special(name) or like(str(attributes.get("pname", name))))(out, attributes)
     # NixOS refuses to get a unit twice.
     if output != re.findall(r"\w+", str(attributes.get("outputs", "out")))[0]:
         shutil.rmtree(out / "lib/systemd/system", ignore_errors=True)

@@ -258,6 +258,17 @@ in
     keysBeyondThePod = pods { daemonSet = true; } {
       services.vpnguard.containers.cluster.etcd = { inherit certificate; };
     };
+    unknownUnit =
+      (host.extendModules {
+        modules = [
+          {
+            services.vpnguard.generations.fallback.units = [
+              "nscd.service"
+              "ngnix.service"
+            ];
+          }
+        ];
+      }).config;
     noWayIn = (pkgs.nixos ../../modules/appliance).config;
   };
 
@@ -341,8 +352,14 @@ in
     bios = (host.extendModules { modules = [ { boot.loader.grub.device = "/dev/sda"; } ]; }).config;
   };
   biosImage =
-    (host.extendModules { modules = [ { boot.loader.grub.device = "/dev/sda"; } ]; })
-    .config.system.build.vpnguard.qcow2.drvPath;
+    (host.extendModules {
+      modules = [
+        {
+          boot.loader.grub.device = "/dev/sda";
+          virtualisation.diskSize = 8192;
+        }
+      ];
+    }).config.system.build.vpnguard.qcow2.preVM;
 
   existing = {
     inherit (existing) warnings;

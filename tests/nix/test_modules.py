@@ -44,6 +44,7 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "etcdKeyInStore": ("containers.cluster.etcd.certificate.keyFile", "everyone can read"),
     "noWayToTheApi": ("containers.kubernetes.certificate", "either this or daemonSet"),
     "keysBeyondThePod": ("containers.cluster.etcd.certificate", "move them to /var/lib/secrets/vpnguard/"),
+    "unknownUnit": ("generations.fallback.units", "name one of systemd.services"),
     "noWayIn": ("management.sshKeys", "consoleLogin"),
 }
 
@@ -168,6 +169,10 @@ def test_peers_follow_from_the_network(cases):
 def test_the_module_does_nothing_until_enabled(cases):
     systems = cases["toplevels"]
     assert systems["disabled"] == systems["without"] != systems["existing"]
+
+
+def test_the_image_for_a_bios_takes_the_hosts_size(cases):
+    assert "truncate -s 8192M" in cases["biosImage"] and "mklabel msdos" in cases["biosImage"]
 
 
 def test_it_fits_into_an_existing_system(cases):

@@ -18,6 +18,7 @@ let
     list
     on
     isManaged
+    assertion
     ;
   inherit (config.boot.loader) efi grub systemd-boot;
   inherit (config.services.vpnguard) gateway management;
@@ -60,6 +61,25 @@ let
           ++ [ management ]
         )
       );
+
+  canStayActive =
+    unit:
+    let
+      service = config.systemd.services.${lib.removeSuffix ".service" unit} or null;
+      settings = service.serviceConfig;
+    in
+    lib.match ".*(@.+\\.service|\\.(device|mount|socket|target))" unit != null
+    || (
+      lib.hasSuffix ".service" unit
+      && service != null
+      && (
+        settings.Type or "" != "oneshot"
+        || lib.elem (settings.RemainAfterExit or false) [
+          true
+          "yes"
+        ]
+      )
+    );
 
   # None of these waits for the network, so nobody out there can bring an old generation back.
   isVital =
@@ -108,6 +128,12 @@ in
     }
 
     (lib.mkIf cfg.fallback.enable {
+      assertions = map (
+        unit:
+        assertion (canStayActive unit) "generations.fallback.units" unit
+          "this would never be running, so each update would fall back; name one of systemd.services as NAME.service, and give a oneshot RemainAfterExit"
+      ) cfg.fallback.units;
+
       # A boot that fails or hangs must end in another boot.
       boot.kernelParams = [
         "panic=10"

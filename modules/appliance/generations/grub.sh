@@ -24,7 +24,7 @@ if [ -n "$good" ] && [ -n "$(entry_of "$good" "$2")" ]; then
     for ((left = 1; left <= TRIES; left++)); do
       echo "elif [ \"\$vpnguard_tries\" = $left ]; then set vpnguard_tries=$((left - 1)); save_env vpnguard_tries"
     done
-    echo fi
+    echo "fi"
   } >"$2/vpnguard.new"
   sync "$2/vpnguard.new"
   mv "$2/vpnguard.new" "$2/grub.cfg"

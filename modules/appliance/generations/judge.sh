@@ -22,7 +22,7 @@ may_reboot() {
   is_default && [ -n "$good" ] && [ "$good" != "$booted" ] && [ "${times:-0}" -lt "$TRIES" ]
 }
 
-deadline=$(($(seconds) + DEADLINE))
+limit=$(($(seconds) + DEADLINE))
 before=
 while :; do
   # After a switch, the units are another generation's.
@@ -30,7 +30,7 @@ while :; do
   now=$(look)
   if ! grep -qvE '^(ActiveState=active|InvocationID=.*|)$' <<<"$now" && [ "$now" = "$before" ]; then break; fi
   before=$now
-  if [ "$(seconds)" -ge "$deadline" ] && may_reboot; then
+  if [ "$(seconds)" -ge "$limit" ] && may_reboot; then
     echo "<3>this generation has not come up in $DEADLINE s, so the machine reboots; not running: $(stragglers)"
     echo "$booted" >>"$REBOOTS" || true
     exec systemctl reboot --check-inhibitors=no
