@@ -68,6 +68,7 @@ EXTRA_LINKS = {
     "desktop-file-utils": {"bin/update-desktop-database": "/usr/bin/true"},
     "gawk": {"bin/awk": "/usr/bin/gawk"},
     "glibc": {"bin/nscd": "/usr/bin/true"},
+    "grub": {"lib/grub/x86_64-efi/gfxterm_menu.mod": "/usr/lib/grub/x86_64-efi/hello.mod"},
     "iana-etc": {"etc/services": "/usr/share/netbase/services", "etc/protocols": "/usr/share/netbase/protocols"},
     "shadow": {"bin/newuidmap": "/usr/bin/false", "bin/newgidmap": "/usr/bin/false"},
     "shared-mime-info": {"bin/update-mime-database": "/usr/bin/true"},
