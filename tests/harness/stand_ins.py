@@ -139,7 +139,7 @@ def stdenv(out: Path, attributes: Tree) -> None:
     """nixpkgs' own build script, with no compiler."""
     hook = next(path for path in attributes["defaultNativeBuildInputs"].split() if path.endswith("multiple-outputs.sh"))
     settings = f"export SHELL=/usr/bin/bash\ninitialPath=/usr\ndefaultNativeBuildInputs={hook}\n"
-    script(out, "setup", f"{settings}source {attributes['setup']}\n")
+    script(out, "setup", f"{settings}patchShebangs() {{ :; }}\nsource {attributes['setup']}\n")
 
 
 def security_wrapper(out: Path, attributes: Tree) -> None:
