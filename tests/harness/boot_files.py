@@ -108,7 +108,18 @@ def bare_root(root: Path) -> None:
     for folder in "etc", "dev", "proc", "sys", "run", "tmp", "var", "root", "boot":
         (root / folder).mkdir(parents=True)
     run("cp", "-al", *(debian() / name for name in ("usr", "bin", "sbin", "lib", "lib64")), root)
-    run("cp", "-a", *(debian() / "etc" / name for name in ("alternatives", "ld.so.cache")), root / "etc")
+    run(
+        "env",
+        "-C",
+        debian(),
+        "cp",
+        "-a",
+        "--parents",
+        "etc/alternatives",
+        "etc/ld.so.cache",
+        "etc/ssl/openssl.cnf",
+        root,
+    )
     run("cp", "-al", shipped() / "usr/lib/modules", root / "usr/lib")
     run("env", "-C", root / "usr", "sh", "-c", f"rm -rf {DEBIANS_OWN}")
     # Under emulation each module takes a second to load, and most would serve only QEMU's chipset.
