@@ -123,5 +123,16 @@ in
     (plain { })
   ];
 
+  # NixOS has no GRUB for a BIOS then.
+  grubUnderEfi = builtins.attrNames (
+    builtins.getContext
+      (appliance { } {
+        boot.loader.grub = {
+          device = "nodev";
+          efiSupport = true;
+        };
+      }).boot.loader.grub.extraInstallCommands
+  );
+
   drivers = host.config.boot.initrd.availableKernelModules;
 }

@@ -53,6 +53,11 @@ def test_an_appliances_keys_outlast_a_reboot(found):
     assert found["keyDirectories"] == ["/var/lib/secrets", "/run/secrets", "/run/secrets"]
 
 
+def test_the_fallback_has_grubs_tools_under_efi_too(found):
+    (hook,) = (path for path in found["grubUnderEfi"] if path.endswith("-vpnguard-grub.drv"))
+    assert re.search(r"-grub-[\d.]+/bin", nix.in_store(hook).read_text())
+
+
 def modprobe(*arguments):
     return run("modprobe", "-d", boot_files.shipped(), "-S", boot_files.release(), *arguments)
 

@@ -7,6 +7,7 @@ mod congestion;
 mod containers;
 mod duplex;
 mod filter;
+mod firewall;
 mod framing;
 mod interop;
 mod inward;

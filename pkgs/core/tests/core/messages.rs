@@ -89,11 +89,3 @@ fn pem_bundles_are_split_and_cleaned() {
     assert!(read(&block("ENCRYPTED PRIVATE KEY"), "PRIVATE KEY").unwrap_err().contains("passphrase"));
     assert!(read(&bundle[..bundle.len() - 30], "CERTIFICATE").unwrap_err().contains("no whole"));
 }
-
-#[test]
-fn a_new_neighbour_is_no_change_to_the_firewall() {
-    use vpnguard_core::firewall::without_counts;
-    let empty = without_counts("\tset neighbours4 {\n\t\tsize 16384\n\t}\n");
-    assert_eq!(empty, without_counts("\tset neighbours4 {\n\t\tsize 16384\t# count 3\n\t}\n"));
-    assert_ne!(empty, without_counts("\tset neighbours4 {\n\t\tsize 1\t# count 3\n\t}\n"));
-}
