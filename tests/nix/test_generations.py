@@ -121,7 +121,10 @@ def test_a_generation_whose_units_do_not_start_gives_way_too(story):
         pytest.skip("the judge is the same under both boot loaders")
     story.fails_twice("lame", "Failed to start")
     assert story.machine.running() == story.systems["first"]
-    story.machine.succeed("journalctl -b -1 -u vpnguard-boot | grep 'not running: sshd.service$'")
+    said = story.machine.succeed("journalctl -b -1 -o cat -u vpnguard-boot")
+    print(said)
+    # An emulated machine may be late with other units too.
+    assert "sshd.service" in said.partition("not running: ")[2].partition("\n")[0].split(), said
 
 
 def test_old_generations_are_collected_but_not_the_last_that_booted(story):
