@@ -96,7 +96,7 @@ in
       spin = option type.span "100us" "200us" "How early the pacer wakes, to spin until its deadline.";
       turn =
         option type.span "60us" "100us"
-          "How long the pacer allows a send, beyond 3 ns a byte, before it starts the next.";
+          "The least time that the pacer allows a send, before it starts the next.";
       jitter =
         optional type.span "300us"
           "Spreads send times at random over this width. Unset, it is 80% of `tick`.";

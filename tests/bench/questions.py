@@ -14,19 +14,30 @@ from pathlib import Path
 from statistics import fmean, median, pstdev
 
 from harness import lab, questions
-from harness.lab import Lab
 from harness.network import Tree
 
-from .rig import timekeeping
+from . import hub
+from .rig import constant, timekeeping
 from .tunnels import set_offload
 
 # Not every slot has each kind of answer, so more are run than are compared.
 SLOTS, COMPARED, SLOT, TICK = 1250, 800, 0.06, 500_000
 LIMIT = 4
+# The rate, offload and peers.
+SETTINGS = [
+    ("20Mbit", False, 1),
+    ("200Mbit", True, 1),
+    ("10Gbit", True, 1),
+    ("10Gbit", False, 1),
+    ("100Mbit", True, 3),
+    ("1Mbit", False, 16),
+]
 ASKED = questions.ANSWERED | questions.IGNORED
 # For each feature, its values by slot.
 Features = dict[str, dict[int, list[float]]]
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {
+    ", shortest": min,
+    ", shortest tenth": lambda values: sorted(values)[len(values) // 10],
     ", median": median,
     ", spread": pstdev,
     ", longest tenth": lambda values: sorted(values)[len(values) * 9 // 10],
@@ -65,6 +76,7 @@ def read(file: Path, mac: bytes, sent: dict[bytes, int], start: int) -> Features
                 asked[sent[frame]] = time, slot
         elif frame[34:38] == b"\x11\x94\x11\x94" and any(frame[42:46]):
             found["cells: how many"][slot].append(1)
+            found["cells: all gaps"][slot].append(time - last)
             # Between two ticks, the pacer nearly always sleeps for longer.
             if time - last < (170_000 if last == burst else 85_000):
                 found["cells: gaps within a burst"][slot].append(time - last)
@@ -83,12 +95,12 @@ def read(file: Path, mac: bytes, sent: dict[bytes, int], start: int) -> Features
     return found
 
 
-def observe(rate: str, offload: bool = False, waived: bool = False) -> dict[str, float]:
-    net = Lab(lab.prepare(2, {"gateway": {"leakage": {"policy": "constant", "maxRate": "2Mbit"}}}))
-    net.configure("a", leakage={"maxRate": rate}, pacer={"waiveTiming": waived})
+def observe(rate: str, offload: bool = False, peers: int = 1, waived: bool = False) -> dict[str, float]:
+    net = hub.star(peers, constant(rate) | {"pacer": {"waiveTiming": waived}})
     set_offload(net, offload)
     with lab.off_the_last_core():
-        lab.start(list(net.sites.values()))
+        net.start()
+        hub.wait_for_all(net)
         mac = bytes.fromhex(net.gateway["a"].succeed("cat /sys/class/net/wan0/address").strip().replace(":", ""))
         # Time for the gateway to find the rate that it can keep.
         net.lan["a"].succeed("sleep 5")
@@ -112,7 +124,7 @@ def observe(rate: str, offload: bool = False, waived: bool = False) -> dict[str,
     found, scores = read(file, mac, sent, signal["startMicros"] * 1000), {}
     timing, carried = status["timing"], status["peers"]["b"]["queued"]["packets"]
     deadlines = "waived" if waived else timekeeping(timing)
-    print(f"\n{rate}, offload {offload}: {carried} LAN packets taken; deadlines: {deadlines}")
+    print(f"\n{peers} at {rate}, offload {offload}: {carried} LAN packets taken; deadlines: {deadlines}")
     for name, slots in sorted(found.items()):
         for word, summary in (SUMMARIES if "gaps" in name else {"": sum if "how many" in name else fmean}).items():
             compared = sorted(slot for slot in slots if 0 <= slot < SLOTS)[:COMPARED]
@@ -126,6 +138,9 @@ def observe(rate: str, offload: bool = False, waived: bool = False) -> dict[str,
 
 def goals() -> dict[str, bool]:
     print(f"\nAnswers and cells against a flood in {COMPARED} slots. Chance stays under z = {LIMIT}")
-    settings = ("20Mbit", False), ("200Mbit", True), ("10Gbit", True), ("10Gbit", False)
-    met = {f"nothing is read at {one[0]}, offload {one[1]}": max(observe(*one).values()) < LIMIT for one in settings}
+    met = {
+        f"nothing is read at {rate}, offload {offload}, {peers} peer(s)": max(observe(rate, offload, peers).values())
+        < LIMIT
+        for rate, offload, peers in SETTINGS
+    }
     return met | {"a gateway whose timing is waived is read": max(observe("20Mbit", waived=True).values()) > LIMIT}

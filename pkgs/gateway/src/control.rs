@@ -185,10 +185,8 @@ impl Control {
         if machine.addresses != self.machine.addresses {
             self.workers.tell_lan(lan::Command::Own(machine.addresses.clone()));
         }
-        let timing = pacers::timing(&self.terms, machine.lacks_card);
-        self.timekeeper.fastest = timing.fastest(self.gateway.pacer.tick.0, self.terms.top.cell_size);
         if machine.lacks_card != self.machine.lacks_card {
-            self.pacers.send(Command::Timing(timing));
+            self.pacers.send(Command::Timing(pacers::timing(&self.terms, machine.lacks_card)));
         }
         if is_sending && machine.lost > self.machine.lost {
             self.miss(Miss::Reading);
@@ -238,11 +236,14 @@ impl Control {
                 self.charon = link;
             }
             ike::Event::Request(request, link) => {
+                let is_query = matches!(request, Some(Request::Query(_)));
                 let answer =
                     request.ok_or("the request is malformed").and_then(|request| self.serve(request));
                 zeroize::zeroize_stack::<STACK_WITH_KEYS>();
                 // Before charon can tell the peer of a new SPI.
-                self.tell_filter();
+                if !is_query {
+                    self.tell_filter();
+                }
                 // If charon has died, its successor starts afresh.
                 link.send(answer.map_or_else(Into::into, |words| format!("ok {words}")).as_bytes());
             }
@@ -266,7 +267,7 @@ impl Control {
     #[inline(never)]
     fn apply(&mut self, Change { gateway: new, keys, placement, others, machine }: Change) {
         let (gateway, terms, now) = (&new, new.terms(), now());
-        self.modes.settle(&self.peers, now);
+        self.modes.settle(&mut self.peers, &mut self.pacers, now);
         for (_, gone) in self.peers.extract_if(.., |name, _| !gateway.peers.contains_key(name)) {
             self.sas.remove(|peer_id, _| peer_id == gone.id);
             self.pacers.send(Command::Remove(gone.id));
@@ -395,7 +396,7 @@ impl Control {
             (name.to_string(), peer.status(options, heard, view.tunnels.get(name), now))
         });
         let peers: std::collections::BTreeMap<_, _> = peers.collect();
-        let (timing, inside) = (self.timekeeper.status(now), self.programs.load_inside());
+        let (timing, inside) = (self.timekeeper.status(&self.pacers, now), self.programs.load_inside());
         let unbounded = self
             .gateway
             .unbounded()

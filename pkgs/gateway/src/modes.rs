@@ -1,6 +1,6 @@
 //! Runs the policy on the decision grid: the managers under `adaptive`, the clock under `schedule`.
 
-use crate::{datapath::pacers::Pacers, peer::Peers, store::Store};
+use crate::{datapath::pacers::Pacers, options::values::PeerName, peer::Peers, store::Receipt, store::Store};
 use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND};
 use vpnguard_service::log;
 use vpnguard_tunnel::leakage::adaptive::{DECIDE_AHEAD, Manager};
@@ -10,8 +10,17 @@ use vpnguard_tunnel::{leakage::state::Saved, outbound::pacer::Command, terms::Te
 /// So much that no load on this thread can move a scheduled change.
 const SCHEDULE_AHEAD: Nanos = 2 * SECOND;
 
+/// Changes whose tokens are on their way to the disk.
+struct Unpaid {
+    receipt: Receipt,
+    at: Nanos,
+    /// Each with its manager as it was before.
+    changes: Vec<(PeerName, Mode, Manager)>,
+}
+
 pub struct Modes {
     pub store: Store,
+    unpaid: Option<Unpaid>,
     /// The grid instant that was last decided.
     decided: Nanos,
     /// When demand was last read.
@@ -26,11 +35,14 @@ pub struct Modes {
 
 impl Modes {
     pub fn new(store: Store, now: Nanos) -> Self {
-        Self { store, decided: now, sampled: now, scheduled: None, epoch: 0, trouble: None }
+        Self { store, unpaid: None, decided: now, sampled: now, scheduled: None, epoch: 0, trouble: None }
     }
 
     /// Before the options change: books each bucket at the rate that it was earning.
-    pub fn settle(&mut self, peers: &Peers, now: Nanos) {
+    pub fn settle(&mut self, peers: &mut Peers, pacer: &mut Pacers, now: Nanos) {
+        if let Some(outcome) = self.unpaid.as_ref().and_then(|unpaid| unpaid.receipt.recv().ok()) {
+            self.change(outcome, peers, pacer);
+        }
         self.record(peers, now);
         (self.decided, self.scheduled) = (now, None);
     }
@@ -52,11 +64,16 @@ impl Modes {
 
     /// Decides what is due, and returns when to be called next.
     pub fn poll(&mut self, terms: &Terms, peers: &mut Peers, pacer: &mut Pacers, now: Nanos) -> Nanos {
+        match self.unpaid.as_ref().map(|unpaid| unpaid.receipt.try_recv()) {
+            Some(Ok(outcome)) => self.change(outcome, peers, pacer),
+            Some(Err(_)) => return now + MILLISECOND,
+            None => {}
+        }
         let step = terms.options.leakage.decision_interval.0;
         let next = self.decided.max(now).saturating_add(1).next_multiple_of(step);
         match &terms.shaping {
             Shaping::Adaptive { .. } if now + DECIDE_AHEAD < next => return next - DECIDE_AHEAD,
-            Shaping::Adaptive { .. } => self.adapt(peers, pacer, now, next),
+            Shaping::Adaptive { .. } => self.adapt(peers, now, next),
             // The pacer holds one change at a time.
             Shaping::Schedule(_) if self.scheduled.is_some_and(|(_, from)| now < from + REVIEW_INTERVAL) => {
                 return Nanos::MAX;
@@ -74,7 +91,7 @@ impl Modes {
         now
     }
 
-    fn adapt(&mut self, peers: &mut Peers, pacer: &mut Pacers, now: Nanos, at: Nanos) {
+    fn adapt(&mut self, peers: &mut Peers, now: Nanos, at: Nanos) {
         let elapsed = (now - std::mem::replace(&mut self.sampled, now)).max(1);
         let mut changes = Vec::new();
         for (name, peer) in peers.iter_mut() {
@@ -92,11 +109,12 @@ impl Modes {
         }
         // The token is on disk before the change is on the wire, so no crash gives it back.
         self.record(peers, at);
-        let trouble = self
-            .store
-            .save()
-            .err()
-            .map(|error| format!("{error:#}; modes are frozen until it can be written"));
+        self.unpaid = Some(Unpaid { receipt: self.store.save(), at, changes });
+    }
+
+    fn change(&mut self, saved: Result<(), String>, peers: &mut Peers, pacer: &mut Pacers) {
+        let Some(Unpaid { at, changes, .. }) = self.unpaid.take() else { return };
+        let trouble = saved.err().map(|error| format!("{error}; modes are frozen until it can be written"));
         if let Some(trouble) = trouble.as_ref().filter(|_| self.trouble.is_none()) {
             log!("error: {trouble}");
         }

@@ -1,15 +1,18 @@
-//! The state file.
+//! The state file. A thread of its own writes it, since a slow disk must hold up no answer.
 
 use anyhow::{Context, Result};
-use std::{fs, io::ErrorKind, io::Write, path::Path, path::PathBuf};
+use std::{fs, io::ErrorKind, io::Write, path::Path, sync::mpsc};
 use vpnguard_options::{Nanos, read};
 use vpnguard_service::{lifecycle, log};
 use vpnguard_tunnel::leakage::{bucket::Bucket, state::State};
 
 const MAX_FILE: usize = 4 << 20;
 
+/// Answers once the state would survive a power cut, or with why it would not.
+pub type Receipt = mpsc::Receiver<Result<(), String>>;
+
 pub struct Store {
-    file: PathBuf,
+    writer: mpsc::Sender<(String, mpsc::Sender<Result<(), String>>)>,
     pub state: State,
     /// Since when missed deadlines cannot have been paid for without the file showing it.
     complete_since: Nanos,
@@ -39,11 +42,23 @@ impl Store {
                 })
             }
         };
-        let mut store = Self { file, state, complete_since };
-        if let Err(error) = lifecycle::private_folder(folder).and_then(|()| store.save()) {
+        let (writer, orders) = mpsc::channel();
+        let mut store = Self { writer, state, complete_since };
+        if let Err(error) =
+            lifecycle::private_folder(folder).and_then(|()| write(&file, &store.state.encode()))
+        {
             log!("warning: {error:#}; adaptive modes are frozen until it can be written");
             (store.complete_since, store.state.deadlines) = (vpnguard_sys::now(), None);
         }
+        lifecycle::spawn("store", move || {
+            while let Ok(first) = orders.recv() {
+                let (mut states, replies): (Vec<_>, Vec<_>) =
+                    [first].into_iter().chain(orders.try_iter()).unzip();
+                let outcome =
+                    write(&file, &states.pop().unwrap_or_default()).map_err(|error| format!("{error:#}"));
+                replies.iter().for_each(|reply| drop(reply.send(outcome.clone())));
+            }
+        });
         Ok(store)
     }
 
@@ -52,16 +67,21 @@ impl Store {
         self.state.deadlines.unwrap_or(Bucket { tokens: 0.0, at: self.complete_since })
     }
 
-    /// Returns only once the state would survive a power cut.
-    pub fn save(&self) -> Result<()> {
-        let write = || {
-            let draft = self.file.with_extension("state.new");
-            let mut file = fs::File::create(&draft)?;
-            file.write_all(self.state.encode().as_bytes())?;
-            file.sync_all()?;
-            fs::rename(draft, &self.file)?;
-            fs::File::open(self.file.with_file_name("."))?.sync_all()
-        };
-        write().with_context(|| format!("cannot write {}", self.file.display()))
+    pub fn save(&self) -> Receipt {
+        let (reply, receipt) = mpsc::channel();
+        let _ = self.writer.send((self.state.encode(), reply));
+        receipt
     }
+}
+
+fn write(file: &Path, state: &str) -> Result<()> {
+    let write = || {
+        let name = file.with_extension("state.new");
+        let mut draft = fs::File::create(&name)?;
+        draft.write_all(state.as_bytes())?;
+        draft.sync_all()?;
+        fs::rename(name, file)?;
+        fs::File::open(file.with_file_name("."))?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))
 }

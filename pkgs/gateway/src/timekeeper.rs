@@ -12,8 +12,6 @@ pub struct Timekeeper {
     programs: Arc<Programs>,
     keeps_time: bool,
     top: Rate,
-    /// The most that the WAN's port allows. The LAN has no say in it, so it costs no token.
-    pub fastest: Option<Rate>,
     /// Why this machine cannot keep the promise at all.
     flaws: Vec<String>,
     last: Option<Miss>,
@@ -31,7 +29,6 @@ impl Timekeeper {
             programs,
             keeps_time: terms.keeps_time(),
             top: terms.top.rate(),
-            fastest: None,
             flaws: Vec::new(),
             last: None,
             missed: 0,
@@ -80,7 +77,7 @@ impl Timekeeper {
         self.bits_spent += self.ledger.bits_per_token();
         store.state.deadlines = Some(self.ledger.bucket);
         // A store that cannot be written has said so, and leaves the next run an empty bucket.
-        let _ = store.save();
+        store.save();
     }
 
     pub fn poll(&mut self, pacers: &mut Pacers, store: &mut Store, now: Nanos) {
@@ -88,7 +85,7 @@ impl Timekeeper {
             self.save(store);
         }
         let admitted = if self.is_halted() { Some(0) } else { self.ledger.admitted };
-        let limit = self.limit();
+        let limit = self.ledger.limit;
         let told = std::mem::replace(&mut self.told, (limit, admitted));
         if told.0 != limit {
             pacers.send(Command::Limit(limit));
@@ -108,10 +105,6 @@ impl Timekeeper {
         }
     }
 
-    fn limit(&self) -> Option<Rate> {
-        self.ledger.limit.into_iter().chain(self.fastest).min().filter(|&limit| limit < self.top)
-    }
-
     fn halt(&self, now: Nanos) -> Option<String> {
         let unpaid = || {
             format!(
@@ -125,7 +118,7 @@ impl Timekeeper {
         self.is_halted().then(|| format!("{cause}; or set pacer.waiveTiming, and have no bound"))
     }
 
-    pub fn status(&self, now: Nanos) -> status::Timing {
+    pub fn status(&self, pacers: &Pacers, now: Nanos) -> status::Timing {
         status::Timing {
             kept: self.keeps_time,
             halted: self.halt(now),
@@ -133,7 +126,7 @@ impl Timekeeper {
             last_miss: self.last.map(|miss| miss.cause().into()),
             tokens: self.ledger.tokens(now),
             bits_spent: self.bits_spent,
-            limit_bits_per_second: self.limit().map(|limit| limit.0),
+            limit_bits_per_second: pacers.limit().filter(|&limit| limit < self.top).map(|limit| limit.0),
             admitted_packets_per_second: self.ledger.admitted.map(|packets| 1000 * packets),
         }
     }

@@ -154,6 +154,10 @@ def test_a_wan_that_software_carries_halts_the_cells(timed):
 def test_a_virtual_cable_holds_the_rate_to_what_can_be_timed_unless_it_passes_bursts_whole(timed):
     net = timed(start=False, leakage={"maxRate": "10Gbit"})
     net.start("a")
-    assert eventually(lambda: timing(net)["limitBitsPerSecond"] == 89_600_000, 10) and timing(net)["missed"] == 0
+
+    def is_held_to(least, most):
+        return eventually(lambda: least < (timing(net)["limitBitsPerSecond"] or 0) < most, 10)
+
+    assert is_held_to(75e6, 90e6) and timing(net)["missed"] == 0
     net.gateway["a"].succeed("ethtool -K wan0 tx-udp-segmentation on")
-    assert eventually(lambda: timing(net)["limitBitsPerSecond"] is None, 10)
+    assert is_held_to(2e9, 2.1e9)

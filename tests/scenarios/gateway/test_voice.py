@@ -1,6 +1,7 @@
 """What a gateway says on the WAN besides cells, and to whom. The benchmark `questions` times it."""
 
 import re
+import struct
 import time
 from collections import Counter
 
@@ -104,6 +105,32 @@ def test_a_stranger_gets_silence_and_what_is_said_waits_for_its_round(timed):
     assert set(map(questions.number_in, answers(questions.ANSWERED))) - {None} == {0, 1, 2}
     delay = re.search(r"time=([0-9.]+)", net.gateway["a"].succeed("ping -c1 -w5 192.0.2.254"))
     assert float(delay[1]) >= 70
+
+
+def test_a_message_without_a_key_ends_no_tunnel_whose_spis_it_names(sites):
+    net = sites(start=False)
+    with net.tcpdump(net.wan, "to-a udp port 4500 and 'udp[8:4] = 0' and greater 90") as file:
+        net.start()
+        net.wait_for_traffic()
+    named, before = {frame[46:62] for frame in frames.read_pcap(file)}, net.status("a")["frames"]["ike"]
+
+    def forged(spis, first, exchange, flags, number, body):
+        message = spis + struct.pack("!BBBBII", first, 0x20, exchange, flags, number, 28 + len(body)) + body
+        return lambda _: questions.datagram(questions.PEER, 4500, bytes(4) + message, 4500)
+
+    # A notification that is cut short, an exchange with no rules, fragment 0 of 0, and an answer to no call.
+    short, fragment, refusal = b"\0\0\0\x40", b"\0\0\0\x28" + bytes(36), b"\0\0\0\x08\0\0\0\x0e"
+    for first, exchange, response, body in (
+        (41, 37, 0, short),
+        (41, 38, 0, short),
+        (53, 37, 0, fragment),
+        (41, 34, 32, refusal),
+    ):
+        tries = [(spis, role, number) for spis in named for role in (0, 8) for number in range(6)]
+        ask(net, {one: forged(one[0], first, exchange, response | one[1], one[2], body) for one in tries})
+    time.sleep(0.5)
+    assert named and net.status("a")["frames"]["ike"] == before and net.peer("a", "b")["state"] == "up"
+    net.copy_file("a", "b", 50_000)
 
 
 def test_a_roaming_peer_gets_in_by_its_knock_and_one_without_only_if_strangers_are_answered(sites):

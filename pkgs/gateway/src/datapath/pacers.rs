@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::hash::{BuildHasher, RandomState};
 use std::{fs, os::fd::AsFd, sync::Arc, sync::mpsc, thread, time::Duration};
-use vpnguard_options::{MICROSECOND, Nanos};
+use vpnguard_options::{MICROSECOND, Nanos, Rate};
 use vpnguard_service::lifecycle;
 use vpnguard_sys::{ENETUNREACH, frames::Frames, now, process, process::Pid};
 use vpnguard_tunnel::counters::{Lateness, Strain};
@@ -97,9 +97,9 @@ pub struct Pacers(Vec<Running>);
 
 pub fn timing(terms: &Terms, lacks_card: bool) -> Timing {
     let (pacer, decision) = (&terms.options.pacer, terms.options.leakage.decision_interval.0);
-    let lead = if terms.keeps_time() { LEAD } else { 0 };
+    let (lead, turn) = if terms.keeps_time() { (LEAD, pacer.turn.0) } else { (0, 0) };
     let cell = if terms.keeps_time() && lacks_card { CELL } else { 0 };
-    Timing { cell, spin: pacer.spin.0, jitter: pacer.jitter().0, turn: pacer.turn.0, lead, decision }
+    Timing { cell, spin: pacer.spin.0, jitter: pacer.jitter().0, turn, lead, decision }
 }
 
 fn run(terms: &Terms, socket: Frames) -> (Running, Chute) {
@@ -160,6 +160,11 @@ impl Pacers {
 
     pub fn ticks(&self) -> Vec<u64> {
         self.0.iter().map(|one| one.handle.lateness.ticks.get()).collect()
+    }
+
+    /// The lowest that any of them holds its peers to.
+    pub fn limit(&self) -> Option<Rate> {
+        self.0.iter().filter_map(|one| one.handle.limit()).min()
     }
 
     pub fn strains(&self) -> Vec<Arc<Strain>> {

@@ -10,7 +10,7 @@ use vpnguard_options::{MILLISECOND, Nanos};
 use vpnguard_service::lifecycle::lock;
 use vpnguard_sys::{now, wait};
 use vpnguard_tunnel::ike::door::{Door, MARKER};
-use vpnguard_tunnel::ike::knock::{self, Knock};
+use vpnguard_tunnel::ike::{knock, knock::Knock, message::Message};
 use vpnguard_tunnel::leakage::watch::{Miss, WINDOW, Watch};
 use vpnguard_tunnel::voice::{drafts, outbox::Outbox, rounds::Lane, rounds::Rounds};
 use vpnguard_tunnel::wire::outer::{Frame, Header, Port};
@@ -139,12 +139,11 @@ impl Voice {
                     .for_each(|header| (self.tell)(News::Header(header, draft.time)));
             }
             kind::IKE => {
-                let message = payload.strip_prefix(&MARKER).unwrap_or(payload);
-                let spi = match Knock::try_from(message) {
-                    Ok(knock) => knock::words(&knock)[1],
-                    Err(_) => message.first_chunk().map_or(0, |spi| u64::from_be_bytes(*spi)),
-                };
-                Some(lock(&self.door).cause(spi, draft.time))
+                let bytes = payload.strip_prefix(&MARKER).unwrap_or(payload);
+                // A knock must not leave after its call.
+                let call = Knock::try_from(bytes).ok().map(|knock| Message::call(knock::words(&knock)[1]));
+                let message = call.or_else(|| Message::read(bytes));
+                Some(message.map_or(draft.time, |message| lock(&self.door).cause(message, draft.time)))
             }
             kind::ARP_REQUEST | kind::SOLICITATION if !lock(&self.programs.guarded).covers(draft.time) => {
                 None

@@ -4,7 +4,7 @@ use crate::datapath::sockets::{IKE_PORT, Sockets};
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, sync::Mutex};
 use vpnguard_options::Nanos;
 use vpnguard_service::lifecycle::lock;
-use vpnguard_tunnel::ike::door::{Door, MARKER, Message, Rules};
+use vpnguard_tunnel::ike::{door::Door, door::MARKER, door::Rules, message::Message};
 use vpnguard_tunnel::{ike::knock::Knocker, selectors::PeerId, wire::outer::Path};
 
 pub struct Doorman {
@@ -54,10 +54,12 @@ impl Doorman {
         let (marker, bytes) = datagram.split_at(if is_marked { MARKER.len() } else { 0 });
         let Some(message) = Message::read(bytes) else { return false };
         let is_late = lock(&self.door).spoke(path.remote.ip(), message, now);
-        for (knocker, _) in
-            self.knockers.values().filter(|(_, called)| message.is_call && *called == Some(path.remote.ip()))
+        for (knocker, _) in self
+            .knockers
+            .values()
+            .filter(|(_, called)| message.is_call() && *called == Some(path.remote.ip()))
         {
-            self.sockets.send(path, &[marker, &knocker.knock(message.spi)].concat());
+            self.sockets.send(path, &[marker, &knocker.knock(message.id.spi)].concat());
         }
         self.sockets.send(path, datagram);
         is_late

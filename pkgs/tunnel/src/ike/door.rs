@@ -2,42 +2,24 @@
 //!
 //! - A call is let in from a peer's address, from one that we have called, or after a knock.
 //! - Any other message is let in from there too, and from anywhere if it belongs to an SA that we know.
+//! - Nothing is let in that charon would act on without a key, other than a call or the answer to ours.
 //! - Only so many are let in for each round, so that charon's answers are ready when it closes.
 
 use super::knock::{self, Knock, Knocker};
+use super::message::{Id, Message};
 use crate::voice::rounds::{Lane, MARGIN, Rounds};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use vpnguard_options::{Nanos, SECOND};
 
-const HEADER: usize = 28;
-const IKE_SA_INIT: u8 = 34;
-const RESPONSE: u8 = 0x20;
 /// Longer than charon retransmits.
 const MEMORY: Nanos = 30 * SECOND;
 const MOST_REMEMBERED: usize = 16_384;
-/// In a round: calls, which cost a key exchange each; all other messages; and either from one address.
-const MOST: [usize; 2] = [16, 96];
-const MOST_FROM_ONE: [usize; 2] = [2, 32];
-
-/// What the door needs of a message's header.
-#[derive(Clone, Copy)]
-pub struct Message {
-    /// The initiator's.
-    pub spi: u64,
-    pub is_call: bool,
-    is_response: bool,
-}
-
-impl Message {
-    /// `None` unless it is IKEv2.
-    pub fn read(bytes: &[u8]) -> Option<Self> {
-        let header = bytes.first_chunk::<HEADER>().filter(|header| header[17] >> 4 == 2)?;
-        let is_response = header[19] & RESPONSE != 0;
-        let spi = u64::from_be_bytes(header.as_chunks().0[0]);
-        Some(Self { spi, is_call: header[18] == IKE_SA_INIT && !is_response, is_response })
-    }
-}
+/// In a round: calls, which cost a key exchange each; messages of SAs that we know; and all others.
+const MOST: [usize; 3] = [16, 96, 32];
+const MOST_FROM_ONE: [usize; 3] = [2, 32, 16];
+/// Shorter than anyone waits before asking again.
+const PATIENCE: Nanos = SECOND / 2;
 
 /// A datagram on the cells' port is IKE if it starts with this.
 pub const MARKER: [u8; 4] = [0; 4];
@@ -70,9 +52,12 @@ pub struct Door {
     called: BTreeMap<IpAddr, Nanos>,
     knocked: BTreeMap<(u64, IpAddr), Nanos>,
     spoken: BTreeMap<u64, Nanos>,
-    heard: BTreeMap<u64, Nanos>,
+    /// The SPIs under which we have said nothing but a call.
+    calls: BTreeMap<u64, Nanos>,
+    heard: BTreeMap<Id, Nanos>,
+    answered: BTreeMap<Id, Nanos>,
     /// A round, and what it has let in.
-    entered: (u64, [usize; 2], BTreeMap<IpAddr, [usize; 2]>),
+    entered: (u64, [usize; 3], BTreeMap<IpAddr, [usize; 3]>),
 }
 
 fn remember<K: Ord>(table: &mut BTreeMap<K, Nanos>, key: K, now: Nanos) {
@@ -83,8 +68,9 @@ fn remember<K: Ord>(table: &mut BTreeMap<K, Nanos>, key: K, now: Nanos) {
 
 impl Door {
     pub fn new(rounds: Rounds) -> Self {
-        let (rules, addresses, spis, called, knocked, spoken, heard, entered) = Default::default();
-        Self { rounds, rules, addresses, spis, called, knocked, spoken, heard, entered }
+        let (rules, addresses, spis, called, knocked, spoken, calls, heard, answered, entered) =
+            Default::default();
+        Self { rounds, rules, addresses, spis, called, knocked, spoken, calls, heard, answered, entered }
     }
 
     /// `bytes` has no marker.
@@ -97,26 +83,40 @@ impl Door {
             remember(&mut self.knocked, (spi, from), arrived);
             return Verdict::Knock;
         }
-        let Some(Message { spi, is_call, .. }) = Message::read(bytes) else { return Verdict::Stranger };
+        let Some(message) = Message::read(bytes) else { return Verdict::Stranger };
+        let (spi, is_call) = (message.id.spi, message.is_call());
+        let has_sa = !is_call && (self.spis.contains(&spi) || self.spoken.contains_key(&spi));
         let is_known = self.rules.answer_strangers
             || self.addresses.contains(&from)
             || self.called.contains_key(&from)
-            || self.knocked.contains_key(&(spi, from))
-            || !is_call && (self.spis.contains(&spi) || self.spoken.contains_key(&spi));
-        if !is_known {
+            || self.knocked.contains_key(&(spi, from));
+        if !is_known && !has_sa || message.answers_call() && !self.calls.contains_key(&spi) {
             return Verdict::Stranger;
         }
-        if self.rules.keeps_time && !self.has_room(from, usize::from(!is_call), arrived) {
+        let kind = if is_call { 0 } else { 2 - usize::from(has_sa) };
+        if self.rules.keeps_time && (self.is_pending(message, arrived) || !self.has_room(from, kind, arrived))
+        {
             return Verdict::Full;
         }
-        remember(&mut self.heard, spi, arrived);
+        // charon answers a repeated request at its first fragment, and a new one at its last.
+        if message.is_first || !self.answered.contains_key(&message.id) {
+            remember(&mut self.heard, message.id, arrived);
+        }
         Verdict::Enter
+    }
+
+    /// Anyone can make a call, or repeat a request. A second one would make a late answer to the first look prompt.
+    fn is_pending(&self, message: Message, now: Nanos) -> bool {
+        let (asked, answered) = (self.heard.get(&message.id), self.answered.get(&message.id));
+        (message.is_call() || message.is_first && !message.id.is_response && answered.is_some())
+            && asked > answered
+            && asked.is_some_and(|&asked| now < asked + PATIENCE)
     }
 
     fn has_room(&mut self, from: IpAddr, kind: usize, arrived: Nanos) -> bool {
         let round = self.rounds.of(Lane::Door, arrived);
         if round > self.entered.0 {
-            self.entered = (round, [0; 2], BTreeMap::new());
+            self.entered = (round, [0; 3], BTreeMap::new());
         }
         let (_, all, each) = &mut self.entered;
         if all[kind] == MOST[kind] {
@@ -130,20 +130,28 @@ impl Door {
 
     /// Notes a message of charon's. Returns whether it is an answer that has missed its round.
     pub fn spoke(&mut self, to: IpAddr, message: Message, now: Nanos) -> bool {
-        remember(&mut self.spoken, message.spi, now);
-        if message.is_call {
+        remember(&mut self.spoken, message.id.spi, now);
+        if message.is_call() {
             remember(&mut self.called, to, now);
+            remember(&mut self.calls, message.id.spi, now);
+        } else {
+            self.calls.remove(&message.id.spi);
         }
-        message.is_response && self.heard.get(&message.spi).is_some_and(|&asked| now > asked + MARGIN)
+        // Forged junk can have the form of an answer to a call, which charon then repeats in its own time.
+        let question = message.question().filter(|_| !message.is_call());
+        let Some((id, &asked)) = question.and_then(|id| Some((id, self.heard.get(&id)?))) else {
+            return false;
+        };
+        // A request that charon repeats follows its own timer, whatever has come since.
+        let is_new = self.answered.get(&id).is_none_or(|&at| message.id.is_response && at <= asked);
+        remember(&mut self.answered, id, now);
+        is_new && now > asked + MARGIN
     }
 
     /// When the message came that led to one which was ready at `ready`. Without one, that time itself.
-    pub fn cause(&self, spi: u64, ready: Nanos) -> Nanos {
-        self.heard
-            .get(&spi)
-            .copied()
-            .filter(|&asked| asked <= ready && ready < asked + MARGIN)
-            .unwrap_or(ready)
+    pub fn cause(&self, message: Message, ready: Nanos) -> Nanos {
+        let asked = message.question().and_then(|id| self.heard.get(&id).copied());
+        asked.filter(|&asked| asked <= ready && ready < asked + MARGIN).unwrap_or(ready)
     }
 
     pub fn forget(&mut self, now: Nanos) {
@@ -151,6 +159,8 @@ impl Door {
         self.called.retain(|_, time| is_recent(time));
         self.knocked.retain(|_, time| is_recent(time));
         self.spoken.retain(|_, time| is_recent(time));
+        self.calls.retain(|_, time| is_recent(time));
         self.heard.retain(|_, time| is_recent(time));
+        self.answered.retain(|_, time| is_recent(time));
     }
 }

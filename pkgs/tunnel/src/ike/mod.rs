@@ -2,6 +2,7 @@
 
 pub mod door;
 pub mod knock;
+pub mod message;
 pub mod plugin;
 pub mod sas;
 pub mod vici;

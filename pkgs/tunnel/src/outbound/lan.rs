@@ -48,6 +48,7 @@ pub struct Outbound {
     mode: Mode,
     goodput: Rate,
     horizon: usize,
+    period: Nanos,
     is_held: bool,
     may_rise: bool,
 }
@@ -71,7 +72,7 @@ pub fn lane(
 
 impl Outbound {
     pub fn new(size: Dimensions, mode: Mode, meters: &Meters, seed: u64) -> (Self, Consumer<u8>) {
-        let (ring, consumer) = RingBuffer::new(horizon(size.top, size.tick) + LAN_MTU);
+        let (ring, consumer) = RingBuffer::new(horizon(size.top, size.tick) + size.burst_bytes() + LAN_MTU);
         let queue = Queue::new(size.queue_delay, size.top.goodput(), seed);
         let mut outbound = Self {
             queue,
@@ -82,6 +83,7 @@ impl Outbound {
             mode,
             goodput: Rate(1),
             horizon: 0,
+            period: 0,
             is_held: false,
             may_rise: false,
         };
@@ -97,7 +99,9 @@ impl Outbound {
     pub fn resize(&mut self, mode: Mode, is_held: bool) {
         (self.mode, self.goodput) = (mode, mode.goodput());
         (self.is_held, self.may_rise) = (is_held, self.meters.may_rise.get() > 0);
-        self.horizon = horizon(mode, self.size.tick).min(horizon(self.size.top, self.size.tick));
+        self.period = self.meters.gauges.period.get();
+        self.horizon =
+            horizon(mode, self.period.max(self.size.tick)).min(self.ring.buffer().capacity() - LAN_MTU);
         let at_top = self.size.top.goodput().bytes_in(self.size.queue_delay);
         let room = if self.may_rise && !is_held { self.goodput.bytes_in(UNTIL_RISE).min(at_top) } else { 0 };
         self.queue.set_rate(self.goodput, room);
@@ -148,7 +152,9 @@ impl Outbound {
         if let Some(mode) = self.meters.gauges.wire().filter(|&mode| mode != self.mode) {
             let chosen = self.meters.gauges.mode().unwrap_or(mode);
             self.resize(mode, mode.bits_per_second < chosen.resized(mode.cell_size).bits_per_second);
-        } else if self.may_rise != (self.meters.may_rise.get() > 0) {
+        } else if (self.may_rise, self.period)
+            != (self.meters.may_rise.get() > 0, self.meters.gauges.period.get())
+        {
             self.resize(self.mode, self.is_held);
         }
         let mut committed = self.committed();

@@ -5,8 +5,8 @@
 //! took shows, nor the way through the kernel. The few other frames take turns between the ticks.
 
 use super::stream::{Burst, Sealer, Stream};
-use super::turns::{Timing, Turns};
-use crate::counters::{Lateness, Strain};
+use super::turns::{Fit, Timing, Turns};
+use crate::counters::{Counter, Lateness, Strain};
 use crate::wire::outer::{Frame, Header};
 use crate::{MAX_PEERS, REVIEW_INTERVAL, chance::bell, leakage::mode::Mode, selectors::PeerId};
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -66,9 +66,15 @@ pub struct Handle {
     backlog: std::collections::VecDeque<Command>,
     pub lateness: Arc<Lateness>,
     pub strain: Arc<Strain>,
+    limit: Arc<Counter>,
 }
 
 impl Handle {
+    /// The rate that each stream is held to, if any.
+    pub fn limit(&self) -> Option<Rate> {
+        Some(Rate(self.limit.get())).filter(|limit| (1..Fit::FREE.limit.0).contains(&limit.0))
+    }
+
     pub fn send(&mut self, command: Command) {
         self.backlog.push_back(command);
         self.flush();
@@ -95,7 +101,8 @@ pub struct Pacer {
     sent: Producer<Frame>,
     /// The last tick that was served.
     done: Nanos,
-    limit: Rate,
+    /// As it was commanded, and as the turns leave it.
+    limit: (Rate, Arc<Counter>),
     /// Its seed is secret, or an observer could subtract the jitter.
     random: StdRng,
     turns: Turns,
@@ -124,8 +131,8 @@ impl Pacer {
         let ((to_pacer, commands), (spent, from_pacer)) =
             (RingBuffer::new(COMMANDS), RingBuffer::new(COMMANDS));
         let ((to_send, frames), (sent, to_free)) = (RingBuffer::new(FRAMES), RingBuffer::new(FRAMES + 1));
-        let (backlog, lateness, strain) = Default::default();
-        let handle = Handle { commands: to_pacer, spent: from_pacer, backlog, lateness, strain };
+        let (backlog, lateness, strain, limit) = Default::default();
+        let handle = Handle { commands: to_pacer, spent: from_pacer, backlog, lateness, strain, limit };
         let mut random = StdRng::from_seed(seed);
         let pacer = Self {
             timing,
@@ -135,7 +142,7 @@ impl Pacer {
             frames,
             sent,
             done: now,
-            limit: Rate(u64::MAX),
+            limit: (Fit::FREE.limit, handle.limit.clone()),
             turns: Turns::new(random.random()),
             random,
             lateness: handle.lateness.clone(),
@@ -161,18 +168,28 @@ impl Pacer {
         }
         let tick = self.next_tick();
         let start = tick + (bell(self.random.random()) * self.timing.jitter as f64) as Nanos;
-        self.turns.fit(self.timing, self.streams.iter().filter_map(|stream| stream.demand()));
         self.speak(tick, wire);
         let late = self.serve(tick, start, wire);
         self.done = tick;
         self.record(late);
         if tick.is_multiple_of(REVIEW_INTERVAL) {
-            self.obey();
+            if self.obey() {
+                self.fit(tick);
+            }
             self.review(tick, start, wire);
         }
-        if tick.is_multiple_of(self.timing.decision) {
-            self.streams.iter_mut().for_each(|stream| stream.change_mode(tick));
+        if tick.is_multiple_of(self.timing.decision)
+            && self.streams.iter_mut().fold(false, |changed, stream| changed | stream.change_mode(tick))
+        {
+            self.fit(tick);
         }
+    }
+
+    fn fit(&mut self, tick: Nanos) {
+        let demands = self.streams.iter().filter_map(|stream| stream.demand());
+        let fit = self.turns.fit(self.timing, self.limit.0, demands);
+        self.limit.1.set(fit.limit.0);
+        self.streams.iter_mut().enumerate().for_each(|(number, stream)| stream.give_way(fit, number, tick));
     }
 
     /// Sleeps until it is time to get a send ready, and returns when that should leave.
@@ -248,7 +265,7 @@ impl Pacer {
 
     fn review(&mut self, tick: Nanos, start: Nanos, wire: &mut impl Wire) {
         for index in 0..self.streams.len() {
-            (self.streams[index].limit, self.streams[index].noise) = (self.limit, wire.noise());
+            self.streams[index].noise = wire.noise();
             if self.streams[index].review(tick) {
                 let bytes = self.streams[index].bytes_in(&(0..1));
                 let deadline = self.prepare(start, bytes, wire);
@@ -283,13 +300,17 @@ impl Pacer {
         self.lateness.worst_nanos.set(self.lateness.worst_nanos.get().max(late));
     }
 
-    fn obey(&mut self) {
+    /// Returns whether the turns must be fitted again.
+    fn obey(&mut self) -> bool {
+        let mut is_new = false;
         for _ in 0..self.commands.slots().min(self.spent.slots()) {
-            let Ok(command) = self.commands.pop() else { return };
+            let Ok(command) = self.commands.pop() else { break };
+            is_new |= !matches!(command, Command::Key(..) | Command::Header(..) | Command::Mode(..));
             if let Some(spent) = self.apply(command) {
                 let _ = self.spent.push(spent);
             }
         }
+        is_new
     }
 
     /// Returns whatever must be freed elsewhere.
@@ -311,7 +332,7 @@ impl Pacer {
             Command::Header(peer_id, header) => self.stream(peer_id)?.set_header(header),
             Command::Mode(peer_id, mode, from) => self.stream(peer_id)?.request_mode(mode, from),
             Command::Timing(timing) => self.timing = timing,
-            Command::Limit(limit) => self.limit = limit.unwrap_or(Rate(u64::MAX)),
+            Command::Limit(limit) => self.limit.0 = limit.unwrap_or(Fit::FREE.limit),
         }
         None
     }

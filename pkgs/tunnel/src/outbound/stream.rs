@@ -9,7 +9,7 @@
 //! - A new SA takes over after exactly `DRAIN` more cells, however full they are.
 //! - Under `unshaped` none of this holds: cells leave when packets wait, up to the rate.
 
-use super::turns::Demand;
+use super::turns::{Demand, Fit, LONGEST_PERIOD};
 use crate::counters::{Counter, PathGauges, Sent};
 use crate::leakage::mode::{self, MIN_CELL, MIN_CELLS_PER_SECOND, Mode};
 use crate::path::governor::{self, Governor};
@@ -67,6 +67,8 @@ pub struct Gauges {
     pub path: PathGauges,
     mode: Counter,
     wire: Counter,
+    /// The time between bursts.
+    pub(crate) period: Counter,
     /// The errno of the last send, or 0.
     pub error: Counter,
 }
@@ -115,7 +117,10 @@ pub struct Stream {
     probed: bool,
     header: Option<Header>,
     /// The most that this machine can send on time.
-    pub(crate) limit: Rate,
+    limit: Rate,
+    /// Its ticks are this far apart, and one of them is at `phase`.
+    period: Nanos,
+    phase: Nanos,
     /// For the IVs of the next cells.
     pub(crate) noise: u32,
     sealer: Option<Arc<Sealer>>,
@@ -127,6 +132,10 @@ pub struct Stream {
     /// The size of each sealed cell in `buffer`, and of all of them.
     sealed: (usize, usize),
     gauges: Arc<Gauges>,
+}
+
+fn own_tick(time: Nanos, period: Nanos, phase: Nanos) -> Nanos {
+    time.saturating_sub(phase).next_multiple_of(period) + phase
 }
 
 impl Stream {
@@ -151,13 +160,15 @@ impl Stream {
             shuffler: Shuffler::new(size.top.cell_size, StdRng::seed_from_u64(seed).random()),
             probed: false,
             header: None,
-            limit: Rate(u64::MAX),
+            limit: Fit::FREE.limit,
+            period: size.tick,
+            phase: 0,
             noise: 0,
             sealer: None,
             successor: None,
             due: 0,
             // Not zeroes, so that the pages exist before the pacer first touches them.
-            buffer: vec![1; size.top.rate().bytes_in(size.tick) + 3 * size.top.cell_size],
+            buffer: vec![1; size.burst_bytes() + 3 * size.top.cell_size],
             sealed: (0, 0),
             gauges,
         };
@@ -173,8 +184,23 @@ impl Stream {
         self.gauges.mode.set(pack(self.mode));
         self.gauges.wire.set(pack(self.pace.resized(self.cell_size)));
         if self.size.padded {
-            self.due = self.pace.next_cell(now).next_multiple_of(self.size.tick);
+            let served = self.own_tick(now + 1).saturating_sub(self.period);
+            self.due = self.own_tick(self.pace.next_cell(served));
         }
+    }
+
+    /// The first one from `time` on.
+    fn own_tick(&self, time: Nanos) -> Nanos {
+        own_tick(time, self.period, self.phase)
+    }
+
+    /// Streams with different numbers take different ticks, as far as there are any.
+    pub(crate) fn give_way(&mut self, fit: Fit, number: usize, now: Nanos) {
+        let stride = self.demand().map_or(1, |demand| demand.stride(fit));
+        (self.period, self.phase) = (stride * self.size.tick, number as u64 % stride * self.size.tick);
+        self.limit = fit.limit;
+        self.gauges.period.set(self.period);
+        self.start(now);
     }
 
     /// Called at each review: follows what the WAN allows. Returns whether it has sealed an MTU probe.
@@ -228,15 +254,14 @@ impl Stream {
         self.change = Some((mode, from));
     }
 
-    /// Called on the decision grid only.
-    pub(crate) fn change_mode(&mut self, now: Nanos) {
-        if let Some((mode, _)) = self.change.take_if(|(_, from)| *from <= now)
-            && mode != self.mode
-        {
+    /// Called on the decision grid only. Returns whether it has changed, which `give_way` must follow.
+    pub(crate) fn change_mode(&mut self, now: Nanos) -> bool {
+        let change = self.change.take_if(|(_, from)| *from <= now).filter(|(mode, _)| *mode != self.mode);
+        if let Some((mode, _)) = change {
             self.mode = mode;
             self.gauges.sent.mode_changes.add(1);
-            self.start(now);
         }
+        change.is_some()
     }
 
     /// The next tick with cells, for a stream that is padded and keyed.
@@ -249,24 +274,17 @@ impl Stream {
     }
 
     pub(crate) fn demand(&self) -> Option<Demand> {
-        self.next_tick()?;
-        let cells = self.pace.cells_per_second() * self.size.tick as f64 / SECOND as f64;
-        Some(Demand {
-            tick: self.size.tick,
-            share: cells.min(1.0),
-            sends: (cells / self.longest_burst() as f64).ceil(),
-            cells: cells.max(1.0),
-            bytes: cells.max(1.0) * self.cell_size as f64,
-        })
+        let demand = Demand { mode: self.mode, tick: self.size.tick, longest_burst: self.longest_burst() };
+        self.size.padded.then_some(demand)
     }
 
     /// Takes the cells that are due at a tick off the schedule, as even bursts of their numbers.
     pub(crate) fn bursts(&mut self, tick: Nanos) -> impl Iterator<Item = Range<u64>> + use<> {
         let (mut first, mut count) = (0, 0);
         if self.next_tick() == Some(tick) {
-            first = self.pace.cells_by(tick - self.size.tick) + 1;
+            first = self.pace.cells_by(tick.saturating_sub(self.period)) + 1;
             count = self.pace.cells_by(tick) + 1 - first;
-            self.due = self.pace.next_cell(tick).next_multiple_of(self.size.tick);
+            self.due = self.own_tick(self.pace.next_cell(tick));
         }
         let bursts = count.div_ceil(self.longest_burst());
         (0..bursts).map(move |at| first + count * at / bursts..first + count * (at + 1) / bursts)
@@ -310,6 +328,7 @@ impl Stream {
 
     fn seal_cell(&mut self, now: Nanos, number: u64, size: usize) {
         let at_boundary = !self.size.padded && self.framer.between_packets();
+        let (period, phase) = (self.period, self.phase);
         if let Some((next, _)) = self.successor.take_if(|(_, left)| *left == 0 || at_boundary) {
             self.sealer = Some(next);
             self.gauges.sent.rekeys.add(1);
@@ -328,8 +347,7 @@ impl Stream {
         let cell = &mut buffer[esp::HEADER..][..report::HEADER + capacity];
         let (used, order) = match self.shuffler.block() {
             Some(block) => {
-                let ends =
-                    self.pace.time_of(number + self.shuffler.left() as u64).next_multiple_of(self.size.tick);
+                let ends = own_tick(self.pace.time_of(number + self.shuffler.left() as u64), period, phase);
                 let (size, ends) = (self.cell_size, Stamp::new(ends, None));
                 let capacity = mode::payload(size, header.is_ipv6()) - shuffle::HEADER;
                 (
@@ -393,4 +411,11 @@ pub struct Dimensions {
     pub queue_delay: Nanos,
     pub padded: bool,
     pub path: governor::Settings,
+}
+
+impl Dimensions {
+    /// The most that one burst can hold.
+    pub(crate) fn burst_bytes(&self) -> usize {
+        self.top.rate().bytes_in(if self.padded { LONGEST_PERIOD } else { self.tick }).min(BURST_BYTES)
+    }
 }

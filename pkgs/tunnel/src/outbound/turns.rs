@@ -2,71 +2,124 @@
 //!
 //! A send takes longer or shorter as the LAN loads the machine, so one that followed straight after
 //! another would show that. Each gets a turn, whose length depends only on options, modes and chance.
+//!
+//! Its random part must drown half a microsecond, so it never shrinks. Where turns would not fit, streams
+//! send larger bursts less often, and then they are held to a lower rate.
 
+use crate::{chance::bell, leakage::mode::Mode};
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND};
+use std::ops::RangeInclusive;
+use vpnguard_options::{MICROSECOND, MILLISECOND, Nanos, Rate, SECOND};
 
-/// Sealing, copying and cutting a burst take under two nanoseconds a byte.
-const PER_BYTE: f64 = 3.0;
+/// What `Timing::readying` allows.
+const PER_BYTE: f64 = 0.75;
 /// A real-time thread that never sleeps is throttled, and one with no slack never catches up.
 const MOST_BUSY: f64 = 0.85;
-/// For all of one tick's turns. Longer would look like a stall.
-const LONGEST: f64 = (10 * MILLISECOND) as f64;
+/// The range of a turn's random part is as wide as there is time for, within these limits.
+const PAUSE: RangeInclusive<f64> = (200 * MICROSECOND) as f64..=(400 * MICROSECOND) as f64;
+/// The time between a stream's bursts may grow by this for each stream, up to the next.
+const PERIOD_EACH: Nanos = 500 * MICROSECOND;
+pub const LONGEST_PERIOD: Nanos = 64 * MILLISECOND;
 
-/// What one stream sends.
+/// What one stream's policy asks for.
 #[derive(Clone, Copy)]
 pub struct Demand {
+    pub mode: Mode,
     pub tick: Nanos,
-    /// The share of ticks that have cells.
-    pub share: f64,
-    /// In such a tick.
-    pub sends: f64,
-    pub cells: f64,
-    pub bytes: f64,
+    /// In cells.
+    pub longest_burst: u64,
+}
+
+/// How far the streams give way, so that their turns fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fit {
+    /// The time between one stream's bursts, unless they are full sooner.
+    pub period: Nanos,
+    /// For each stream.
+    pub limit: Rate,
+}
+
+impl Fit {
+    pub const FREE: Self = Self { period: 0, limit: Rate(u64::MAX) };
+}
+
+impl Demand {
+    fn cells_per_tick(self, fit: Fit) -> f64 {
+        let bits = self.mode.bits_per_second.min(fit.limit.0) as f64 * self.tick as f64 / SECOND as f64;
+        bits / (8 * self.mode.cell_size) as f64
+    }
+
+    /// The stream is served at one tick in this many.
+    pub fn stride(self, fit: Fit) -> u64 {
+        (fit.period / self.tick).min((self.longest_burst as f64 / self.cells_per_tick(fit)) as u64).max(1)
+    }
+
+    /// The share of the pacer's time that its turns take without their pauses, and its sends in a nanosecond.
+    fn load(self, timing: Timing, fit: Fit) -> (f64, f64) {
+        let stride = self.stride(fit) as f64;
+        let (cells, period) = (self.cells_per_tick(fit) * stride, stride * self.tick as f64);
+        let sends = (cells / self.longest_burst as f64).ceil().min(cells);
+        (length(timing, sends, cells, cells * self.mode.cell_size as f64) / period, sends / period)
+    }
 }
 
 pub struct Turns {
     random: StdRng,
-    /// Under 1 where turns of full length would not fit.
-    scale: f64,
+    /// The longest pause.
+    pause: f64,
     /// When the last turn ends.
     pub free: Nanos,
 }
 
 fn length(timing: Timing, sends: f64, cells: f64, bytes: f64) -> f64 {
-    if timing.turn == 0 {
-        0.0
-    } else {
-        sends * timing.turn as f64 + cells * timing.cell as f64 + bytes * PER_BYTE
+    sends * timing.turn as f64 + cells * timing.cell as f64 + bytes * PER_BYTE
+}
+
+/// The least number of the range that is enough, to within 1%, or else its end.
+fn least(range: RangeInclusive<u64>, is_enough: impl Fn(u64) -> bool) -> u64 {
+    let (mut low, mut high) = range.into_inner();
+    while high - low > low / 128 {
+        let middle = low.midpoint(high);
+        (low, high) = if is_enough(middle) { (low, middle) } else { (middle + 1, high) };
     }
+    high
 }
 
 impl Turns {
     /// The seed must be secret, or an observer could subtract the draws.
     pub fn new(seed: [u8; 32]) -> Self {
-        Self { random: StdRng::from_seed(seed), scale: 1.0, free: 0 }
+        Self { random: StdRng::from_seed(seed), pause: *PAUSE.end(), free: 0 }
     }
 
-    /// Shortens all turns alike, as far as it takes to keep up with every stream.
-    pub fn fit(&mut self, timing: Timing, demands: impl Iterator<Item = Demand>) {
-        let (mut busy, mut longest, mut shares, mut spinning) = (0.0, 0.0, 0.0, 0.0);
-        for Demand { tick, share, sends, cells, bytes } in demands {
-            let length = length(timing, sends, cells, bytes);
-            busy += share * length / tick as f64;
-            longest += length;
-            shares += share;
-            spinning = f64::min(shares, 1.0) * timing.spin as f64 / tick as f64;
+    /// Makes room for every stream's turns, within `limit`.
+    pub fn fit(&mut self, timing: Timing, limit: Rate, demands: impl Iterator<Item = Demand> + Clone) -> Fit {
+        let mut fit = Fit { limit, ..Fit::FREE };
+        let top = demands.clone().map(|demand| demand.mode.bits_per_second.min(limit.0)).max();
+        let Some(top) = top.filter(|_| timing.turn > 0) else { return fit };
+        let pause = |fit: Fit| {
+            let loads = demands.clone().map(|demand| demand.load(timing, fit));
+            let (busy, sends) = loads.fold((0.0, 0.0), |sums, load| (sums.0 + load.0, sums.1 + load.1));
+            2.0 * (MOST_BUSY - busy) / sends
+        };
+        let fits = |fit: Fit| pause(fit) >= *PAUSE.start();
+        if !fits(fit) {
+            fit.period = (demands.clone().count() as Nanos * PERIOD_EACH).min(LONGEST_PERIOD);
+            if !fits(fit) {
+                let thousands =
+                    least(1..=top.div_ceil(1000), |n| !fits(Fit { limit: Rate(n * 1000), ..fit }));
+                fit.limit = Rate((thousands - thousands / 100 - 1).max(1) * 1000);
+            }
+            fit.period = least(0..=fit.period, |period| fits(Fit { period, ..fit }));
         }
-        let room = (MOST_BUSY - spinning).max(0.0);
-        self.scale = if busy > 0.0 { (room / busy).min(LONGEST / longest).min(1.0) } else { 1.0 };
+        self.pause = pause(fit).clamp(*PAUSE.start(), *PAUSE.end());
+        fit
     }
 
     /// Gives a turn to a send that leaves `now`.
     pub fn take(&mut self, timing: Timing, now: Nanos, cells: u64, bytes: usize) {
-        // Cells that are spread have their own chance, and need all of their turn.
-        let chance =
-            if timing.jitter == 0 || timing.cell > 0 { 1.0 } else { self.random.random_range(0.75..1.25) };
-        self.free = now + (chance * self.scale * length(timing, 1.0, cells as f64, bytes as f64)) as Nanos;
+        let pause = if timing.jitter == 0 { 0.0 } else { bell(self.random.random()) * self.pause };
+        let turn = length(timing, 1.0, cells as f64, bytes as f64) + pause;
+        self.free = now + if timing.turn == 0 { 0 } else { turn as Nanos };
     }
 }
 
@@ -84,13 +137,6 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// The highest rate at which one stream's spread cells keep four fifths of their turns.
-    pub fn fastest(self, tick: Nanos, cell_size: usize) -> Option<Rate> {
-        let room = MOST_BUSY * tick as f64 - (self.spin + self.turn) as f64;
-        let cells = (1.25 * room / length(self, 0.0, 1.0, cell_size as f64)).max(1.0) as u64;
-        (self.cell > 0).then(|| Rate(cells * 8 * cell_size as u64 * SECOND / tick))
-    }
-
     /// Half a nanosecond a byte is about twice what sealing takes with AES instructions.
     pub fn readying(self, bytes: usize) -> Nanos {
         self.lead_for(bytes) + bytes as Nanos / 2

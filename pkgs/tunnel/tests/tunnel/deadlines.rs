@@ -96,7 +96,7 @@ fn a_rate_that_the_machine_cannot_keep_falls_to_one_that_it_can_within_the_token
     let mut tunnel = Tunnel::new(sim::megabits(10_000), true, false);
     tunnel.handle.send(Command::Timing(Timing { jitter: TICK / 2, ..TIMING }));
     // Such a send overruns its turn, so a tick has room for one burst. That is about 1 Gbit/s.
-    (tunnel.world.recording, tunnel.world.driver) = (false, 150 * MICROSECOND);
+    (tunnel.world.recording, tunnel.world.driver) = (false, 250 * MICROSECOND);
     let (mut watch, mut ledger, mut last) = (Watch::default(), ledger(BURST.into()), 0);
     for now in (2..100).map(|review| review * REVIEW_INTERVAL) {
         tunnel.run_until(now);

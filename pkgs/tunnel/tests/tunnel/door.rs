@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use vpnguard_options::{MILLISECOND, SECOND};
-use vpnguard_tunnel::ike::door::{Door, Message, Verdict};
+use vpnguard_tunnel::ike::{door::Door, door::Verdict, message::Message};
 use vpnguard_tunnel::{ike::knock::Knocker, voice::rounds::MARGIN, voice::rounds::Rounds};
 
 const CALL: [u8; 3] = [0x20, 34, 0x08];
@@ -15,7 +15,16 @@ fn address(last: u8) -> IpAddr {
 
 /// `kind` is the version, the exchange and the flags.
 fn message(spi: u64, kind: [u8; 3]) -> Vec<u8> {
-    [&spi.to_be_bytes()[..], &[0; 9], &kind, &[0; 8]].concat()
+    [&spi.to_be_bytes()[..], &[0; 8], &[46], &kind, &[0; 8], &[0, 0, 0, 32], &[0; 28]].concat()
+}
+
+fn changed(mut bytes: Vec<u8>, changes: &[(usize, u8)]) -> Vec<u8> {
+    changes.iter().for_each(|&(at, byte)| bytes[at] = byte);
+    bytes
+}
+
+fn read(bytes: &[u8]) -> Message {
+    Message::read(bytes).unwrap()
 }
 
 /// It has a peer at .2, with the SA 7.
@@ -80,10 +89,66 @@ fn calls_forged_from_one_peer_keep_out_neither_its_sa_nor_another_peer() {
 fn an_answer_counts_from_its_question_and_a_late_one_is_noticed() {
     let (mut door, answer) = (door(), Message::read(&message(7, RESPONSE)).unwrap());
     door.admit(address(2), &message(7, REQUEST), SECOND);
-    assert_eq!([MILLISECOND, MARGIN - 1].map(|took| door.cause(7, SECOND + took)), [SECOND; 2]);
-    assert_eq!(door.cause(7, 2 * SECOND), 2 * SECOND);
-    assert_eq!(
-        [MILLISECOND, MARGIN + 1].map(|took| door.spoke(address(2), answer, SECOND + took)),
-        [false, true]
-    );
+    assert_eq!([MILLISECOND, MARGIN - 1].map(|took| door.cause(answer, SECOND + took)), [SECOND; 2]);
+    assert_eq!(door.cause(answer, 2 * SECOND), 2 * SECOND);
+    assert!(!door.spoke(address(2), answer, SECOND + MILLISECOND));
+    door.admit(address(2), &message(7, REQUEST), 2 * SECOND);
+    assert!(door.spoke(address(2), answer, 2 * SECOND + MARGIN + 1));
+}
+
+#[test]
+fn only_what_is_wholly_encrypted_reaches_an_sa() {
+    let enters = |kind, changes: &[_]| {
+        door().admit(address(2), &changed(message(7, kind), changes), 0) == Verdict::Enter
+    };
+    assert!(enters(REQUEST, &[]) && enters(REQUEST, &[(16, 53), (33, 2), (35, 2)]) && enters(CALL, &[]));
+    // No payload, one in clear, another exchange, wrong lengths, and fragments 0 and 3 of 2.
+    let others: [&[_]; 7] = [
+        &[(16, 0)],
+        &[(16, 41)],
+        &[(18, 38)],
+        &[(31, 33)],
+        &[(31, 3)],
+        &[(16, 53), (35, 2)],
+        &[(16, 53), (33, 3), (35, 2)],
+    ];
+    assert!(!others.iter().any(|changes| enters(REQUEST, changes)));
+    assert!(!enters(CALL, &[(15, 1)]) && !enters(CALL, &[(23, 1)]) && !enters([0x20, 34, 0x20], &[]));
+}
+
+#[test]
+fn junk_neither_hides_a_late_answer_nor_makes_a_prompt_one_look_late() {
+    let (late, mut door) = (SECOND + 2 * MARGIN, door());
+    // A call, then a request that has been answered before.
+    door.admit(address(2), &message(7, REQUEST), 0);
+    door.spoke(address(2), read(&message(7, RESPONSE)), 1);
+    for (spi, question, answer) in [(1, CALL, [0x20, 34, 0x20]), (7, REQUEST, RESPONSE)] {
+        assert_eq!(door.admit(address(2), &message(spi, question), SECOND), Verdict::Enter);
+        for changes in [&[][..], &[(23, 9)], &[(19, 0x20)], &[(16, 53), (33, 2), (35, 2)]] {
+            door.admit(address(2), &changed(message(spi, question), changes), late - 1);
+        }
+        assert!(door.spoke(address(2), read(&message(spi, answer)), late));
+    }
+    let next = |kind| changed(message(7, kind), &[(23, 1)]);
+    for time in [2 * SECOND, 2 * SECOND + 2 * MARGIN] {
+        assert_eq!(door.admit(address(2), &next(REQUEST), time), Verdict::Enter);
+    }
+    assert!(!door.spoke(address(2), read(&next(RESPONSE)), 2 * SECOND + 2 * MARGIN + 1));
+}
+
+#[test]
+fn the_next_step_of_our_own_call_can_be_late_but_not_its_repeat() {
+    let (mut door, auth) = (door(), read(&changed(message(1, [0x20, 35, 0x08]), &[(23, 1)])));
+    door.spoke(address(2), read(&message(1, CALL)), 0);
+    door.admit(address(2), &message(1, [0x20, 34, 0x20]), SECOND);
+    assert!(door.spoke(address(2), auth, SECOND + MARGIN + 1));
+    assert_eq!(door.admit(address(2), &message(1, [0x20, 34, 0x20]), 2 * SECOND), Verdict::Stranger);
+    assert!(!door.spoke(address(2), auth, 3 * SECOND));
+}
+
+#[test]
+fn junk_forged_from_a_peer_leaves_room_for_its_sa() {
+    let mut door = door();
+    (10..1000).for_each(|spi| _ = door.admit(address(2), &message(spi, REQUEST), 0));
+    assert_eq!(door.admit(address(2), &message(7, REQUEST), 0), Verdict::Enter);
 }

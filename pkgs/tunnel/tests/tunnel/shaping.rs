@@ -117,17 +117,42 @@ fn the_time_that_a_send_takes_shows_only_without_turns() {
 }
 
 #[test]
-fn turns_that_would_not_fit_are_shortened_and_cost_no_cell() {
-    let mode = Mode::new(Rate(2_000_000_000), 1400);
-    let mut tunnel = Tunnel::new(mode, true, false);
-    tunnel.handle.send(Command::Timing(Timing { turn: MILLISECOND, jitter: TICK / 2, ..TIMING }));
+fn a_rate_whose_turns_would_not_fit_is_held_down_and_nothing_is_late() {
+    let mut tunnel = Tunnel::new(sim::megabits(10_000), true, false);
+    tunnel.handle.send(Command::Timing(Timing { jitter: TICK / 2, ..TIMING }));
     tunnel.world.recording = false;
-    tunnel.run_until(6 * REVIEW_INTERVAL);
-    assert_eq!(
-        tunnel.meters.gauges.sent.cells.get(),
-        mode.cells_by(6 * REVIEW_INTERVAL) - mode.cells_by(REVIEW_INTERVAL)
-    );
+    tunnel.run_until(3 * REVIEW_INTERVAL);
+    let (limit, before) = (tunnel.handle.limit().unwrap(), tunnel.meters.gauges.sent.cells.get());
+    tunnel.run_until(8 * REVIEW_INTERVAL);
+    let bits = (tunnel.meters.gauges.sent.cells.get() - before) * 8 * 1400 * SECOND / (5 * REVIEW_INTERVAL);
+    assert!((1_900_000_000..2_300_000_000).contains(&limit.0) && bits.abs_diff(limit.0) < limit.0 / 50);
     assert_eq!(tunnel.handle.lateness.stalls.get(), 0);
+}
+
+#[test]
+fn many_streams_send_less_often_and_keep_their_rates_and_their_pauses() {
+    for (peers, megabits) in [(3, 100), (16, 10), (64, 1)] {
+        let (mode, mut tunnel) = (sim::megabits(megabits), Tunnel::new(sim::megabits(megabits), true, false));
+        let others = Vec::from_iter((2..=peers).map(|peer| tunnel.add(peer, mode)));
+        tunnel.handle.send(Command::Timing(Timing { jitter: TICK / 2, ..TIMING }));
+        tunnel.run_until(SECOND / 5);
+        let all = || others.iter().chain([&tunnel.meters]).map(|meters| meters.gauges.clone());
+        let before = Vec::from_iter(all().map(|gauges| (gauges.sent.cells.get(), gauges)));
+        tunnel.world.wan.clear();
+        tunnel.run_until(SECOND / 5 + SECOND);
+        for (cells, gauges) in before {
+            assert!(
+                (gauges.sent.cells.get() - cells).abs_diff(mode.cells_by(SECOND))
+                    <= mode.cells_by(SECOND) / 20
+            );
+        }
+        let gaps = tunnel.world.wan.windows(2).map(|pair| pair[1].0 - pair[0].0).filter(|&gap| gap > 0);
+        let gaps = Vec::from_iter(gaps);
+        // The shortest gaps must be rare, or a shift in them would show.
+        let shortest = gaps.iter().min().unwrap();
+        assert!(gaps.iter().filter(|&gap| *gap < shortest + 10 * MICROSECOND).count() < gaps.len() / 50);
+        assert_eq!((tunnel.handle.limit(), tunnel.handle.lateness.stalls.get()), (None, 0));
+    }
 }
 
 #[test]

@@ -232,6 +232,18 @@ impl Tunnel {
         (tunnel, listener)
     }
 
+    /// Another peer, to which the LAN sends nothing.
+    pub fn add(&mut self, peer: u32, top: Mode) -> Meters {
+        let (meters, mut size) = (Meters::default(), dimensions(top, true));
+        size.path.sizes = mtu::Sizes::new([], top.cell_size, 0);
+        let path =
+            Path { local: ([192, 0, 2, 1], 4500).into(), remote: ([192, 0, 3, peer as u8], 4500).into() };
+        self.handle.send(Command::Add(Box::new(lan::lane(peer, size, top, &meters, 1).1)));
+        self.handle.send(Command::Header(peer, Some(Header { port: PORT, link: [0; 14], path })));
+        self.handle.send(Command::Key(peer, Some(Sealer::new(key(100 + peer)))));
+        meters
+    }
+
     pub fn rekey(&mut self, spi: u32) {
         if self.sealers.iter().all(|sealer| sealer.key.spi != spi) {
             self.sealers.push(Sealer::new(key(spi)));
