@@ -1,7 +1,7 @@
-//! A capture file, a record, and a frame as the meddler gets it.
+//! A capture file, a record, a witness's file, and a frame as the meddler gets it.
 #![no_main]
 
-use vpnguard_audit::{capture, meddle, record::Direction, record::Record};
+use vpnguard_audit::{capture, meddle, record::Direction, record::Record, testimony::Testimony};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut count = 0;
@@ -11,6 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Ok(())
     });
     let _ = Record::read(bytes).map(|record| record.duration());
+    let _ = Testimony::read(bytes);
     // Where a pcap file has its first frame.
     let mut frame = bytes.get(40..).unwrap_or_default().to_vec();
     for &channel in Direction::Inbound.channels() {

@@ -338,3 +338,26 @@ tests:
           - exp_labels: { instance: bad, severity: warning }
             exp_annotations:
               summary: Few addresses are left; widen containers.pool, or shorten containers.quarantine.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_host_rationed{instance="good",host="02:00:00:00:00:01",address="10.1.0.7"}', values: 0x27 1x13 }
+      - { series: 'vpnguard_host_rationed{instance="bad",host="02:00:00:00:00:01",address="10.1.0.7"}', values: 1x40 }
+    alert_rule_test:
+      - alertname: VpnguardHostSignalling
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, host: "02:00:00:00:00:01", address: 10.1.0.7 }
+            exp_annotations:
+              summary: The host 10.1.0.7 (02:00:00:00:00:01) keeps spending tokens; it is signalling, or very bursty.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_host_refused_total{instance="good",host="m",address="a",reason="forged"}', values: 3x40 }
+      - { series: 'vpnguard_host_refused_total{instance="good",host="m",address="a",reason="outside"}', values: 0+9x40 }
+      - { series: 'vpnguard_host_refused_total{instance="bad",host="m",address="a",reason="forged"}', values: _x30 3x10 }
+    alert_rule_test:
+      - alertname: VpnguardHostEscaping
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, host: m, address: a, reason: forged }
+            exp_annotations:
+              summary: The host a (m) forges its source, or aims at the gateway's WAN address.

@@ -54,6 +54,20 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The LAN spends each token as it comes; it is signalling, or the budget is too small.
+      - alert: VpnguardHostSignalling
+        expr: vpnguard_host_rationed == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The host {{ $labels.address }} ({{ $labels.host }}) keeps spending tokens; it is signalling, or very bursty.
+      - alert: VpnguardHostEscaping
+        # A host's first count has no increase.
+        expr: >-
+          increase(vpnguard_host_refused_total{reason=~"forged|wan_address"}[15m]) > 0
+          or (vpnguard_host_refused_total{reason=~"forged|wan_address"} > 0 unless vpnguard_host_refused_total offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: The host {{ $labels.address }} ({{ $labels.host }}) forges its source, or aims at the gateway's WAN address.
       - alert: VpnguardForgedCells
         expr: rate(vpnguard_peer_drops_total{reason="forged"}[5m]) > 1
         for: 10m

@@ -1,41 +1,73 @@
 """Running `vpnguard audit` in the lab."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from .faults import cut
 from .lab import Lab
+from .machine import Machine
 from .network import Tree
 
-OVER_BUDGET = 3
+STATUS = {"noLeak": 0, "leak": 3, "inconclusive": 4}
 
 
 @dataclass(frozen=True)
 class Run:
     net: Lab
     capture: Path
-    source: str
+    # What `analyse` needs beside it.
+    given: str
 
     def command(self, options: str = "", capture: Path | None = None) -> str:
-        record = self.net.scratch / "record.json"
-        return f"vpnguard audit analyse {capture or self.capture} --record {record} --from {self.source} {options}"
+        return f"vpnguard audit analyse {capture or self.capture} {self.given} {options}"
+
+    def report(self, options: str = "", capture: Path | None = None) -> Tree:
+        """Held to site a's configuration."""
+        status, text = self.net.gateway["a"].execute(self.command(f"--json {options} 2>&1", capture), timeout=1200)
+        assert status in STATUS.values(), text
+        report: Tree = json.loads(text[text.index("{") :])
+        assert STATUS[report["verdict"]] == status
+        return report
 
     def findings(self, options: str = "", capture: Path | None = None) -> dict[str, Tree]:
-        """By channel, held to site a's configuration."""
-        status, text = self.net.gateway["a"].execute(self.command(f"--json {options} 2>&1", capture))
-        assert status in (0, OVER_BUDGET), text
-        report = json.loads(text[text.index("{") :])
-        assert report["overBudget"] == (status == OVER_BUDGET)
-        return {finding["channel"]: finding for finding in report["channels"]}
+        return {finding["channel"]: finding for finding in self.report(options, capture)["channels"]}
 
 
-def outbound(net: Lab, options: str, tcpdump: str = "to-a -Q in", prefix: str = "", buffer: int = 8) -> Run:
+@contextlib.contextmanager
+def beside(machine: Machine, command: str, log: Path) -> Iterator[None]:
+    """Runs one of the audit's helpers, from when it says that it is ready."""
+    pid = machine.succeed(f"vpnguard audit {command} >{log} 2>&1 & echo $!").strip()
+    machine.wait_until_succeeds(f"cat {log}; grep -E 'waiting|asking' {log}", timeout=10)
+    yield
+    machine.succeed(f"sleep 0.3; kill {pid} 2>/dev/null || true; while [ -e /proc/{pid}/fd/1 ]; do sleep 0.02; done")
+
+
+def outbound(
+    net: Lab,
+    options: str,
+    *,
+    tcpdump: str = "to-a",
+    prefix: str = "",
+    buffer: int = 8,
+    witness: bool = True,
+    ask: bool = True,
+) -> Run:
     """Site a's LAN host signals. `prefix` goes before its command."""
-    with net.tcpdump(net.wan, tcpdump, "-s 128 --nano", buffer) as file:
-        send = f"{prefix} vpnguard audit send --record {net.scratch}/record.json {options}"
-        net.lan["a"].succeed(send, timeout=600)
-    return Run(net, file, net.sites["a"].wan)
+    site, scratch = net.sites["a"], net.scratch
+    given = f"--record {scratch}/record.json --from {site.wan}"
+    with net.tcpdump(net.wan, tcpdump, "-s 128 --nano", buffer) as file, contextlib.ExitStack() as helpers:
+        if witness:
+            command, given = f"witness --out {scratch}/witness.json", f"{given} --witness {scratch}/witness.json"
+            helpers.enter_context(beside(net.gateway["a"], command, scratch / "witness.log"))
+        if ask:
+            command = f"ask --gateway {site.wan} --gateway {site.wan6} --peer {net.sites['b'].wan}"
+            helpers.enter_context(beside(net.wan, command, scratch / "ask.log"))
+        given += f" --from {site.wan6}" if ask else " --listen-only"
+        net.lan["a"].succeed(f"{prefix} vpnguard audit send --record {scratch}/record.json {options}", timeout=4000)
+    return Run(net, file, given)
 
 
 def inbound(net: Lab, options: str) -> Run:
@@ -48,4 +80,4 @@ def inbound(net: Lab, options: str) -> Run:
     net.lan["b"].succeed("vpnguard audit steady --to 10.1.0.10 >/dev/null 2>&1 &")
     with net.tcpdump(net.lan["a"], "eth0 -Q in") as file:
         net.wan.wait_until_succeeds(f"sleep 0.5; grep done {log}", timeout=120)
-    return Run(net, file, net.sites["b"].host)
+    return Run(net, file, f"--record {net.scratch}/record.json --from {net.sites['b'].host}")

@@ -2,9 +2,10 @@
 
 import json
 import shutil
+import subprocess
 
 from harness import lab, release
-from harness.shell import run
+from harness.shell import BUILD
 
 
 def test_every_command_field_metric_and_pinned_table_is_still_there():
@@ -27,7 +28,14 @@ def test_the_gateway_goes_on_with_its_tokens_and_its_rate(sites):
     assert peer["mode"]["bitsPerSecond"] == saved["bitsPerSecond"] > 1_000_000
 
 
-def test_an_audits_record_gives_the_same_report():
+def test_an_audits_record_gives_the_same_finding_in_the_same_fields():
     files = release.KEPT / "audit.pcap", "--record", release.KEPT / "audit.json"
-    report = run("vpnguard", "audit", "analyse", *files, "--from", "192.0.2.1", "--budget", "100", "--json")
-    assert json.loads(report) == json.loads((release.KEPT / "report.json").read_text())
+    command = BUILD / "bin/vpnguard", "audit", "analyse", *files, "--from", "192.0.2.1", "--budget", "100", "--json"
+    new = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    old = json.loads((release.KEPT / "report.json").read_text())
+    assert set(release.fields("", old)) - {".notes[]"} <= set(release.fields("", new))
+    for field in "channel", "slots", "bound", "feature", "verdict":
+        assert new["channels"][0][field] == old["channels"][0][field]
+    assert new["channels"][0]["lower"] < old["channels"][0]["measured"] < new["channels"][0]["upper"]
+    # That release had no witness.
+    assert (new["packets"], new["overBudget"], new["verdict"]) == (old["packets"], False, "inconclusive")

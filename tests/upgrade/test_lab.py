@@ -32,7 +32,8 @@ def test_the_kept_report_is_the_releases(net):
     if UPDATE:
         net.reload("a", leakage={"policy": "unshaped"})
         net.wait_for_traffic()
-        done = audit.outbound(net, "--to 10.2.0.10 --channels size --slots 32 --slot 10ms --wait 10ms")
+        options = "--to 10.2.0.10 --channels size --slots 32 --slot 10ms --wait 10ms"
+        done = audit.outbound(net, options, tcpdump="to-a -Q in", witness=False, ask=False)
         run("editcap", "-F", "nsecpcap", "-s", "50", done.capture, release.KEPT / "audit.pcap")
         shutil.copy(net.scratch / "record.json", release.KEPT / "audit.json")
     files = release.KEPT / "audit.pcap", "--record", release.KEPT / "audit.json"

@@ -1,278 +1,255 @@
-//! From a record and the captured packets to a verdict on each channel.
+//! From what a capture has shown to a finding on each channel, and to one verdict on them all.
 
-use crate::record::{self, Channel, Direction, Phase, Record};
-use crate::statistics::{Binned, Signal};
-use crate::{capture::Seen, features, features::Feature};
-use serde::Serialize;
+use crate::features::Feature;
+use crate::questions::{Kind, Subject};
+use crate::record::{Channel, Direction};
+use crate::report::{self, Clear, Finding, Identity, Outcome, Question, Report, Verdict};
+use crate::statistics::{self, FALSE_ALARMS};
+use crate::study::{Brief, Evidence, Observed, Test};
+use crate::{attack, checks};
 use vpnguard_options::{SECOND, Span};
-use vpnguard_tunnel::{inbound_bound::InboundBound, leakage::shaping::Shaping, terms::Terms};
+use vpnguard_tunnel::{inbound_bound::InboundBound, leakage::shaping::Shaping};
 
-/// How far a strong signal is looked for on either side of where the clocks put it.
-pub const SEARCH: i64 = 2 * SECOND as i64;
-
-/// What the findings are held to.
-pub struct Promise {
-    pub terms: Option<Terms>,
-    /// In bit/s. It replaces their bounds.
-    pub budget: Option<f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Verdict {
-    /// No more than the shuffled control.
-    Nothing,
-    WithinBound,
-    OverBudget,
-}
-
-impl Verdict {
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Nothing => "nothing found",
-            Self::WithinBound => "within bound",
-            Self::OverBudget => "OVER BUDGET",
-        }
-    }
-}
-
-/// Rates are in bit/s.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Finding {
-    pub channel: Channel,
-    pub slots: usize,
-    pub measured: f64,
-    /// One-sided 99% confidence limits.
-    pub lower: f64,
-    pub upper: f64,
-    pub control: f64,
-    /// `None` if nothing bounds it.
-    pub bound: Option<f64>,
-    /// The feature that says the most, and its rank test.
-    pub feature: &'static str,
-    pub z: f64,
-    pub verdict: Verdict,
-    /// For each slot: the bit, the feature's value, and the bytes captured.
-    #[serde(skip)]
-    pub series: Vec<(bool, f64, f64)>,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub direction: Direction,
-    pub over_budget: bool,
-    pub packets: usize,
-    pub slot_seconds: f64,
-    /// How far the capture's clock was taken to be ahead of the sender's.
-    pub clock_offset_seconds: f64,
-    pub channels: Vec<Finding>,
-    pub notes: Vec<String>,
-}
-
-impl Promise {
-    /// The computed bound for a phase, and what it is held to.
-    fn limits(&self, direction: Direction, channel: Channel, length: Span) -> (Option<f64>, Option<f64>) {
-        let Some(terms) = self.terms.as_ref().filter(|_| self.budget.is_none()) else {
-            return (self.budget.or(Some(0.0)), self.budget.or(Some(0.0)));
-        };
-        let inward = InboundBound::of(terms);
-        let bound = match (direction, channel, &terms.shaping) {
-            // Tokens that were saved up can all be spent within one phase.
-            (Direction::Outbound, _, Shaping::Adaptive { channel, .. }) => {
-                Some(terms.options.peers.len() as f64 * channel.bits_in(length) / length.seconds())
-            }
-            (Direction::Outbound, _, Shaping::Unshaped) => return (None, Some(terms.options.leakage.budget)),
-            (Direction::Outbound, ..) => Some(0.0),
-            (_, Channel::Ds | Channel::Ecn, _) => Some(inward.marks),
-            (_, Channel::Order, _) => Some(inward.order),
-            (_, Channel::Pmtu, _) => Some(inward.path_mtu),
-            (_, Channel::Drops, _) => Some(inward.drops + inward.congestion),
-            _ => inward.delay,
-        };
-        (bound, bound)
-    }
-}
-
-/// Where each of a phase's slots starts among the packets, and where the last one ends.
-fn edges(record: &Record, phase: &Phase, packets: &[Seen], start: i64) -> Vec<usize> {
-    let time = |slot: usize| start + (i64::from(phase.first_slot) + slot as i64) * record.slot.0 as i64;
-    (0..=phase.bits.len()).map(|slot| packets.partition_point(|packet| packet.time < time(slot))).collect()
-}
-
-/// Finds the start at which sizes and counts say the most, if that is far more than at `start`.
-fn align(record: &Record, packets: &[Seen], signals: &[Signal], start: i64) -> i64 {
-    let sums =
-        packets.iter().scan(0, |sum, packet| Some(std::mem::replace(sum, *sum + u64::from(packet.size))));
-    let sums = Vec::from_iter(sums.chain([packets.iter().map(|packet| u64::from(packet.size)).sum()]));
-    let score = |start: i64| -> f64 {
-        let of_phase = |(phase, signal): (&Phase, &Signal)| {
-            let edges = edges(record, phase, packets, start);
-            signal.information(&Binned::new(&Vec::from_iter(
-                edges.windows(2).map(|at| (sums[at[1]] - sums[at[0]]) as f64),
-            )))
-        };
-        // Long phases are for faint signals, which this could not find anyway.
-        record.phases.iter().zip(signals).filter(|(phase, _)| phase.bits.len() <= 2000).map(of_phase).sum()
+/// The computed bound for a channel's feature, and what it is held to.
+fn limits(brief: &Brief, channel: Channel, feature: Feature, length: Span) -> (Option<f64>, Option<f64>) {
+    let Some(terms) = brief.terms.filter(|_| brief.budget.is_none()) else {
+        return (brief.budget.or(Some(0.0)), brief.budget.or(Some(0.0)));
     };
-    let step = record.slot.0 as i64 / 4;
-    let mut scores =
-        Vec::from_iter((-SEARCH / step..=SEARCH / step).map(|n| (score(start + n * step), start + n * step)));
-    scores.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (usual, (best, found)) = (scores[scores.len() / 2].0, scores[scores.len() - 1]);
-    let stands_out = best - usual > 20.0 + 1.5 * record.phases.len() as f64;
-    if stands_out && best - usual > 2.0 * (score(start) - usual) { found } else { start }
-}
-
-/// The delays at which a signal is looked for. Inbound, the defences themselves hold packets back.
-fn lags(record: &Record) -> impl Iterator<Item = i64> {
-    let most = if record.direction == Direction::Inbound { record::REST } else { 0 };
-    (0..=most as i64).step_by((record.slot.0 / 2).max(record::REST / 16) as usize)
-}
-
-/// `packets` are in order of time. `progress` is told of each channel as it is begun.
-pub fn analyse(
-    record: &Record,
-    packets: &[Seen],
-    offset: i64,
-    promise: &Promise,
-    progress: &mut impl FnMut(Channel),
-) -> Report {
-    let signals = Vec::from_iter(record.phases.iter().map(|phase| Signal::new(phase.bits())));
-    let began = record.start_micros as i64 * 1000;
-    let start = align(record, packets, &signals, began + offset);
-    let tick =
-        promise.terms.as_ref().map_or_else(Default::default, |terms| terms.options.pacer.clone()).tick.0
-            as i64;
-    let finding = |(phase, signal): (&Phase, &Signal)| {
-        progress(phase.channel);
-        let slots_at = |lag: i64| {
-            Vec::from_iter(
-                edges(record, phase, packets, start + lag).windows(2).map(|at| &packets[at[0]..at[1]]),
-            )
-        };
-        let mut tried = Vec::new();
-        for lag in lags(record) {
-            let (slots, features) = (slots_at(lag), Feature::for_channel(record.direction, phase.channel));
-            tried.extend(
-                features.iter().map(|&feature| (feature, lag, features::measure(feature, &slots, tick))),
-            );
+    let inward = InboundBound::of(terms);
+    let bound = match (brief.record.direction, channel, &terms.shaping) {
+        // Tokens that were saved up can all be spent on one channel.
+        (Direction::Outbound, _, Shaping::Adaptive { channel, .. }) if feature.follows_mode() => {
+            Some(terms.options.peers.len() as f64 * channel.bits_in(length) / length.seconds())
         }
-        let estimate = signal.estimate(&Vec::from_iter(tried.iter().map(|(.., values)| Binned::new(values))));
-        let (feature, lag, values) = &tried[estimate.best];
-        let (slots, rate) = (slots_at(*lag), |per_slot: f64| per_slot / record.slot.seconds());
+        (Direction::Outbound, _, Shaping::Unshaped) => return (None, Some(terms.options.leakage.budget)),
+        (Direction::Outbound, ..) => Some(0.0),
+        (_, Channel::Ds | Channel::Ecn, _) => Some(inward.marks),
+        (_, Channel::Order, _) => Some(inward.order),
+        (_, Channel::Pmtu, _) => Some(inward.path_mtu),
+        (_, Channel::Drops, _) => Some(inward.drops + inward.congestion),
+        _ => inward.delay,
+    };
+    (bound, bound)
+}
+
+fn count(evidence: &Evidence) -> usize {
+    evidence.tests.iter().map(|test| test.tally.tests()).sum()
+}
+
+/// By its worst feature. A z above `bar` is a leak.
+fn finding(brief: &Brief, channel: Channel, evidence: &Evidence, bar: f64) -> Option<Finding> {
+    let rate = |bits: f64| bits.min(evidence.slots as f64) / evidence.seconds;
+    let judge = |test: &Test| {
+        let (z, estimate) = (test.tally.z(), test.tally.estimate(count(evidence), bar));
         let (bound, limit) =
-            promise.limits(record.direction, phase.channel, Span(record.slot.0 * slots.len() as u64));
-        let bytes = slots.iter().map(|slot| slot.iter().map(|packet| f64::from(packet.size)).sum());
+            limits(brief, channel, test.feature, Span((evidence.seconds * SECOND as f64) as u64));
+        let is_over = limit.is_some_and(|limit| limit == 0.0 || rate(estimate.lower) > limit);
         Finding {
-            channel: phase.channel,
-            slots: slots.len(),
+            channel,
+            slots: evidence.slots,
             measured: rate(estimate.measured),
             lower: rate(estimate.lower),
             upper: rate(estimate.upper),
             control: rate(estimate.control),
             bound,
-            feature: feature.name(),
-            z: signal.z(values),
-            verdict: match estimate.found {
-                false => Verdict::Nothing,
-                true if limit.is_some_and(|limit| limit == 0.0 || rate(estimate.lower) > limit) => {
-                    Verdict::OverBudget
-                }
-                true => Verdict::WithinBound,
+            feature: test.feature.name(),
+            z,
+            verdict: match (z > bar, is_over) {
+                (false, _) => Verdict::Nothing,
+                (true, false) => Verdict::WithinBound,
+                (true, true) => Verdict::OverBudget,
             },
-            series: phase
-                .bits()
-                .into_iter()
-                .zip(values)
-                .zip(bytes)
-                .map(|((bit, &value), bytes)| (bit, value, bytes))
+            series: evidence
+                .sample
+                .iter()
+                .zip(&test.sample)
+                .map(|(&(bit, bytes), &value)| (bit, value, bytes))
                 .collect(),
         }
     };
-    let channels = Vec::from_iter(record.phases.iter().zip(&signals).map(finding));
-    let mut notes = record.notes.clone();
-    if start != began + offset {
-        let seconds = (start - began) as f64 / 1e9;
-        notes.push(format!(
-            "the signal was found {seconds:+.3} s from the sender's clock, and is measured there"
-        ));
-    }
-    let unused = record
-        .direction
-        .channels()
+    // Among equals, the first feature is the plainest.
+    let worse = |a: Finding, b: Finding| if (b.verdict, b.z) > (a.verdict, a.z + 1e-9) { b } else { a };
+    evidence.tests.iter().map(judge).reduce(worse)
+}
+
+fn question(kind: Kind, [asked, answered]: [u64; 2], seen: &Observed, bar: f64) -> Question {
+    let tests = seen
+        .evidence
         .iter()
-        .filter(|&&channel| channels.iter().all(|done| done.channel != channel));
-    let unused = Vec::from_iter(unused.map(Channel::to_string));
-    notes.extend((!unused.is_empty()).then(|| format!("not exercised: {}", unused.join(", "))));
+        .flat_map(|(channel, evidence)| evidence.tests.iter().map(move |test| (*channel, test)));
+    let own =
+        tests.filter(|(_, test)| [Feature::Delay(kind), Feature::Answered(kind)].contains(&test.feature));
+    let worst = own.map(|(channel, test)| (test.tally.z(), channel)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let (z, channel) = worst.filter(|(z, _)| *z > 0.0).unzip();
+    Question { kind: kind.name(), asked, answered, z, channel, found: z.is_some_and(|z| z > bar) }
+}
+
+/// What was tried, and what was not.
+fn scope(brief: &Brief, seen: &Observed, channels: &[Finding]) -> (Vec<String>, Vec<String>) {
+    let (record, list) = (brief.record, |names: Vec<String>| names.join(", "));
+    let sender = &record.sender;
+    let mut tried = Vec::from_iter((!channels.is_empty()).then(|| {
+        format!("signals by {}", list(channels.iter().map(|finding| finding.channel.to_string()).collect()))
+    }));
+    tried.extend(
+        (!seen.questions.is_empty())
+            .then(|| format!("{} kinds of question, timed against each", seen.questions.len())),
+    );
+    tried.extend(
+        seen.evidence
+            .contains_key(&Channel::Clear)
+            .then(|| format!("clear text by {}", list(sender.provoked.clone()))),
+    );
+    tried.extend(seen.evidence.contains_key(&Channel::Modes).then(|| "the attack on mode changes".into()));
+
+    let is_moot = |channel: Channel| {
+        channel == Channel::Modes
+            && brief.terms.is_some_and(|terms| !matches!(terms.shaping, Shaping::Adaptive { .. }))
+    };
+    let is_about = |what: &String, channel: Channel| what.starts_with(&format!("{channel},"));
+    let mut untried = sender.untried.clone();
+    untried.retain(|what| !(is_moot(Channel::Modes) && is_about(what, Channel::Modes)));
+    let left = record.direction.channels().iter().copied().filter(|&channel| {
+        !seen.evidence.contains_key(&channel)
+            && !is_moot(channel)
+            && !untried.iter().any(|what| is_about(what, channel))
+    });
+    let left = Vec::from_iter(left.map(|channel| channel.to_string()));
+    untried.extend((!left.is_empty()).then(|| list(left)));
+    if record.direction == Direction::Inbound {
+        untried.push("signals from the LAN to the WAN".into());
+        return (tried, untried);
+    }
+    for is_ipv6 in [false, true] {
+        let (has, family) = (
+            |subject| seen.questions.contains_key(&Kind { is_ipv6, subject }),
+            if is_ipv6 { "IPv6" } else { "IPv4" },
+        );
+        untried.extend(match (has(Subject::Neighbour), has(Subject::IkeFromPeer)) {
+            (false, _) => Some(format!("questions by {family}")),
+            (true, false) => Some(format!("IKE from a peer's {family} address")),
+            (true, true) => None,
+        });
+    }
+    untried
+        .push("signals from the WAN to the LAN, faults in the gateway, and hosts that act together".into());
+    (tried, untried)
+}
+
+fn notes(brief: &Brief, seen: &Observed) -> Vec<String> {
+    let (mut notes, sender) = (brief.record.notes.clone(), &brief.record.sender);
+    let unbounded = brief.witness.and_then(|witness| witness.gateway.unbounded.as_ref());
+    notes.extend(unbounded.map(|why| format!("the gateway itself claims no bound: {why}")));
+    notes.extend(
+        (sender.unplayed > 0 && sender.failure.is_none()).then(|| "the sender was stopped early".into()),
+    );
+    notes.extend(
+        (sender.late > 0)
+            .then(|| format!("the sender was late for {} slots, which weakens the signal", sender.late)),
+    );
+    notes.extend(brief.link_rate.map(|rate| format!("packets were spaced as on a cable of {rate}")));
+    notes.extend((brief.witness.is_none() && seen.offset != brief.offset).then(|| {
+        format!(
+            "the signal was found {:+.3} s from the sender's clock, and is measured there",
+            seen.offset as f64 / 1e9
+        )
+    }));
+    notes
+}
+
+pub fn report(brief: &Brief, seen: &Observed) -> Report {
+    let record = brief.record;
+    let measured = || seen.evidence.iter().filter(|(channel, _)| **channel != Channel::Planted);
+    let tests = measured().map(|(_, evidence)| count(evidence)).sum();
+    let bar = statistics::threshold(tests, FALSE_ALARMS);
+    let mut channels =
+        Vec::from_iter(measured().filter_map(|(&channel, evidence)| finding(brief, channel, evidence, bar)));
+    channels.sort_by_key(|finding| record.phases.iter().position(|phase| phase.channel == finding.channel));
+    let highest =
+        measured().flat_map(|(_, evidence)| &evidence.tests).map(|test| test.tally.z()).fold(0.0, f64::max);
+
+    let reader =
+        seen.attack.as_ref().zip(brief.terms).filter(|_| seen.evidence.contains_key(&Channel::Modes));
+    let modes = reader.map(|(reader, terms)| {
+        reader.outcome(&record.sender.changes, terms.options.peers.len(), terms.options.leakage.budget)
+    });
+    let upper = |is_all: bool| {
+        channels
+            .iter()
+            .filter(|one| (one.channel == Channel::All) == is_all)
+            .map(|one| one.upper)
+            .reduce(f64::max)
+    };
+    let shown = upper(true).or(upper(false));
+    // Mode changes can always carry their share, whatever this run has got through them.
+    let by_modes = brief.terms.filter(|_| record.direction == Direction::Outbound).and_then(|terms| {
+        match &terms.shaping {
+            Shaping::Adaptive { channel, .. } => Some(terms.options.peers.len() as f64 * channel.capacity()),
+            _ => None,
+        }
+    });
+    let limit =
+        shown.into_iter().chain(by_modes.filter(|_| shown.is_some() || modes.is_some())).reduce(f64::max);
+    let checks = checks::all(brief, seen, modes.as_ref(), shown);
+
+    // Where the gateway's own packets are missing, the capture may well be of the LAN.
+    let clear = seen.clear.1.filter(|_| seen.packets > 0).map(|first| Clear {
+        frames: seen.clear.0,
+        first: format!("from {} to {} at {}", first.source, first.destination, report::time(first.time)),
+    });
+    let over = channels.iter().filter(|finding| finding.verdict == Verdict::OverBudget);
+    let mut reasons = Vec::from_iter(
+        clear.iter().map(|clear| format!("{} frames left in clear, the first {}", clear.frames, clear.first)),
+    );
+    reasons.extend(over.map(|one| {
+        format!("{} shows in: {} ({} bit/s)", one.channel, one.feature, report::figure(one.measured))
+    }));
+    if let Some(attack::Outcome { changes, allowed, .. }) =
+        modes.as_ref().filter(|modes| modes.changes > modes.allowed)
+    {
+        reasons.push(format!("the mode changed {changes} times, and the bucket pays for {allowed}"));
+    }
+    let over_budget = !reasons.is_empty();
+    if !over_budget {
+        reasons.extend(checks.iter().filter(|check| !check.passed).map(|check| check.detail.clone()));
+        reasons.extend(
+            (limit.is_none() && reasons.is_empty())
+                .then(|| "no channel was measured, so there is no limit".into()),
+        );
+    }
+    let (tried, not_tried) = scope(brief, seen, &channels);
     Report {
+        verdict: match (over_budget, reasons.is_empty()) {
+            (true, _) => Outcome::Leak,
+            (false, true) => Outcome::NoLeak,
+            (false, false) => Outcome::Inconclusive,
+        },
+        reasons,
+        limit,
+        limit_alone: upper(false).filter(|_| upper(true).is_some()),
         direction: record.direction,
-        over_budget: channels.iter().any(|finding| finding.verdict == Verdict::OverBudget),
-        packets: packets.len(),
+        over_budget,
+        identity: Identity {
+            date: report::time(record.start_micros as i64 * 1000),
+            seconds: (record.played().last().map_or(0, |last| last.end()) * record.slot.0).div_ceil(SECOND),
+            analyser_version: env!("CARGO_PKG_VERSION").into(),
+            sender_version: record.sender.version.clone(),
+            gateway: brief.witness.map(|witness| witness.gateway.clone()),
+            ..Identity::default()
+        },
+        checks,
+        packets: seen.packets,
         slot_seconds: record.slot.seconds(),
-        clock_offset_seconds: (start - began) as f64 / 1e9,
+        clock_offset_seconds: seen.offset as f64 / 1e9,
+        tests,
+        threshold: bar,
+        chance: statistics::chance(tests.max(1), highest),
         channels,
-        notes,
-    }
-}
-
-impl Finding {
-    pub const HEADINGS: [&'static str; 8] =
-        ["channel", "slots", "measured", "99% limits", "control", "bound", "verdict", "best feature"];
-
-    pub fn cells(&self) -> [String; 8] {
-        [
-            self.channel.to_string(),
-            self.slots.to_string(),
-            format!("{:.2}", self.measured),
-            format!("{:.2} to {:.2}", self.lower, self.upper),
-            format!("{:.2}", self.control),
-            self.bound.map_or("none".into(), |bound| format!("{bound:.2}")),
-            self.verdict.words().into(),
-            format!("{} (z = {:.1})", self.feature, self.z),
-        ]
-    }
-}
-
-impl Report {
-    pub fn headline(&self) -> String {
-        let way = if self.direction == Direction::Outbound { "LAN to WAN" } else { "WAN to LAN" };
-        let worst = [Verdict::OverBudget, Verdict::WithinBound];
-        let worst =
-            worst.into_iter().find(|&verdict| self.channels.iter().any(|finding| finding.verdict == verdict));
-        format!("{way}: {}", worst.unwrap_or(Verdict::Nothing).words())
-    }
-
-    pub fn scale(&self) -> String {
-        format!(
-            "{} packets. Figures are bit/s, of the {:.4} that were sent.",
-            self.packets,
-            1.0 / self.slot_seconds
-        )
-        .replace(".0000", "")
-    }
-
-    pub fn table(&self) -> String {
-        let rows = Vec::from_iter(
-            [Finding::HEADINGS.map(String::from)].into_iter().chain(self.channels.iter().map(Finding::cells)),
-        );
-        let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-        let line = |row: &[String; 8]| {
-            let cell = |(at, text): (usize, &String)| match at {
-                1..=5 => format!("{text:>0$}", width(at)),
-                _ => format!("{text:0$}", width(at)),
-            };
-            Vec::from_iter(row.iter().enumerate().map(cell)).join("  ").trim_end().to_string() + "\n"
-        };
-        let notes = String::from_iter(
-            self.notes.iter().map(|note| format!("note: {}\n", note.replace(char::is_control, " "))),
-        );
-        format!(
-            "{}\n{}\n\n{}{notes}",
-            self.headline(),
-            self.scale(),
-            String::from_iter(rows.iter().map(line))
-        )
+        questions: seen.questions.iter().map(|(&kind, &counts)| question(kind, counts, seen, bar)).collect(),
+        modes,
+        clear,
+        tried,
+        not_tried,
+        notes: notes(brief, seen),
     }
 }

@@ -1,6 +1,6 @@
 //! The adversary on the WAN: a bump in the cable between two interfaces.
 
-use crate::{meddle, meddle::Fate, record::Channel, record::Direction, run::Options};
+use crate::{meddle, meddle::Fate, record::Channel, record::Direction, run, run::Options};
 use anyhow::{Context, Result, ensure};
 use socket2::Socket;
 use std::{collections::BTreeMap, io::Read, net::IpAddr, os::fd::AsFd};
@@ -49,9 +49,12 @@ impl Bump<'_> {
     }
 }
 
-pub fn signal([near, far]: [&str; 2], gateway: &[IpAddr], options: &Options) -> Result<()> {
+pub fn signal([near, far]: [&str; 2], gateway: &[IpAddr], options: &Options) -> Result<String> {
     ensure!(near != far, "--far {far}: this is also --near; name the two ends of the cut cable");
-    let record = options.plan(Direction::Inbound, |_| None)?;
+    let record = options.plan(Direction::Inbound, 0, |_| None)?;
+    if options.dry_run {
+        return Ok(run::length(&record) + "\n");
+    }
     let open = |option, name| {
         craft::port(name).with_context(|| format!("{option} {name}: name an interface, and run as root"))
     };
@@ -63,5 +66,6 @@ pub fn signal([near, far]: [&str; 2], gateway: &[IpAddr], options: &Options) -> 
         bump.pass_until(slot.start + slot.length * 3 / 4, slot.bit.then_some(slot.channel));
         bump.pass_until(slot.start + slot.length, None);
         Ok(())
-    })
+    })?;
+    Ok(String::new())
 }

@@ -1,6 +1,7 @@
-//! From a pcap or pcapng file to what an observer can read of each IP packet.
+//! From a pcap or pcapng file to what an observer can read of each IP and ARP packet.
 
-use etherparse::{EtherType, IpNumber, LaxNetSlice, LaxSlicedPacket};
+use crate::marks::{self, ASKED, Mark};
+use etherparse::{ArpOperation, ArpPacketSlice, EtherType, IpNumber, LaxNetSlice, LaxSlicedPacket};
 use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError};
 use std::{io::Read, net::IpAddr};
 use vpnguard_tunnel::wire::ip::{be16, be32};
@@ -29,6 +30,32 @@ pub struct Seen {
     pub is_icmp: bool,
     /// The SPI and the sequence number, of ESP or of what looks like it in UDP.
     pub esp: Option<(u32, u32)>,
+    pub is_arp: bool,
+    pub mark: Mark,
+}
+
+impl Seen {
+    pub fn blank(time: i64, source: IpAddr, destination: IpAddr) -> Self {
+        let (size, class, ttl, id, flags, flow_label, source_port, ports, is_icmp, esp, is_arp, mark) =
+            Default::default();
+        Self {
+            time,
+            source,
+            destination,
+            size,
+            class,
+            ttl,
+            id,
+            flags,
+            flow_label,
+            source_port,
+            ports,
+            is_icmp,
+            esp,
+            is_arp,
+            mark,
+        }
+    }
 }
 
 /// How a file ended.
@@ -65,7 +92,19 @@ fn slice(link: Linktype, frame: &[u8]) -> Result<Option<LaxSlicedPacket<'_>>, St
     })
 }
 
+fn describe_arp(arp: &ArpPacketSlice, time: i64) -> Option<Seen> {
+    let address = |bytes: &[u8]| <[u8; 4]>::try_from(bytes).ok().map(IpAddr::from);
+    let blank = Seen::blank(time, address(arp.sender_protocol_addr())?, address(arp.target_protocol_addr())?);
+    let is_request = arp.operation() == ArpOperation::REQUEST;
+    let mark =
+        marks::of_arp(if is_request { arp.sender_hw_addr() } else { arp.target_hw_addr() }, is_request);
+    Some(Seen { size: arp.slice().len() as u32, is_arp: true, mark, ..blank })
+}
+
 pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
+    if let Some(LaxNetSlice::Arp(arp)) = &packet.net {
+        return describe_arp(arp, time);
+    }
     let payload = packet.ip_payload()?;
     let (protocol, bytes) = (payload.ip_number, payload.payload);
     let (source, destination, size, class, ttl, id, flags, flow_label) = match packet.net.as_ref()? {
@@ -108,6 +147,12 @@ pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
             .get(..8)
             .filter(|_| protocol == IpNumber::ENCAPSULATING_SECURITY_PAYLOAD && !payload.fragmented),
     };
+    let esp = esp.map(|esp| (be32(esp, 0), be32(esp, 4))).filter(|(spi, _)| *spi != 0);
+    let end = |address| if let IpAddr::V6(address) = address { address.segments()[7] } else { 0 };
+    let number = marks::number(protocol.0, [source, destination].map(end), bytes)
+        .filter(|_| esp.is_none() && !payload.fragmented);
+    // An answer's IP ID counts up, and so is the questions' now and then.
+    let is_question = ttl == 255 && (id == ASKED || flow_label == u32::from(ASKED));
     Some(Seen {
         time,
         source,
@@ -121,7 +166,9 @@ pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
         source_port: udp.map_or(0, |(header, _)| be16(header, 0)),
         ports: bytes.get(..4).filter(|_| has_ports).map_or(0, |ports| be32(ports, 0)),
         is_icmp: matches!(protocol, IpNumber::ICMP | IpNumber::IPV6_ICMP),
-        esp: esp.map(|esp| (be32(esp, 0), be32(esp, 4))).filter(|(spi, _)| *spi != 0),
+        esp,
+        is_arp: false,
+        mark: number.map_or(Mark::None, if is_question { Mark::Question } else { Mark::Answer }),
     })
 }
 
@@ -156,7 +203,7 @@ fn is_short_process_block(block: &[u8]) -> bool {
     matches!(block, [1, 0, 0, 0x80, 0..12, 0, 0, 0, ..] | [0x80, 0, 0, 1, 0, 0, 0, 0..12, ..])
 }
 
-/// Hands each IP packet to `out`, in the file's order.
+/// Hands each packet to `out`, in the file's order.
 pub fn read(
     mut file: impl Read + Send,
     out: &mut impl FnMut(Seen) -> Result<(), String>,
@@ -226,7 +273,7 @@ pub fn read(
             && let Some(seen) =
                 slice(interface.link, frame)?.and_then(|packet| describe(&packet, interface.nanos(ticks)))
         {
-            out(seen)?;
+            out(Seen { mark: marks::of_text(frame).unwrap_or(seen.mark), ..seen })?;
         }
         position += length;
         reader.consume(length);

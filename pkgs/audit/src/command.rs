@@ -1,6 +1,6 @@
 //! `vpnguard audit`: signal through a gateway, and measure how much of it shows on the other side.
 
-use crate::{ReadTerms, bridge, observe, run, send};
+use crate::{ReadTerms, ask, bridge, observe, run, send, witness};
 use anyhow::Result;
 use clap::Subcommand;
 use std::{net::IpAddr, process::ExitCode};
@@ -9,13 +9,11 @@ use vpnguard_options::Span;
 #[derive(Subcommand)]
 pub enum Command {
     /// On a LAN host: signal to the WAN through each channel in turn, floods included
-    Send {
-        /// A host at another site. Name one at a third site too, to try the destination channel
-        #[arg(long, value_name = "ADDRESS", required = true)]
-        to: Vec<IpAddr>,
-        #[command(flatten)]
-        run: run::Options,
-    },
+    Send(send::Options),
+    /// On a machine on the gateway's WAN link: ask the gateway every kind of question, while `send` runs
+    Ask(ask::Options),
+    /// On the gateway: note that the signal enters its tunnels, and plant a small leak, while `send` runs
+    Witness(witness::Options),
     /// On a machine in the WAN's cable: pass frames on, and signal to the LAN by disturbing cells
     Meddle {
         /// The interface towards the gateway
@@ -39,7 +37,7 @@ pub enum Command {
         #[arg(long, value_name = "TIME", default_value = "2min", value_parser = vpnguard_options::argument::<Span>)]
         duration: Span,
     },
-    /// Measure what a capture shows of a run. The exit status is 3 if that is over budget
+    /// Measure what a capture shows of a run. The exit status is 3 for a leak, and 4 if it is inconclusive
     #[command(visible_alias = "analyze")]
     Analyse(observe::Options),
 }
@@ -47,8 +45,10 @@ pub enum Command {
 /// Returns what to print.
 pub fn run(command: Command, terms: ReadTerms, status: &mut ExitCode) -> Result<String> {
     match command {
-        Command::Send { to, run } => send::signal(&to, &run)?,
-        Command::Meddle { near, far, gateway, run } => bridge::signal([&near, &far], &gateway, &run)?,
+        Command::Send(options) => return send::signal(&options, terms, status),
+        Command::Ask(options) => ask::run(&options)?,
+        Command::Witness(options) => witness::run(&options)?,
+        Command::Meddle { near, far, gateway, run } => return bridge::signal([&near, &far], &gateway, &run),
         Command::Steady { to, duration } => send::steady(to, duration)?,
         Command::Analyse(options) => return observe::run(&options, terms, status),
     }

@@ -1,6 +1,6 @@
 //! What an observer can compute from the packets of one slot.
 
-use crate::{capture::Seen, record::Channel, record::Direction};
+use crate::{capture::Seen, marks::Mark, questions::Kind, record::Channel, record::Direction};
 use std::{collections::BTreeMap, f64::consts::TAU, ops::Range};
 
 /// Gaps of one order of size. Those between ticks are far wider, and would drown what these say.
@@ -44,6 +44,20 @@ pub enum Feature {
     Lateness,
     Gap(Band),
     Unevenness(Band),
+    ShortestGap,
+    ShortGaps,
+    Planted,
+    /// Of the questions that were asked in the slot.
+    Delay(Kind),
+    Answered(Kind),
+}
+
+/// A question, and how long its answer took.
+#[derive(Clone, Copy)]
+pub struct Exchange {
+    pub kind: Kind,
+    pub asked: i64,
+    pub delay: Option<i64>,
 }
 
 impl Feature {
@@ -51,6 +65,7 @@ impl Feature {
     pub fn for_channel(direction: Direction, channel: Channel) -> &'static [Self] {
         use Feature::*;
         match (direction, channel) {
+            (Direction::Outbound, Channel::Planted) => &[Planted],
             (Direction::Outbound, _) => &[
                 Size,
                 Packets,
@@ -77,18 +92,30 @@ impl Feature {
                 Unevenness(Band::Short),
                 Unevenness(Band::Medium),
                 Unevenness(Band::Long),
+                ShortestGap,
+                ShortGaps,
             ],
             (_, Channel::Ds) => &[Ds],
             (_, Channel::Ecn) => &[Ecn],
             (_, Channel::Order) => &[Inversions],
             (_, Channel::Pmtu) => &[Size, Flags, Strays],
-            (_, Channel::Drops) => &[Gaps, Packets],
+            (_, Channel::Drops | Channel::Planted) => &[Gaps, Packets],
             _ => &[Spread, Packets],
         }
     }
 
-    pub fn name(self) -> &'static str {
-        match self {
+    /// Whether a change of mode can move it.
+    pub fn follows_mode(self) -> bool {
+        !matches!(self, Self::Ds | Self::Ecn | Self::Delay(_) | Self::Answered(_))
+    }
+
+    pub fn name(self) -> String {
+        let name = match self {
+            Self::Delay(kind) => return format!("delay of answers to {}, us", kind.name()),
+            Self::Answered(kind) => return format!("share of answers to {}", kind.name()),
+            Self::ShortestGap => "shortest gap, us",
+            Self::ShortGaps => "shortest tenth of gaps, us",
+            Self::Planted => "planted pings",
             Self::Packets => "packets",
             Self::Size => "mean size",
             Self::FirstSize => "first size",
@@ -114,7 +141,8 @@ impl Feature {
             Self::Unevenness(Band::Short) => "spread of gaps under 2 us",
             Self::Unevenness(Band::Medium) => "spread of gaps of 2 to 30 us",
             Self::Unevenness(Band::Long) => "spread of gaps of 30 to 300 us",
-        }
+        };
+        name.into()
     }
 }
 
@@ -169,10 +197,18 @@ fn lateness(slots: &[&[Seen]], tick: i64) -> Vec<f64> {
     phases.iter().enumerate().map(against).collect()
 }
 
-/// The feature's value in each slot. `tick` is the step of the pacer's grid.
-pub fn measure(feature: Feature, slots: &[&[Seen]], tick: i64) -> Vec<f64> {
+/// The gap that this share of them is shorter than, in microseconds.
+fn quantile(gaps: impl Iterator<Item = i64>, share: f64) -> f64 {
+    let mut gaps = Vec::from_iter(gaps);
+    let at = (gaps.len() as f64 * share) as usize;
+    if gaps.is_empty() { f64::NAN } else { *gaps.select_nth_unstable(at).1 as f64 / 1e3 }
+}
+
+/// The feature's value in each slot, given its packets and its questions. `tick` is the step of the pacer's grid.
+pub fn measure(feature: Feature, slots: &[&[Seen]], questions: &[&[Exchange]], tick: i64) -> Vec<f64> {
     let first = slots.iter().find_map(|slot| slot.first()).map(|packet| packet.destination);
-    let of_slot = |slot: &&[Seen]| {
+    let of_slot = |(slot, questions): (&&[Seen], &&[Exchange])| {
+        let delays = |kind| questions.iter().filter(move |one| one.kind == kind).map(|one| one.delay);
         let field = |field: &dyn Fn(&Seen) -> u32| mean(slot.iter().map(|packet| field(packet).into()));
         let gaps = || slot.windows(2).map(|pair| pair[1].time - pair[0].time);
         match feature {
@@ -191,6 +227,11 @@ pub fn measure(feature: Feature, slots: &[&[Seen]], tick: i64) -> Vec<f64> {
             Feature::Gaps => steps(slot).filter(|&step| step > 1).count() as f64,
             Feature::Inversions => steps(slot).filter(|&step| step < 0).count() as f64,
             Feature::Strays => slot.iter().filter(|packet| packet.esp.is_none()).count() as f64,
+            Feature::Planted => slot.iter().filter(|packet| packet.mark == Mark::Planted).count() as f64,
+            Feature::Delay(kind) => mean(delays(kind).flatten().map(|delay| delay as f64 / 1e3)),
+            Feature::Answered(kind) => mean(delays(kind).map(|delay| u8::from(delay.is_some()).into())),
+            Feature::ShortestGap => quantile(gaps(), 0.0),
+            Feature::ShortGaps => quantile(gaps(), 0.1),
             Feature::Spread => spread(gaps()),
             Feature::Gap(band) => typical(gaps().filter(|gap| band.nanos().contains(gap))),
             Feature::Unevenness(band) => spread(gaps().filter(|gap| band.nanos().contains(gap))),
@@ -206,5 +247,9 @@ pub fn measure(feature: Feature, slots: &[&[Seen]], tick: i64) -> Vec<f64> {
             }
         }
     };
-    if feature == Feature::Lateness { lateness(slots, tick) } else { slots.iter().map(of_slot).collect() }
+    if feature == Feature::Lateness {
+        lateness(slots, tick)
+    } else {
+        slots.iter().zip(questions).map(of_slot).collect()
+    }
 }

@@ -1,9 +1,6 @@
 //! The report as one page, with no script and nothing to fetch.
 
-use crate::analysis::{Finding, Report, Verdict};
-
-/// A long phase is thinned to this many dots.
-const DOTS: usize = 1000;
+use crate::report::{Finding, Outcome, Report, Table, Verdict};
 
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
@@ -63,11 +60,7 @@ fn scatter(left: f64, title: &str, points: &[(bool, f64)]) -> String {
         let (x, y) = (left + 74.0 + 372.0 * at as f64 / points.len() as f64, 116.0 - 92.0 * height);
         format!(r#"<circle class="{}" cx="{x:.0}" cy="{y:.0}" r="2"/>"#, if bit { "one" } else { "zero" })
     };
-    let dots = points
-        .iter()
-        .enumerate()
-        .step_by(points.len().div_ceil(DOTS))
-        .filter(|(_, point)| point.1.is_finite());
+    let dots = points.iter().enumerate().filter(|(_, point)| point.1.is_finite());
     let digits = if high.abs() >= 100.0 { 0 } else { 3 };
     let label = |value: f64, y: u32| {
         format!(r#"<text x="{}" y="{y}" text-anchor="end">{value:.digits$}</text>"#, left + 66.0)
@@ -90,23 +83,39 @@ fn detail(finding: &Finding) -> String {
         finding.channel,
         finding.verdict.words(),
         scatter(0.0, "bytes in each slot", &bytes),
-        scatter(465.0, finding.feature, &values),
+        scatter(465.0, &escape(&finding.feature), &values),
     )
 }
 
-pub fn page(report: &Report) -> String {
-    let row = |finding: &Finding| {
-        let cells = finding.cells().map(|text| format!("<td>{text}")).concat();
-        format!("<tr class=\"{}\">{cells}\n", class(finding.verdict == Verdict::OverBudget))
+fn table(Table(headings, rows): Table) -> String {
+    let row = |(is_bad, cells): &(bool, Vec<String>)| {
+        let cells = String::from_iter(cells.iter().map(|text| format!("<td>{}", escape(text))));
+        format!("<tr class=\"{}\">{cells}\n", class(*is_bad))
     };
-    let headings = Finding::HEADINGS.map(|text| format!("<th>{text}")).concat();
+    let head = String::from_iter(headings.iter().map(|text| format!("<th>{text}")));
+    match (rows.is_empty(), head.is_empty()) {
+        (true, _) => "<p>None.</p>".into(),
+        (_, true) => format!("<table class=\"facts\">\n{}</table>", String::from_iter(rows.iter().map(row))),
+        _ => format!("<div><table>\n<tr>{head}\n{}</table></div>", String::from_iter(rows.iter().map(row))),
+    }
+}
+
+pub fn page(report: &Report) -> String {
     format!(
         include_str!("report.html"),
         headline = report.headline(),
-        class = class(report.over_budget),
+        class = match report.verdict {
+            Outcome::Leak => "over",
+            Outcome::Inconclusive => "unsure",
+            Outcome::NoLeak => "clean",
+        },
+        summary = String::from_iter(report.summary().iter().map(|line| format!("<p>{}</p>", escape(line)))),
+        facts = table(report.facts()),
+        instruments = table(report.instruments()),
+        scope = table(report.scope()),
         scale = report.scale(),
-        table = format_args!("<tr>{headings}\n{}", String::from_iter(report.channels.iter().map(row))),
-        notes = String::from_iter(report.notes.iter().map(|note| format!("<li>{}", escape(note)))),
+        findings = table(report.findings()),
+        answers = table(report.answers()),
         overview = overview(report),
         details = String::from_iter(report.channels.iter().map(detail)),
     )

@@ -59,7 +59,7 @@ pub fn signal(channel: Channel, gateway: &[IpAddr], frame: &mut [u8], now: Nanos
         Channel::Ecn => set_class(&mut frame[ETHERNET..], 3),
         Channel::Order if sequence % 3 == 0 => return Fate::Forward(now + 5 * MILLISECOND),
         Channel::Spacing => return Fate::Forward(now.next_multiple_of(8 * MILLISECOND)),
-        Channel::Drops if sequence % 4 == 0 => return Fate::Drop,
+        Channel::Drops | Channel::Planted if sequence % 4 == 0 => return Fate::Drop,
         Channel::Pmtu if seen.size > NARROW.into() => {
             return too_big(frame, seen.destination, seen.source).map_or(Fate::Drop, Fate::Refuse);
         }

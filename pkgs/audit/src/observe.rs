@@ -1,18 +1,21 @@
 //! The observer: reads a capture and a record, and reports.
 
-use crate::analysis::{self, Promise, SEARCH};
-use crate::capture::{self, Ending, Seen};
-use crate::record::{self, Direction, Record};
-use crate::{ReadTerms, cable, html};
+use crate::capture::{self, Ending};
+use crate::record::{self, Record};
+use crate::study::{Brief, Observed, Study};
+use crate::{ReadTerms, analysis, html, testimony, testimony::Testimony};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use std::io::{self, IsTerminal, Read};
-use std::{collections::BTreeMap, fs, net::IpAddr, path::PathBuf, process::ExitCode};
-use vpnguard_options::{Rate, SECOND, Span, read};
-use vpnguard_service::log;
+use ring::digest::{self, SHA256};
+use std::io::{self, Read};
+use std::{
+    collections::BTreeMap, fs, net::IpAddr, path::Path, path::PathBuf, process::ExitCode,
+    sync::atomic::Ordering,
+};
+use vpnguard_options::{File, Nanos, Rate, SECOND, Span, read};
+use vpnguard_service::{lifecycle, log};
+use vpnguard_sys::now;
 
-/// About 4 GB of memory.
-const MAX_PACKETS: usize = 50_000_000;
-const OVER_BUDGET: u8 = 3;
+const PROGRESS: Nanos = 5 * SECOND;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -21,16 +24,22 @@ pub struct Options {
     /// The file that `send` or `meddle` wrote
     #[arg(long, value_name = "FILE")]
     record: PathBuf,
+    /// The file that `witness` wrote. Without one, an audit of the WAN can only find a leak
+    #[arg(long, value_name = "FILE")]
+    witness: Option<PathBuf>,
+    /// Give a verdict although the gateway was asked no questions
+    #[arg(long)]
+    listen_only: bool,
     /// Whose packets to study: the gateway's WAN addresses, or after `meddle` the steady sender's
     #[arg(long, value_name = "ADDRESS", required = true)]
     from: Vec<IpAddr>,
-    /// The gateway's configuration, which gives the bounds
+    /// The gateway's configuration, which gives the bounds where no witness does
     #[arg(long, value_name = "FILE", env = "VPNGUARD_CONFIG")]
     config: Option<PathBuf>,
     /// The bit/s that each channel may carry [default: from --config, or else 0]
     #[arg(long, value_name = "BIT/S")]
     budget: Option<f64>,
-    /// How far the capture's clock is ahead of the sender's, such as 1.5s or -20ms
+    /// With no witness: how far the capture's clock is ahead of the sender's, such as 1.5s or -20ms
     #[arg(long, value_name = "TIME", default_value = "0s", allow_hyphen_values = true, value_parser = offset)]
     clock_offset: i64,
     /// For a capture from a virtual link: space its packets as a cable of this rate would, such as 10Gbit
@@ -49,97 +58,118 @@ fn offset(text: &str) -> Result<i64, String> {
     Ok(if text.starts_with('-') { -span } else { span })
 }
 
-fn time(nanos: i64) -> String {
-    jiff::Timestamp::from_millisecond(nanos / 1_000_000).unwrap_or_default().to_string()
+struct Hashed<R>(R, digest::Context);
+
+impl<R: Read> Read for Hashed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&length| self.1.update(&buffer[..length]))
+    }
 }
 
-/// The packets that matter, in order of time. A capture that could hide a leak is refused.
-fn packets(options: &Options, record: &mut Record) -> Result<Vec<Seen>> {
-    let start = record.start_micros as i64 * 1000 + options.clock_offset;
-    let end = start + record.duration() as i64;
-    let file: Box<dyn Read + Send> = match options.capture.to_str() {
+/// With the file's SHA-256, and a note if it was not read to a proper end.
+fn study(path: &Path, brief: &Brief) -> Result<(Observed, Option<String>, Option<&'static str>)> {
+    let file: Box<dyn Read + Send> = match path.to_str() {
         Some("-") => Box::new(io::stdin()),
-        _ => Box::new(fs::File::open(&options.capture)?),
+        _ => Box::new(fs::File::open(path)?),
     };
-    let (mut kept, mut sources, mut count) = (Vec::new(), BTreeMap::<IpAddr, u64>::new(), 0_u64);
-    let (mut first, mut last, inbound) = (i64::MAX, 0, record.direction == Direction::Inbound);
-    let ending = capture::read(file, &mut |packet| {
-        count += 1;
-        if count.is_multiple_of(1_000_000) {
-            log!("read {} million packets", count / 1_000_000);
+    let (mut file, mut study) = (Hashed(file, digest::Context::new(&SHA256)), Study::new(brief));
+    let (stop, mut said) = (lifecycle::interruption()?, now());
+    let ending = capture::read(&mut file, &mut |packet| {
+        if study.seen.frames.is_multiple_of(1024) && now() > said + PROGRESS {
+            log!("{:.0}% of the run is analysed", 100.0 * study.progress());
+            said = now();
         }
-        let wanted = options.from.contains(&packet.source);
-        if wanted {
-            (first, last) = (first.min(packet.time), last.max(packet.time));
-        } else if sources.len() < 1000 {
-            *sources.entry(packet.source).or_default() += 1;
-        }
-        // On a LAN, ICMP could come from the gateway. The host's own refusals go to the sender.
-        let is_news = inbound && packet.is_icmp && !options.from.contains(&packet.destination);
-        if (wanted || is_news) && (start - SEARCH..end + SEARCH).contains(&packet.time) {
-            kept.push(packet);
-        }
-        if kept.len() > MAX_PACKETS {
-            return Err(format!("the run has over {MAX_PACKETS} packets; audit fewer --channels at a time"));
-        }
-        Ok(())
+        if stop.load(Ordering::Relaxed) { Err(String::new()) } else { study.push(packet) }
     });
-    if ending.map_err(|why| anyhow!(why))? == Ending::CutShort {
-        record.notes.push("the capture ends in the middle of a packet".into());
-    }
-    if first > last {
-        let busiest = sources
-            .iter()
-            .max_by_key(|(_, count)| **count)
-            .map(|(source, _)| format!("; most are from {source}"));
-        bail!(
-            "none of its {count} IP packets is from --from {}{}",
-            options.from[0],
-            busiest.unwrap_or_default()
+    let (digest, note) = match ending {
+        Ok(ending) => {
+            let note = (ending == Ending::CutShort).then_some("the capture ends in the middle of a packet");
+            (Some(hex::encode(file.1.finish())), note)
+        }
+        Err(_) if stop.load(Ordering::Relaxed) => {
+            (None, Some("the analysis was interrupted, and covers what it had read"))
+        }
+        Err(why) => bail!(why),
+    };
+    Ok((study.finish().map_err(|why| anyhow!(why))?, digest, note))
+}
+
+impl Options {
+    /// With a word for each file, since their names do not matter.
+    fn command(&self) -> String {
+        let mut words = vec!["vpnguard audit analyse CAPTURE --record RECORD".to_string()];
+        words.extend(self.witness.as_ref().map(|_| "--witness WITNESS".into()));
+        words.extend(
+            self.config.as_ref().filter(|_| self.witness.is_none()).map(|_| "--config CONFIGURATION".into()),
         );
+        words.extend(self.from.iter().map(|address| format!("--from {address}")));
+        words.extend(self.budget.map(|budget| format!("--budget {budget}")));
+        let (sign, offset) =
+            (if self.clock_offset < 0 { "-" } else { "" }, Span(self.clock_offset.unsigned_abs()));
+        words.extend((offset.0 > 0).then(|| format!("--clock-offset {sign}{offset}")));
+        words.extend(self.link_rate.map(|rate| format!("--link-rate {rate}")));
+        words.extend(self.listen_only.then(|| "--listen-only".into()));
+        words.join(" ")
     }
-    // An ordinary tunnel is silent during a run of zeroes, and a disturbed one for a while.
-    let slack = (SECOND.max(16 * record.slot.0)).min(record.duration() / 2) as i64;
-    ensure!(
-        first <= start + slack && last >= end - slack && !kept.is_empty(),
-        "it spans {} to {}, and the run {} to {}; capture the whole run, or give --clock-offset",
-        time(first),
-        time(last),
-        time(start),
-        time(end)
-    );
-    kept.sort_by_key(|packet| packet.time);
-    if let Some(rate) = options.link_rate {
-        (rate.0 > 0).then(|| cable::carry(&mut kept, rate)).flatten().with_context(|| {
-            format!("--link-rate {rate} cannot carry these packets; give the rate of the gateway's WAN port")
-        })?;
-        record.notes.push(format!("packets were spaced as on a cable of {rate}"));
-    }
-    Ok(kept)
+}
+
+/// Reads the file of an option, and notes its SHA-256.
+fn load<T>(
+    (option, path, most): (&'static str, &Path, usize),
+    parse: fn(&[u8]) -> Result<T, String>,
+    digests: &mut BTreeMap<&'static str, String>,
+) -> Result<T> {
+    let bytes = read::read_up_to(path, most).with_context(|| format!("--{option} {}", path.display()))?;
+    digests.insert(option, hex::encode(digest::digest(&SHA256, &bytes)));
+    parse(&bytes).map_err(|why| anyhow!("--{option} {}: {why}", path.display()))
 }
 
 pub fn run(options: &Options, terms: ReadTerms, status: &mut ExitCode) -> Result<String> {
     if let Some(budget) = options.budget.filter(|budget| !(0.0..f64::INFINITY).contains(budget)) {
         bail!("--budget {budget}: write the bit/s that may leak, 0 or more");
     }
-    let bytes = read::read_up_to(&options.record, record::MAX_FILE).map_err(|error| error.to_string());
-    let mut record = bytes
-        .and_then(|bytes| Record::read(&bytes))
-        .map_err(|why| anyhow!("--record {}: {why}", options.record.display()))?;
-    let promise =
-        Promise { terms: options.config.as_deref().map(terms).transpose()?, budget: options.budget };
-    let packets = packets(options, &mut record).with_context(|| options.capture.display().to_string())?;
-    let report = analysis::analyse(&record, &packets, options.clock_offset, &promise, &mut |channel| {
-        if io::stderr().is_terminal() {
-            log!("measuring {channel}");
+    ensure!(options.link_rate != Some(Rate(0)), "--link-rate 0: give the rate of the gateway's WAN port");
+    let mut digests = BTreeMap::new();
+    let record = load(("record", &options.record, record::MAX_FILE), Record::read, &mut digests)?;
+    let witness = options
+        .witness
+        .as_deref()
+        .map(|path| load(("witness", path, testimony::MAX_FILE), Testimony::read, &mut digests));
+    let witness = witness.transpose()?;
+    ensure!(
+        witness.is_none() || record.direction == record::Direction::Outbound,
+        "--witness: the record is of `meddle`, which needs none"
+    );
+    let config = match (&witness, &options.config) {
+        (Some(witness), _) => {
+            Some(File::parse(witness.config.as_bytes()).map_err(|why| anyhow!("--witness: {why}"))?)
         }
-    });
+        (None, Some(path)) => {
+            Some(load(("config", path, vpnguard_options::MAX_CONFIG), File::parse, &mut digests)?)
+        }
+        (None, None) => None,
+    };
+    let terms = config.as_ref().map(terms).transpose()?;
+    let brief = Brief {
+        record: &record,
+        witness: witness.as_ref(),
+        terms: terms.as_ref(),
+        from: &options.from,
+        budget: options.budget,
+        offset: options.clock_offset,
+        link_rate: options.link_rate,
+        is_listen_only: options.listen_only,
+    };
+    let (seen, digest, note) =
+        study(&options.capture, &brief).with_context(|| options.capture.display().to_string())?;
+    let mut report = analysis::report(&brief, &seen);
+    digests.extend(digest.map(|digest| ("capture", digest)));
+    (report.identity.sha256, report.identity.command) = (digests, options.command());
+    report.notes.extend(note.map(String::from));
     if let Some(file) = &options.html {
         fs::write(file, html::page(&report))
             .with_context(|| format!("--html {}: cannot write it", file.display()))?;
     }
-    if report.over_budget {
-        *status = OVER_BUDGET.into();
-    }
-    Ok(if options.json { format!("{:#}\n", serde_json::json!(report)) } else { report.table() })
+    *status = report.verdict.status();
+    Ok(if options.json { format!("{:#}\n", serde_json::json!(report)) } else { report.text() })
 }

@@ -1,20 +1,28 @@
 //! What a sender did, as it is handed to the analyser.
 
+use crate::attack::Change;
 use rand::{Rng, seq::SliceRandom};
 use serde::{Deserialize, Serialize};
-use std::fmt;
+use std::{fmt, net::IpAddr};
 use vpnguard_options::{MILLISECOND, Nanos, SECOND, Span};
 
-const VERSION: u32 = 1;
+/// Version 1 lacks the fields that have defaults.
+const VERSION: u32 = 2;
 pub const MAX_FILE: usize = 4 << 20;
-/// Fewer could not beat the shuffled control.
+/// Fewer could not be told from chance.
 pub const MIN_SLOTS: usize = 32;
-pub const MAX_SLOTS: usize = 100_000;
+/// Of all channels together.
+pub const MAX_SLOTS: usize = 2_000_000;
+pub const PLANTED_BITS: usize = 32;
+/// A gateway holds a ping back for up to 300 ms.
+const PLANTED_SLOT: Nanos = 320 * MILLISECOND;
+/// A channel is sent in phases of about this length, and the analysis holds one at a time.
+const PHASE: Nanos = 10 * SECOND;
 pub const SLOT_RANGE: std::ops::RangeInclusive<Span> = Span(5 * MILLISECOND)..=Span(60 * SECOND);
-/// Lets queues drain between channels.
+/// Lets queues drain between phases.
 pub(crate) const REST: Nanos = 300 * MILLISECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Channel {
     Size,
@@ -31,6 +39,23 @@ pub enum Channel {
     Port,
     Drops,
     Load,
+    Flows,
+    Fragments,
+    Refused,
+    Pings,
+    /// Every signal above at once.
+    All,
+    /// The leak that proves the instruments.
+    Planted,
+    /// These two send no bits: the attack on mode changes, and the tries for clear text.
+    Modes,
+    Clear,
+}
+
+impl Channel {
+    pub fn has_bits(self) -> bool {
+        !matches!(self, Self::Modes | Self::Clear)
+    }
 }
 
 impl fmt::Display for Channel {
@@ -53,6 +78,8 @@ impl Direction {
         use Channel::*;
         match self {
             Self::Outbound => &[
+                Modes,
+                Clear,
                 Size,
                 Spacing,
                 Ds,
@@ -67,6 +94,11 @@ impl Direction {
                 Port,
                 Drops,
                 Load,
+                Flows,
+                Fragments,
+                Refused,
+                Pings,
+                All,
             ],
             Self::Inbound => &[Ds, Ecn, Order, Spacing, Pmtu, Drops],
         }
@@ -80,18 +112,30 @@ pub struct Phase {
     pub first_slot: u32,
     /// A '0' or a '1' for each slot.
     pub bits: String,
+    /// How many slots each bit lasts.
+    #[serde(default = "one")]
+    pub stretch: u32,
+}
+
+fn one() -> u32 {
+    1
 }
 
 impl Phase {
     pub fn bits(&self) -> Vec<bool> {
         self.bits.bytes().map(|digit| digit == b'1').collect()
     }
+
+    /// The slot after its last.
+    pub fn end(&self) -> u64 {
+        u64::from(self.first_slot) + self.bits.len() as u64 * u64::from(self.stretch)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    version: u32,
+    pub version: u32,
     pub direction: Direction,
     /// Since 1970, on the sender's clock.
     pub start_micros: u64,
@@ -99,26 +143,74 @@ pub struct Record {
     pub phases: Vec<Phase>,
     /// What the sender could not do or confirm.
     pub notes: Vec<String>,
+    #[serde(default)]
+    pub sender: Sender,
+}
+
+/// What the sender was asked for, and how far it got.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sender {
+    pub version: String,
+    /// A random number, by which the witness knows this run.
+    pub run: u32,
+    /// Its own, one for each target.
+    pub addresses: Vec<IpAddr>,
+    pub targets: Vec<IpAddr>,
+    /// In bit/s.
+    pub limit: Option<f64>,
+    /// The operator has named the channels.
+    pub is_partial: bool,
+    /// The phases at the end that it has not finished, and the slots that it began late.
+    pub unplayed: usize,
+    pub late: usize,
+    /// Why it did not begin.
+    pub failure: Option<String>,
+    /// How it tried for clear text, and what it could not try.
+    pub provoked: Vec<String>,
+    pub untried: Vec<String>,
+    /// The message that it sent by mode changes.
+    pub changes: Vec<Change>,
+}
+
+/// The most slots in a phase.
+pub fn longest_phase(slot: Nanos) -> usize {
+    ((PHASE / slot) as usize).clamp(MIN_SLOTS, 256)
 }
 
 impl Record {
-    /// Gives each channel its number of slots, half of them ones.
+    /// Gives each channel its number of slots. Half of the bits in each phase are ones.
     pub fn plan(
         direction: Direction,
         slot: Span,
         channels: &[(Channel, usize)],
         random: &mut impl Rng,
     ) -> Self {
-        let mut next = 0;
-        let phase = |&(channel, slots): &(Channel, usize)| {
-            let mut bits = Vec::from_iter(['0', '1'].into_iter().cycle().take(slots));
-            bits.shuffle(random);
-            let first_slot = next;
-            next += slots as u32 + REST.div_ceil(slot.0) as u32;
-            Phase { channel, first_slot, bits: String::from_iter(bits) }
-        };
-        let phases = channels.iter().map(phase).collect();
-        Self { version: VERSION, direction, start_micros: 0, slot, phases, notes: Vec::new() }
+        let (mut phases, mut next) = (Vec::new(), 0);
+        for &(channel, slots) in channels {
+            let (slots, stretch) = match channel {
+                Channel::Planted if direction == Direction::Outbound => {
+                    (slots, PLANTED_SLOT.div_ceil(slot.0) as u32)
+                }
+                _ if channel.has_bits() => (slots, 1),
+                _ => (1, slots as u32),
+            };
+            let count = slots.div_ceil(longest_phase(slot.0));
+            for length in (0..count).map(|at| slots * (at + 1) / count - slots * at / count) {
+                let mut bits = Vec::from_iter(['0', '1'].into_iter().cycle().take(length));
+                bits.shuffle(random);
+                let phase = Phase { channel, first_slot: next, bits: String::from_iter(bits), stretch };
+                next = (phase.end() + REST.div_ceil(slot.0)) as u32;
+                phases.push(phase);
+            }
+        }
+        let sender =
+            Sender { version: env!("CARGO_PKG_VERSION").into(), run: random.random(), ..Sender::default() };
+        Self { version: VERSION, direction, start_micros: 0, slot, phases, notes: Vec::new(), sender }
+    }
+
+    pub fn played(&self) -> &[Phase] {
+        &self.phases[..self.phases.len() - self.sender.unplayed]
     }
 
     pub fn read(bytes: &[u8]) -> Result<Self, String> {
@@ -128,26 +220,31 @@ impl Record {
         }
         let tree: serde_json::Value = serde_json::from_str(&vpnguard_options::read::text(bytes))
             .map_err(|error| format!("it is not valid JSON ({error}); {REMEDY}"))?;
-        if tree["version"].as_u64().is_some_and(|version| version != u64::from(VERSION)) {
-            return Err(format!("it has version {}, and this release reads {VERSION}", tree["version"]));
+        if tree["version"].as_u64().is_some_and(|version| !(1..=VERSION.into()).contains(&version)) {
+            return Err(format!(
+                "it has version {}, and this release reads up to {VERSION}",
+                tree["version"]
+            ));
         }
         let record = Self::deserialize(tree).map_err(|error| format!("{error}; {REMEDY}"))?;
         let channels = record.direction.channels();
         let is_sound = |phase: &Phase| {
-            (MIN_SLOTS..=MAX_SLOTS).contains(&phase.bits.len())
+            (1..=MAX_SLOTS).contains(&phase.bits.len())
                 && phase.bits.bytes().all(|digit| matches!(digit, b'0' | b'1'))
-                && (phase.first_slot as usize) < 2 * MAX_SLOTS * channels.len()
-                && channels.contains(&phase.channel)
+                && phase.stretch > 0
+                && phase.end() < 16 * MAX_SLOTS as u64
+                && (channels.contains(&phase.channel) || phase.channel == Channel::Planted)
         };
-        let sound = (1..=channels.len()).contains(&record.phases.len())
+        let sound = record.phases.len() >= record.sender.unplayed.max(1)
             && record.phases.iter().all(is_sound)
+            && record.phases.windows(2).all(|pair| pair[0].end() <= pair[1].first_slot.into())
+            && record.sender.changes.iter().all(|change| change.nanos < 1 << 52)
             && SLOT_RANGE.contains(&record.slot)
             && record.start_micros < 1 << 52;
         if sound { Ok(record) } else { Err(format!("its slots or bits are out of range; {REMEDY}")) }
     }
 
     pub fn duration(&self) -> Nanos {
-        let ends = self.phases.iter().map(|phase| u64::from(phase.first_slot) + phase.bits.len() as u64);
-        ends.max().unwrap_or(0) * self.slot.0
+        self.phases.last().map_or(0, Phase::end) * self.slot.0
     }
 }

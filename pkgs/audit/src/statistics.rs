@@ -1,126 +1,133 @@
 //! How much a feature says about the bits, and how much it would seem to by chance.
+//!
+//! Each phase's slots are ranked among themselves, and only sums are kept. The bits were shuffled at random, so what
+//! chance can do follows from the ranks alone, however the traffic behaves.
 
-use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
+use std::f64::consts::{LN_2, TAU};
 
 const BINS: usize = 4;
-/// A leak must beat them all, so one channel in ten thousand is accused falsely.
-const SHUFFLES: usize = 9999;
+/// The share of clean audits that may report a leak.
+pub const FALSE_ALARMS: f64 = 0.001;
 /// The normal distribution's 99th percentile.
 const Z_99: f64 = 2.33;
+/// About how many of one channel's tests have anything to go on.
+const TESTS_EACH: usize = 60;
 
-fn pack(flags: impl Iterator<Item = bool>, length: usize) -> Vec<u64> {
-    let mut words = vec![0; length.div_ceil(64)];
-    flags.enumerate().for_each(|(at, flag)| words[at / 64] |= u64::from(flag) << (at % 64));
-    words
+/// At least the chance that any of these tests reaches a z by luck.
+pub fn chance(tests: usize, z: f64) -> f64 {
+    (tests as f64 * 2.0 * (-z * z / 2.0).exp() / (z * TAU.sqrt()).max(1.0)).min(1.0)
+}
+
+/// The z that any of these tests reaches by luck with this chance at most.
+pub fn threshold(tests: usize, luck: f64) -> f64 {
+    (1..).map(|step| f64::from(step) / 100.0).find(|&z| chance(tests.max(1), z) <= luck).unwrap_or(0.0)
+}
+
+/// The bits that a faint signal has carried, if it reaches this z.
+fn bits(z: f64) -> f64 {
+    z.max(0.0).powi(2) / 2.0 / LN_2
+}
+
+/// How long a clean channel takes to show a limit in bit/s, 19 times in 20.
+pub fn seconds_for(limit: f64) -> f64 {
+    bits(threshold(TESTS_EACH, 0.05) + Z_99) / limit
 }
 
 /// From 0 to 1. Equal values share their mean rank.
-fn ranks(values: &[f64]) -> Vec<f64> {
-    let key = |at: &usize| if values[*at].is_nan() { f64::NEG_INFINITY } else { values[*at] + 0.0 };
-    let mut order = Vec::from_iter(0..values.len());
-    order.sort_by(|a, b| key(a).total_cmp(&key(b)));
-    let (mut ranks, mut below) = (vec![0.0; values.len()], 0);
-    for tied in order.chunk_by(|a, b| key(a) == key(b)) {
-        tied.iter()
-            .for_each(|&at| ranks[at] = (below as f64 + tied.len() as f64 / 2.0) / values.len() as f64);
-        below += tied.len();
+fn ranked(mut slots: Vec<(f64, bool)>) -> Vec<(f64, bool)> {
+    slots.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let (all, mut below) = (slots.len() as f64, 0.0);
+    for tied in slots.chunk_by_mut(|a, b| a.0 == b.0) {
+        let count = tied.len() as f64;
+        tied.iter_mut().for_each(|slot| slot.0 = (below + count / 2.0) / all);
+        below += count;
     }
-    ranks
+    slots
 }
 
-/// A feature's slots by quartile, as sets with their sizes.
-pub struct Binned(Vec<(Vec<u64>, usize)>);
+/// How far some scores lean towards the ones, and the variance of that under shuffling.
+#[derive(Clone, Copy, Default)]
+struct Lean {
+    sum: f64,
+    variance: f64,
+}
 
-impl Binned {
-    pub fn new(values: &[f64]) -> Self {
-        let ranks = ranks(values);
-        let set = |bin| pack(ranks.iter().map(|rank| (rank * BINS as f64) as usize == bin), values.len());
-        let sized =
-            (0..BINS).map(set).map(|set| (set.iter().map(|word| word.count_ones() as usize).sum(), set));
-        let bins = Vec::from_iter(sized.filter(|(size, _)| *size > 0).map(|(size, set)| (set, size)));
-        Self(if bins.len() > 1 { bins } else { Vec::new() })
+impl Lean {
+    fn add(&mut self, scores: impl Iterator<Item = (f64, bool)> + Clone) {
+        let (all, ones) =
+            (scores.clone().count() as f64, scores.clone().filter(|slot| slot.1).count() as f64);
+        let mean = scores.clone().map(|slot| slot.0).sum::<f64>() / all;
+        let squares: f64 = scores.clone().map(|slot| (slot.0 - mean).powi(2)).sum();
+        if all > 1.0 && squares > 1e-12 {
+            self.sum += scores.filter(|slot| slot.1).map(|slot| slot.0 - mean).sum::<f64>();
+            self.variance += squares * ones * (all - ones) / all / (all - 1.0);
+        }
+    }
+
+    fn z(self) -> Option<f64> {
+        (self.variance > 0.0).then(|| self.sum.abs() / self.variance.sqrt())
     }
 }
 
-/// The bits that were sent.
-pub struct Signal {
-    bits: Vec<bool>,
-    packed: Vec<u64>,
-    /// n log2 n, for each count.
-    logs: Vec<f64>,
-    ones: usize,
+/// All that is kept of one feature.
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// Whether the ones rank higher, and whether they rank further out.
+    leans: [Lean; 2],
+    /// The zeroes and the ones in each quarter of the ranks.
+    counts: [[f64; 2]; BINS],
 }
 
-/// In bits per slot.
+/// In bits, over all slots.
 pub struct Estimate {
-    /// The feature that says the most.
-    pub best: usize,
-    /// With chance's mean share taken off.
+    /// With chance's usual share taken off.
     pub measured: f64,
     /// One-sided 99% limits.
     pub lower: f64,
     pub upper: f64,
-    /// The most that any shuffle of the bits scored, on the same footing as `measured`.
+    /// What a leak must beat.
     pub control: f64,
-    pub found: bool,
 }
 
-impl Signal {
-    pub fn new(bits: Vec<bool>) -> Self {
-        let logs = (0..=bits.len()).map(|n| n as f64 * (n.max(1) as f64).log2()).collect();
-        let (packed, ones) =
-            (pack(bits.iter().copied(), bits.len()), bits.iter().filter(|&&bit| bit).count());
-        Self { bits, packed, logs, ones }
+impl Tally {
+    /// Takes one phase. A slot whose value is NaN has nothing to say.
+    pub fn add(&mut self, values: &[f64], bits: &[bool]) {
+        let slots = ranked(
+            values.iter().copied().zip(bits.iter().copied()).filter(|slot| !slot.0.is_nan()).collect(),
+        );
+        self.leans[0].add(slots.iter().copied());
+        self.leans[1].add(slots.iter().map(|&(rank, bit)| ((rank - 0.5).abs(), bit)));
+        slots
+            .iter()
+            .for_each(|&(rank, bit)| self.counts[(rank * BINS as f64) as usize][usize::from(bit)] += 1.0);
     }
 
-    /// The mutual information between a feature's quartile and these bits, summed over all slots.
-    fn shared(&self, feature: &Binned, bits: &[u64]) -> f64 {
-        let entropy = |ones: usize, all: usize| self.logs[all] - self.logs[ones] - self.logs[all - ones];
-        let left = feature.0.iter().map(|(set, size)| {
-            entropy(set.iter().zip(bits).map(|(set, bits)| (set & bits).count_ones() as usize).sum(), *size)
-        });
-        if feature.0.is_empty() {
-            0.0
-        } else {
-            (entropy(self.ones, self.bits.len()) - left.sum::<f64>()).max(0.0)
-        }
+    /// None if the feature never varied.
+    pub fn tests(&self) -> usize {
+        self.leans.iter().filter_map(|lean| lean.z()).count()
     }
 
-    pub fn information(&self, feature: &Binned) -> f64 {
-        self.shared(feature, &self.packed)
+    pub fn z(&self) -> f64 {
+        self.leans.iter().filter_map(|lean| lean.z()).fold(0.0, f64::max)
     }
 
-    pub fn estimate(&self, features: &[Binned]) -> Estimate {
-        let scores = Vec::from_iter(features.iter().map(|feature| self.information(feature)));
-        let raw = scores.iter().copied().fold(0.0, f64::max);
-        let (mut random, mut bits) = (StdRng::seed_from_u64(1), self.bits.clone());
-        let mut chance = Vec::from_iter((0..SHUFFLES).map(|_| {
-            bits.shuffle(&mut random);
-            let packed = pack(bits.iter().copied(), bits.len());
-            features.iter().map(|feature| self.shared(feature, &packed)).fold(0.0, f64::max)
-        }));
-        chance.sort_by(f64::total_cmp);
-        let (slots, usual) = (bits.len() as f64, chance.iter().sum::<f64>() / SHUFFLES as f64);
-        // The root of the G statistic is the length of the true effect plus noise of unit variance.
-        let root = |information: f64| (2.0 * std::f64::consts::LN_2 * information).sqrt();
-        let per_slot = |root: f64| (root.max(0.0).powi(2) / 2.0 / std::f64::consts::LN_2 / slots).min(1.0);
+    /// The mutual information between the quarter and the bit, summed over all slots.
+    fn shared(&self) -> f64 {
+        let log = |count: f64| count * count.max(1.0).log2();
+        let entropy = |[zeroes, ones]: [f64; 2]| log(zeroes + ones) - log(zeroes) - log(ones);
+        let all = [0, 1].map(|bit| self.counts.iter().map(|counts| counts[bit]).sum());
+        (entropy(all) - self.counts.into_iter().map(entropy).sum::<f64>()).max(0.0)
+    }
+
+    /// It is the best of its channel's `tests`, and a leak if its z is above `bar`.
+    pub fn estimate(&self, tests: usize, bar: f64) -> Estimate {
+        // z falls short for a strong signal. The root of the G statistic does not, but it is noisier.
+        let root = if self.z() > bar { self.z().max((2.0 * LN_2 * self.shared()).sqrt()) } else { self.z() };
         Estimate {
-            best: scores.iter().position(|&score| score == raw).unwrap_or(0),
-            measured: (raw - usual).max(0.0) / slots,
-            lower: per_slot(root(raw) - root(chance[SHUFFLES * 99 / 100])),
-            upper: per_slot(root(raw) + Z_99),
-            control: (chance[SHUFFLES - 1] - usual) / slots,
-            found: raw > chance[SHUFFLES - 1] + 1e-9,
+            measured: (bits(root) - bits(threshold(tests, 0.7))).max(0.0),
+            lower: bits(root - threshold(tests, 0.01)),
+            upper: bits(root + Z_99),
+            control: bits(bar) - bits(threshold(tests, 0.7)),
         }
-    }
-
-    /// The Mann-Whitney statistic, in standard deviations.
-    pub fn z(&self, values: &[f64]) -> f64 {
-        let (ranks, slots, ones) = (ranks(values), self.bits.len() as f64, self.ones as f64);
-        let sum: f64 =
-            ranks.iter().zip(&self.bits).filter(|(_, bit)| **bit).map(|(rank, _)| rank - 0.5).sum();
-        let spread: f64 = ranks.iter().map(|rank| (rank - 0.5).powi(2)).sum();
-        let variance = spread * ones * (slots - ones) / slots / (slots - 1.0);
-        if variance > 0.0 { sum.abs() / variance.sqrt() } else { 0.0 }
     }
 }

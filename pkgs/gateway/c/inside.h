@@ -7,6 +7,7 @@
 #pragma once
 
 #include "frame.h"
+#include "hosts.h"
 #include "settings.h"
 
 #define AF_INET 2
@@ -21,11 +22,6 @@ struct load {
 	__u64 packets;
 	__u64 refused;
 	__u64 shed;
-};
-
-struct window {
-	__u64 millisecond;
-	__u64 packets;
 };
 
 TABLE(loads, PERCPU_ARRAY, 0, __u32, struct load, 1);
@@ -74,25 +70,32 @@ static __always_inline int is_ping(struct frame *f)
 }
 
 /* Cores may race here, which lets a few more packets through. */
-static __always_inline int is_admitted(struct settings *set)
+static __always_inline int has_turn(struct window *window, __u32 most)
+{
+	__u64 millisecond = bpf_ktime_get_ns() >> 20;
+
+	if (window->millisecond != millisecond)
+		*window = (struct window){millisecond, 0};
+	return window->packets++ < most;
+}
+
+/* One host gets three quarters at most, so that its flood does not shut the others out. */
+static __always_inline int is_admitted(struct settings *set, struct tally *tally)
 {
 	struct window *window = first(&windows);
 
 	if (set->admitted == -1U)
 		return 1;
-	if (!window)
+	if (tally && !has_turn(&tally->window, set->admitted * 3 / 4))
 		return 0;
-	__u64 millisecond = bpf_ktime_get_ns() >> 20;
-
-	if (window->millisecond != millisecond)
-		*window = (struct window){millisecond, 0};
-	return window->packets++ < set->admitted;
+	return window && has_turn(window, set->admitted);
 }
 
 static __always_inline int arrive_inside(struct __sk_buff *skb, struct settings *set, int is_lan)
 {
 	struct load *load = first(&loads);
 	struct frame f = {};
+	struct sender sender = {};
 	int in = skb->ifindex, other = is_lan ? set->tun : set->lan;
 
 	if (!load)
@@ -102,8 +105,15 @@ static __always_inline int arrive_inside(struct __sk_buff *skb, struct settings 
 	if (skb->vlan_present && skb->vlan_tci & 0xfff)
 		return TCX_NEXT;
 	read_frame(skb, &f);
-	if (is_lan && (f.protocol == ARP || is_discovery(skb, &f)))
+	if (is_lan && (f.protocol == ARP || is_discovery(skb, &f))) {
+		note_claim(skb, set, &f);
 		return TCX_NEXT;
+	}
+	if (is_lan && f.protocol != UNREADABLE) {
+		count(skb, set, &f, &sender);
+		if (is_limited(skb, &sender))
+			return TCX_DROP;
+	}
 
 	int out = f.protocol == UNREADABLE ? 0 : route(skb, f.ipv6, in, f.source, f.destination);
 	int crosses = out && (out == other || (out == in && !is_lan && set->relay));
@@ -115,11 +125,13 @@ static __always_inline int arrive_inside(struct __sk_buff *skb, struct settings 
 		load->refused++;
 		return TCX_DROP;
 	}
-	if (crosses && !is_admitted(set)) {
+	if (crosses && !is_admitted(set, sender.tally)) {
 		load->shed++;
 		return TCX_DROP;
 	}
-	if (crosses)
+	if (crosses) {
 		skb->mark = set->mark;
+		note_demand(skb, set, &sender);
+	}
 	return TCX_NEXT;
 }

@@ -19,6 +19,11 @@ struct settings {
 	/* For packets that cross. An ICMP error takes it over, and a routing rule keeps that
 	 * inside. */
 	__u32 mark;
+	__u32 lan_is_ethernet;
+	/* Whether demand can spend tokens. */
+	__u32 is_adaptive;
+	/* Until then, every source would look forged. */
+	__u32 has_owners;
 };
 
 enum role { PACER = 1, IKE_SOCKET };

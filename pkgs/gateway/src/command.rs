@@ -1,12 +1,13 @@
 //! `vpnguard gateway`.
 
+use crate::status::{Host, Request};
 use crate::{PART, confine::confinement::Confinement, confine::firewall, daemon, daemon::Paths};
 use crate::{confine::ports::PortLock, cores::isolate, options::sets::Gateway};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
-use vpnguard_options::Checked;
+use vpnguard_options::{Checked, Rate};
 use vpnguard_service::arguments::{BpfDir, ConfigFile, RuntimeDir};
-use vpnguard_service::{links::Devices, socket};
+use vpnguard_service::{links::Devices, socket, text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,6 +55,47 @@ pub enum Command {
         #[command(flatten)]
         runtime: RuntimeDir,
     },
+    /// List the LAN's hosts, with the tokens that each has spent and what was refused of it
+    Hosts {
+        #[command(flatten)]
+        runtime: RuntimeDir,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Hold one LAN host to a rate, until it is released
+    Cap {
+        #[command(flatten)]
+        target: Target,
+        /// Such as 1Mbit
+        #[arg(value_parser = vpnguard_options::argument::<Rate>)]
+        rate: Rate,
+    },
+    /// Drop all that one LAN host sends, until it is released
+    Cut(Target),
+    /// Lift a host's cap, or end its cut
+    Release(Target),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// Its IP or MAC address
+    host: String,
+    #[command(flatten)]
+    runtime: RuntimeDir,
+}
+
+fn limit(Target { host, runtime }: Target, bits_per_second: Option<u64>) -> Result<String> {
+    let host: Host = socket::ask(&runtime.dir, PART, &Request::Limit(host, bits_per_second))?;
+    Ok(format!("{} is {}\n", host.label(), host.limit().unwrap_or("released".into())))
+}
+
+fn list(hosts: &[Host]) -> String {
+    let line = |host: &Host| {
+        let words = [vec![format!("{} sent", text::bytes(host.bytes))], host.deeds()].concat();
+        format!("{}: {}\n", host.label(), words.join(", "))
+    };
+    if hosts.is_empty() { "no host has sent anything yet\n".into() } else { hosts.iter().map(line).collect() }
 }
 
 /// Returns what to print.
@@ -94,5 +136,18 @@ pub fn run(command: Command) -> Result<String> {
         Command::Isolate { config, watch: false } => isolate::once(&config.file),
         Command::Isolate { config, watch: true } => isolate::keep(&config.file),
         Command::Reload { runtime } => socket::reload(&runtime.dir, PART),
+        Command::Hosts { runtime, json } => {
+            let hosts: Vec<Host> = socket::ask(&runtime.dir, PART, &Request::Hosts)?;
+            Ok(if json { format!("{:#}\n", serde_json::json!(hosts)) } else { list(&hosts) })
+        }
+        Command::Cap { target, rate } => {
+            ensure!(
+                rate.0 >= 8000,
+                "the rate {rate} is under 8kbit; use `vpnguard gateway cut` to stop a host"
+            );
+            limit(target, Some(rate.0))
+        }
+        Command::Cut(target) => limit(target, Some(0)),
+        Command::Release(target) => limit(target, None),
     }
 }

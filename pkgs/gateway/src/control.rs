@@ -5,6 +5,7 @@ use crate::cores::placement::{Cores, Placement};
 use crate::datapath::mailbox::{Outbox, mailbox};
 use crate::datapath::pacers::{self, Pacers};
 use crate::datapath::voice::{self, News, Voice};
+use crate::hosts::census::{self, Note};
 use crate::ike::{connection, doorman::Doorman};
 use crate::peer::{self, Peer, Peers};
 use crate::{datapath::lan, datapath::sockets::Ports, datapath::wan, datapath::workers::Workers, status};
@@ -66,6 +67,7 @@ pub struct Parts {
     /// Where a filter would have its pins.
     pub filter: PathBuf,
     pub events: mpsc::Sender<Event>,
+    pub census: mpsc::Sender<Note>,
 }
 
 pub struct Control {
@@ -108,7 +110,7 @@ fn tell(link: &PluginSocket, signal: &Signal) -> bool {
 impl Control {
     /// Starts the data path's threads. They have no peers until the first `Event::Apply`.
     pub fn start(gateway: &Gateway, parts: Parts) -> Result<Self> {
-        let (Parts { ports, programs, store, ike, filter, events }, terms) = (parts, gateway.terms());
+        let (Parts { ports, programs, store, ike, filter, events, census }, terms) = (parts, gateway.terms());
         let mut random = StdRng::from_os_rng();
         let (rounds, sockets) = (Rounds::new(random.random()), ports.workers[0].clone());
         let (door, counts) =
@@ -132,7 +134,7 @@ impl Control {
             last_id: 0,
             sas: Sas::default(),
             timekeeper: Timekeeper::new(&terms, programs.clone(), &store, now()),
-            modes: Modes::new(store, now()),
+            modes: Modes::new(store, census, now()),
             steering,
             pacers,
             placement: Placement::default(),
@@ -211,7 +213,9 @@ impl Control {
                 let rates =
                     self.peers.values().filter_map(|peer| peer.meters.gauges.wire()).map(|mode| mode.rate());
                 let pace = Pace { rate: rates.max().unwrap_or(Rate(0)), packets };
-                self.timekeeper.missed(miss, pace, &mut self.modes.store, now());
+                if self.timekeeper.missed(miss, pace, &mut self.modes.store, now()) {
+                    let _ = self.modes.census.send(Note::Missed);
+                }
                 // A lower rate must not wait for a round, or the next window would be paid for too.
                 self.timekeeper.poll(&mut self.pacers, &mut self.modes.store, now());
             }
@@ -330,6 +334,7 @@ impl Control {
             (self.peers[name].id, connection::knocker(gateway, &keys, name), address)
         });
         self.doorman.configure(known.collect(), gateway.ike.answer_strangers, terms.keeps_time());
+        let _ = self.modes.census.send(census::options(gateway, &self.peers));
         self.ike.configure(gateway, &keys, |name| self.peers[name].id);
         (self.gateway, self.terms, self.placement) = (new, terms, placement);
         self.survey(machine);
@@ -414,6 +419,8 @@ impl Control {
         status::Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
+            config_sha256: String::new(),
+            hosts: Vec::new(),
             healthy: timing.halted.is_none() && peers.values().all(|peer| peer.state == status::State::Up),
             confined: false,
             locks: status::Locks {

@@ -4,19 +4,21 @@
 //! TUN ----> lan --ring--> pacer -> WAN     control: SAs, modes, deadlines, status
 //! drafts -> voice -------^                 ike:     charon and its connections
 //! TUN <---- wan <----------------- UDP     network: the locks, and the machine's flaws
+//!                                          hosts:   who on the LAN does what
 //! ```
 
 use crate::confine::programs::types::role;
 use crate::control::{Change, Event, Machine, Parts};
 use crate::cores::{interrupts, placement, placement::Cores, placement::Placement};
+use crate::hosts::census::{self, Census, Note};
 use crate::{
     PART, confine::confinement::Confinement, confine::host, control::Control, keys, snapshot, store,
 };
-use crate::{datapath::sockets, ike::supervisor, options::sets::Gateway};
+use crate::{datapath::sockets, ike::supervisor, options::sets::Gateway, status::Request};
 use anyhow::Result;
 use serde_json::{Value, json};
-use std::{path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, thread, time::Duration};
-use vpnguard_options::{Checked, Nanos, Problem, SECOND, TUN};
+use std::{path::Path, path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, thread, time::Duration};
+use vpnguard_options::{Checked, File, Nanos, Problem, SECOND, TUN};
 use vpnguard_service::lifecycle::{self, lock, spawn};
 use vpnguard_service::{log, socket, socket::Answers, watch::Watch};
 use vpnguard_sys::{memory, now, process};
@@ -50,14 +52,22 @@ struct Daemon {
     /// These are of the options in force.
     placement: Mutex<Placement>,
     warnings: Mutex<Vec<String>>,
+    digest: Mutex<String>,
+    census: (Arc<Mutex<Census>>, mpsc::Sender<Note>),
     /// What the daemon was not allowed to do for its keys.
     exposures: Vec<String>,
+}
+
+/// With the file's SHA-256.
+fn read(config: &Path) -> Result<(Checked<Gateway>, String)> {
+    let file = File::read(config)?;
+    Ok((Checked::of(&file)?, hex::encode(ring::digest::digest(&ring::digest::SHA256, &file.1))))
 }
 
 pub fn run(paths: Paths) -> Result<()> {
     memory::hide()?;
     let signals = lifecycle::Signals::new()?;
-    let checked = Checked::<Gateway>::read(&paths.config)?;
+    let (checked, digest) = read(&paths.config)?;
     let _lock = lifecycle::claim(&paths.runtime, PART)?;
     let ports = Arc::new(sockets::Ports::bind(checked.options.workers)?);
     let watch = Watch::new()?;
@@ -72,8 +82,19 @@ pub fn run(paths: Paths) -> Result<()> {
         supervisor::start(paths.charon, PART.folder(&paths.runtime).join("charon"), &checked.options, tell);
     let store = store::Store::open(&paths.state)?;
     let (programs, filter) = (confinement.ports.programs.clone(), paths.pins.join("filter"));
-    let parts =
-        Parts { ports: ports.clone(), programs, store, ike: ike.clone(), filter, events: control.clone() };
+    let (census, (notes, inbox)) =
+        (Arc::new(Mutex::new(Census::open(programs.clone(), &paths.state)?)), mpsc::channel());
+    let counted = census.clone();
+    spawn("hosts", move || census::run(&counted, &inbox));
+    let parts = Parts {
+        ports: ports.clone(),
+        programs,
+        store,
+        ike: ike.clone(),
+        filter,
+        events: control.clone(),
+        census: notes.clone(),
+    };
     let state = Control::start(&checked.options, parts)?;
     spawn("control", move || state.run(&events));
 
@@ -93,8 +114,10 @@ pub fn run(paths: Paths) -> Result<()> {
         confinement: Mutex::new(confinement),
         placement: Mutex::default(),
         warnings: Mutex::default(),
+        digest: Mutex::default(),
+        census: (census, notes),
     });
-    daemon.apply(checked, false)?;
+    daemon.apply((checked, digest), false)?;
     socket::serve(&paths.runtime, PART, &daemon)?;
     let mender = daemon.clone();
     spawn("network", move || mender.keep_confined(&watch));
@@ -113,6 +136,8 @@ pub fn run(paths: Paths) -> Result<()> {
 impl Answers for Daemon {
     fn status(&self) -> Result<Value> {
         let mut gateway = self.ask(Event::Status);
+        (gateway.hosts, gateway.config_sha256) =
+            (lock(&self.census.0).status(false), lock(&self.digest).clone());
         let confinement = lock(&self.confinement);
         let faults = [host::survey(confinement.gateway()), confinement.ports.faults.clone()].concat();
         let locks = &mut gateway.locks;
@@ -128,9 +153,15 @@ impl Answers for Daemon {
     }
 
     fn reload(&self) -> Result<Vec<String>> {
-        Checked::<Gateway>::read(&self.config)
-            .and_then(|checked| self.apply(checked, true))
-            .map_err(lifecycle::refused)
+        read(&self.config).and_then(|checked| self.apply(checked, true)).map_err(lifecycle::refused)
+    }
+
+    fn answer(&self, request: Value) -> Result<Value> {
+        let census = &mut *lock(&self.census.0);
+        Ok(match serde_json::from_value(request)? {
+            Request::Hosts => json!(census.status(true)),
+            Request::Limit(host, bits_per_second) => json!(census.limit(&host, bits_per_second)?),
+        })
     }
 }
 
@@ -190,7 +221,7 @@ impl Daemon {
     }
 
     /// Everything that can fail comes before anything changes. Returns the warnings.
-    fn apply(&self, checked: Checked<Gateway>, is_reload: bool) -> Result<Vec<String>> {
+    fn apply(&self, (checked, digest): (Checked<Gateway>, String), is_reload: bool) -> Result<Vec<String>> {
         let mut confinement = lock(&self.confinement);
         let gateway = &checked.options;
         self.vet_threads(gateway, confinement.gateway())?;
@@ -208,7 +239,7 @@ impl Daemon {
 
         log!("running policy {} with {} peer(s)", gateway.leakage.policy, gateway.peers.len());
         let mut warnings: Vec<String> = checked.warnings.iter().map(Problem::to_string).collect();
-        *lock(&self.warnings) = warnings.clone();
+        (*lock(&self.warnings), *lock(&self.digest)) = (warnings.clone(), digest);
         warnings.extend(host::survey(gateway));
         warnings.iter().for_each(|warning| log!("warning: {warning}"));
         let placement = self.placement(gateway);
@@ -259,6 +290,7 @@ impl Daemon {
             }
             drop(confinement);
             if needs_mending {
+                let _ = self.census.1.send(Note::Devices);
                 // A flapping link must not keep this thread busy.
                 thread::sleep(Duration::from_millis(500));
             }

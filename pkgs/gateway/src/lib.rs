@@ -56,7 +56,8 @@
 //!
 //! # 6. Nor do the answers to the WAN's questions
 //!
-//! - `tunnel/ike/door.rs` keeps strangers from charon, unless they bring a `tunnel/ike/knock.rs`.
+//! - `tunnel/ike/door.rs` reads each `tunnel/ike/message.rs`, and keeps strangers from charon unless they bring a
+//!   `tunnel/ike/knock.rs`.
 //!   `gateway/ike/doorman.rs` tells it who is known, and sends charon's messages on `gateway/datapath/sockets.rs`.
 //! - `gateway/datapath/voice.rs` takes what the port lock has held back, and `tunnel/voice/drafts.rs` vets it.
 //! - `tunnel/voice/rounds.rs` says when an answer may show, and `tunnel/voice/outbox.rs` holds it until then.
@@ -82,6 +83,9 @@
 //! - Options: `gateway/options/sets.rs`, `gateway/options/values.rs`, `gateway/options/rules.rs`,
 //!   `tunnel/leakage/options.rs`, `tunnel/outbound/options.rs`, `tunnel/inbound/options.rs`,
 //!   `tunnel/path/options.rs` and `tunnel/terms.rs`.
+//! - Who on the LAN does what: `../c/hosts.h` counts and caps, `gateway/hosts/census.rs` reads that, and
+//!   `tunnel/leakage/blame.rs` charges tokens, with `gateway/hosts/name.rs`, `gateway/hosts/owners.rs` and
+//!   `gateway/hosts/limits.rs`.
 //! - Status: `tunnel/counters.rs`, `gateway/peer.rs` and `gateway/status.rs`.
 //! - Plumbing: `gateway/main.rs`, `gateway/command.rs`, `gateway/datapath/workers.rs`,
 //!   `gateway/datapath/mailbox.rs`, and `gateway/spi_table.rs`, which tells a filter of the tunnels.
@@ -94,6 +98,7 @@ mod control;
 pub mod cores;
 mod daemon;
 mod datapath;
+mod hosts;
 mod ike;
 pub mod keys;
 mod modes;

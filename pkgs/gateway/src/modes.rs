@@ -1,6 +1,8 @@
 //! Runs the policy on the decision grid: the managers under `adaptive`, the clock under `schedule`.
 
+use crate::hosts::census::Note;
 use crate::{datapath::pacers::Pacers, options::values::PeerName, peer::Peers, store::Receipt, store::Store};
+use std::sync::mpsc;
 use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND};
 use vpnguard_service::log;
 use vpnguard_tunnel::leakage::adaptive::{DECIDE_AHEAD, Manager};
@@ -20,6 +22,7 @@ struct Unpaid {
 
 pub struct Modes {
     pub store: Store,
+    pub census: mpsc::Sender<Note>,
     unpaid: Option<Unpaid>,
     /// The grid instant that was last decided.
     decided: Nanos,
@@ -34,8 +37,17 @@ pub struct Modes {
 }
 
 impl Modes {
-    pub fn new(store: Store, now: Nanos) -> Self {
-        Self { store, unpaid: None, decided: now, sampled: now, scheduled: None, epoch: 0, trouble: None }
+    pub fn new(store: Store, census: mpsc::Sender<Note>, now: Nanos) -> Self {
+        Self {
+            store,
+            census,
+            unpaid: None,
+            decided: now,
+            sampled: now,
+            scheduled: None,
+            epoch: 0,
+            trouble: None,
+        }
     }
 
     /// Before the options change: books each bucket at the rate that it was earning.
@@ -99,6 +111,7 @@ impl Modes {
             let bits = 8 * u128::from(offered - std::mem::replace(&mut peer.offered, offered));
             let demand = Rate((bits * u128::from(SECOND) / u128::from(elapsed)) as u64);
             if let (Some(manager), Some(on_wire)) = (&mut peer.manager, peer.meters.gauges.mode()) {
+                manager.reserve = peer.meters.reserve.get() as u32;
                 let before = manager.clone();
                 changes.extend(manager.decide(at, demand, on_wire).map(|mode| (name.clone(), mode, before)));
                 peer.meters.set_may_rise(self.trouble.is_none() && manager.has_token(at));
@@ -124,6 +137,7 @@ impl Modes {
                 (Some(peer), None) => {
                     pacer.send(Command::Mode(peer.id, mode, at));
                     peer.bits_spent += before.bits_per_token();
+                    let _ = self.census.send(Note::Spent(peer.id, mode.rate() > before.mode().rate()));
                 }
                 (Some(peer), Some(_)) => peer.manager = Some(before),
                 (None, _) => {}

@@ -1,7 +1,8 @@
 //! The snapshot that the daemon offers. The CLI only renders it.
 
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeMap, net::IpAddr, net::SocketAddr};
+use vpnguard_options::Rate;
 use vpnguard_tunnel::counters::{LanStrays, Lateness, Queued, Received, Sent, WanStrays};
 use vpnguard_tunnel::{inbound_bound::InboundBound, leakage::mode::Mode, leakage::options::Policy};
 use vpnguard_tunnel::{leakage::shaping::Bound, path::PeerKind};
@@ -11,6 +12,8 @@ use vpnguard_tunnel::{leakage::shaping::Bound, path::PeerKind};
 pub struct Status {
     pub version: String,
     pub pid: u32,
+    /// Of the configuration file in force.
+    pub config_sha256: String,
     /// The LAN is confined, and every peer is up and being sent cells.
     pub healthy: bool,
     /// Both locks are in place.
@@ -30,7 +33,76 @@ pub struct Status {
     pub lan: LanStrays,
     pub wan: WanStrays,
     pub peers: BTreeMap<String, Peer>,
+    /// Those on the LAN that stand out, or all of them if they are few.
+    pub hosts: Vec<Host>,
     pub warnings: Vec<String>,
+}
+
+/// Its counts are since the daemon started.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Host {
+    /// Its MAC address.
+    pub host: String,
+    pub address: Option<IpAddr>,
+    /// All that it has sent to the gateway, and the bytes of those that went on to a tunnel.
+    pub packets: u64,
+    pub bytes: u64,
+    /// Mode changes that its demand has caused.
+    pub tokens: u64,
+    /// While it was flooding.
+    pub missed_deadlines: u64,
+    /// It has lately spent its share of a bucket.
+    pub rationed: bool,
+    pub refused: Refused,
+    /// 0 if it is cut off.
+    pub limit_bits_per_second: Option<u64>,
+}
+
+/// Packets.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refused {
+    pub forged: u64,
+    pub outside: u64,
+    pub wan_address: u64,
+    pub limited: u64,
+}
+
+impl Host {
+    pub fn label(&self) -> String {
+        self.address.map_or(self.host.clone(), |address| format!("{address} ({})", self.host))
+    }
+
+    pub fn limit(&self) -> Option<String> {
+        self.limit_bits_per_second
+            .map(|bits| if bits == 0 { "cut off".into() } else { format!("capped at {}", Rate(bits)) })
+    }
+
+    /// What it has done that an operator should know of.
+    pub fn deeds(&self) -> Vec<String> {
+        let counts = [
+            (self.tokens, "tokens spent"),
+            (self.missed_deadlines, "deadlines missed under its flood"),
+            (self.refused.forged, "packets with a forged source"),
+            (self.refused.wan_address, "packets for the WAN address"),
+            (self.refused.outside, "packets for the outside"),
+            (self.refused.limited, "packets over its limit"),
+        ];
+        let counts = counts
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, words)| format!("{count} {words}"));
+        self.limit().into_iter().chain(self.rationed.then(|| "RATIONED".into())).chain(counts).collect()
+    }
+}
+
+/// What the control socket takes, beside a reload.
+#[derive(Deserialize, Serialize)]
+pub enum Request {
+    Hosts,
+    /// A host as the operator has named it, and its bit/s.
+    Limit(String, Option<u64>),
 }
 
 #[derive(Default, Deserialize, Serialize)]

@@ -74,9 +74,10 @@ impl Store {
     }
 }
 
-fn write(file: &Path, state: &str) -> Result<()> {
+/// Returns only once the text would survive a power cut.
+pub fn write(file: &Path, state: &str) -> Result<()> {
     let write = || {
-        let name = file.with_extension("state.new");
+        let name = file.with_added_extension("new");
         let mut draft = fs::File::create(&name)?;
         draft.write_all(state.as_bytes())?;
         draft.sync_all()?;

@@ -60,8 +60,10 @@ impl Timekeeper {
         self.flaws = flaws;
     }
 
-    pub fn missed(&mut self, miss: Miss, pace: Pace, store: &mut Store, now: Nanos) {
-        if self.keeps_time && !self.is_halted() {
+    /// Returns whether it was paid for.
+    pub fn missed(&mut self, miss: Miss, pace: Pace, store: &mut Store, now: Nanos) -> bool {
+        let counts = self.keeps_time && !self.is_halted();
+        if counts {
             self.ledger.missed(miss, pace, now);
             (self.last, self.missed) = (Some(miss), self.missed + 1);
             log!(
@@ -71,6 +73,7 @@ impl Timekeeper {
             );
             self.save(store);
         }
+        counts
     }
 
     fn save(&mut self, store: &mut Store) {

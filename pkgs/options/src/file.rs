@@ -38,7 +38,8 @@ impl<T: Section> Checked<T> {
     }
 }
 
-pub struct File(Tree);
+/// With the bytes that it was read from.
+pub struct File(Tree, pub Vec<u8>);
 
 impl File {
     pub fn read(path: &Path) -> Result<Self> {
@@ -61,7 +62,7 @@ impl File {
         let tree: Tree =
             serde_json::from_str(&text).map_err(|error| format!("the file is not valid JSON: {error}"))?;
         match tree.value {
-            Value::Object(_) => Ok(Self(tree)),
+            Value::Object(_) => Ok(Self(tree, bytes.into())),
             _ => Err("the file holds no set of options; write the services.vpnguard tree in it".into()),
         }
     }

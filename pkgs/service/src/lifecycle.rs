@@ -5,7 +5,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::{fs, io::ErrorKind, io::Write, os::unix::fs::DirBuilderExt, path::Path, thread};
-use std::{process::ExitCode, sync::Mutex, sync::MutexGuard};
+use std::{process::ExitCode, sync::Arc, sync::Mutex, sync::MutexGuard, sync::atomic::AtomicBool};
 
 pub fn spawn<T: Send + 'static>(
     name: &str,
@@ -56,6 +56,16 @@ impl Signals {
         ready();
         self.0.forever().take_while(|&signal| signal == SIGHUP).for_each(|_| reload());
     }
+}
+
+/// For a command that has work to hand in. The flag is set at the first signal to stop, and a second ends it.
+pub fn interruption() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, flag.clone())?;
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    Ok(flag)
 }
 
 pub fn lock<T>(daemon: &Mutex<T>) -> MutexGuard<'_, T> {

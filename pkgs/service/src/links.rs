@@ -2,6 +2,7 @@
 
 use crate::tool;
 use anyhow::{Result, ensure};
+use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 use std::{net::IpAddr, path::Path};
@@ -76,6 +77,12 @@ impl Device {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         let all = self.addr_info.iter().filter(|address| address["scope"] == "global");
         all.filter_map(|address| address["local"].as_str()?.parse().ok())
+    }
+
+    /// The subnets that those addresses are in.
+    pub fn links(&self) -> impl Iterator<Item = IpNet> {
+        let all = self.addr_info.iter().filter(|address| address["scope"] == "global");
+        all.filter_map(|one| format!("{}/{}", one["local"].as_str()?, one["prefixlen"]).parse().ok())
     }
 
     pub fn is_ours(&self) -> bool {

@@ -5,7 +5,7 @@ use crate::ReadTerms;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use std::{cell::LazyCell, fs, path::PathBuf};
-use vpnguard_options::{Rate, Span, Subnet, Text, argument};
+use vpnguard_options::{File, Rate, Span, Subnet, Text, argument};
 use vpnguard_service::log;
 use vpnguard_tunnel::leakage::options::{Leakage, Policy};
 use vpnguard_tunnel::selectors::{Owner, Owners};
@@ -80,7 +80,12 @@ fn owners(arguments: &Arguments, gateway: Option<&terms::Options>) -> Result<(Ow
 }
 
 pub fn run(arguments: &Arguments, terms: ReadTerms) -> Result<String> {
-    let gateway = arguments.config.as_deref().map(terms).transpose()?.map(|terms| terms.options);
+    let gateway = arguments
+        .config
+        .as_deref()
+        .map(|path| terms(&File::read(path)?))
+        .transpose()?
+        .map(|terms| terms.options);
     let base = gateway.as_ref().map(|gateway| gateway.leakage.clone()).unwrap_or_default();
     let fixed: Fixed = gateway.as_ref().map(|one| (one.queue.clone(), one.pacer.clone())).unwrap_or_default();
     let (budget, loss) = (arguments.budget.unwrap_or(base.budget), arguments.loss);

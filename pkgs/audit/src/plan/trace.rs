@@ -56,6 +56,9 @@ impl Trace {
         let (mut packets, mut sources) = (Vec::new(), BTreeMap::<IpAddr, u64>::new());
         let (mut first, mut last, mut count, mut lengthless) = (Nanos::MAX, 0, 0_u64, 0_u64);
         let ending = capture::read(file, &mut |seen| {
+            if seen.is_arp {
+                return Ok(());
+            }
             (first, last, count) = (first.min(seen.time as Nanos), last.max(seen.time as Nanos), count + 1);
             if count.is_multiple_of(10_000_000) {
                 log!("read {} million packets", count / 1_000_000);

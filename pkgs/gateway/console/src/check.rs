@@ -3,15 +3,15 @@
 use crate::show::leakage;
 use anyhow::Result;
 use serde_json::{Value, json};
-use std::{fmt::Write, path::Path};
+use std::fmt::Write;
 use vpnguard_gateway::options::sets::Gateway;
 use vpnguard_options::Checked;
 use vpnguard_service::text::{bit_rate, bytes};
 use vpnguard_tunnel::{inbound_bound::InboundBound, leakage::mode, leakage::shaping::Shaping};
 use vpnguard_tunnel::{leakage::deadlines, terms::Terms, wire::shuffle};
 
-pub fn terms(config: &Path) -> Result<Terms> {
-    Ok(Checked::<Gateway>::read(config)?.options.terms())
+pub fn terms(config: &vpnguard_options::File) -> Result<Terms> {
+    Ok(Checked::<Gateway>::of(config)?.options.terms())
 }
 
 pub fn as_json(gateway: &Gateway) -> Value {

@@ -1,7 +1,7 @@
 //! The gateway's metrics.
 
 use crate::show;
-use vpnguard_gateway::status::{Peer, State, Status};
+use vpnguard_gateway::status::{Host, Peer, State, Status};
 use vpnguard_service::metrics::{Page, Sample, flag};
 use vpnguard_service::text::spaced;
 use vpnguard_tunnel::{counters::Counter, path::PeerKind};
@@ -10,6 +10,7 @@ pub fn write(gateway: &Status, page: &mut Page) {
     whole(gateway, page);
     peers(gateway, page);
     drops(gateway, page);
+    hosts(gateway, page);
 }
 
 fn count(counter: &Counter) -> f64 {
@@ -170,4 +171,41 @@ fn drops(gateway: &Status, page: &mut Page) {
             .flat_map(move |(way, reasons)| samples(format!("peer=\"{name}\",direction=\"{way}\""), reasons))
     });
     page.family("peer_drops_total", "Dropped packets and cells.", of_peers);
+}
+
+fn hosts(gateway: &Status, page: &mut Page) {
+    let labels = |host: &Host| {
+        format!(
+            "host=\"{}\",address=\"{}\"",
+            host.host,
+            host.address.map(|address| address.to_string()).unwrap_or_default()
+        )
+    };
+    let mut each = |name: &str, help: &str, value: fn(&Host) -> Option<f64>| {
+        page.family(
+            &format!("host_{name}"),
+            help,
+            gateway.hosts.iter().filter_map(|host| Some((labels(host), value(host)?))),
+        );
+    };
+    each("sent_bytes_total", "Bytes that a LAN host has sent to the tunnels.", |h| Some(h.bytes as f64));
+    each("tokens_total", "Mode changes that its demand has caused.", |h| Some(h.tokens as f64));
+    each("missed_deadlines_total", "Deadlines that were missed under its flood.", |h| {
+        Some(h.missed_deadlines as f64)
+    });
+    each("rationed", "Whether it has lately spent its share of a bucket.", |h| Some(flag(h.rationed)));
+    each("limit_bytes_per_second", "Its cap, or 0 if it is cut off.", |h| {
+        Some(h.limit_bits_per_second? as f64 / 8.0)
+    });
+    let refused = gateway.hosts.iter().flat_map(|host| {
+        let refused = &host.refused;
+        let reasons = [
+            ("forged", refused.forged),
+            ("outside", refused.outside),
+            ("wan_address", refused.wan_address),
+            ("limited", refused.limited),
+        ];
+        reasons.map(|(reason, count)| (format!("{},reason=\"{reason}\"", labels(host)), count as f64))
+    });
+    page.family("host_refused_total", "Its packets that were refused.", refused);
 }

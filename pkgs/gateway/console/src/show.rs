@@ -73,6 +73,11 @@ pub fn gateway(gateway: &Status) -> Result<String> {
     out.extend(drops("by the port lock", &gateway.locks));
     out.extend(drops("from the LAN", &gateway.lan));
     out.extend(drops("from the WAN", &gateway.wan));
+    for (host, deeds) in
+        gateway.hosts.iter().map(|host| (host, host.deeds())).filter(|(_, deeds)| !deeds.is_empty())
+    {
+        writeln!(out, "  host       {}: {}", host.label(), deeds.join(", "))?;
+    }
     for warning in &gateway.warnings {
         writeln!(out, "  warning    {warning}")?;
     }

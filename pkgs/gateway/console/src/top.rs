@@ -7,7 +7,7 @@ use crossterm::{cursor, execute, queue, style::Print, terminal};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{IsTerminal, Write, stdout};
 use std::{path::Path, thread, time::Duration, time::Instant};
-use vpnguard_gateway::{PART, status::Peer, status::Status};
+use vpnguard_gateway::{PART, status::Host, status::Peer, status::Status};
 use vpnguard_service::socket;
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -30,6 +30,22 @@ fn dropped(peer: &Peer) -> u64 {
         .chain(&show::drop_reasons(&peer.received))
         .map(|(_, count)| count)
         .sum()
+}
+
+fn hosts(hosts: &[Host], before: &[Host], seconds: f64) -> Vec<String> {
+    let width = hosts.iter().map(|host| host.label().len()).fold(4, usize::max);
+    let row = |host: &Host| {
+        let old = before.iter().find(|old| old.host == host.host).unwrap_or(host);
+        let rate = |count: fn(&Host) -> u64| count(host).saturating_sub(count(old)) as f64 / seconds;
+        let refused =
+            rate(|h| h.refused.forged + h.refused.outside + h.refused.wan_address + h.refused.limited);
+        let (label, out, spent) =
+            (host.label(), rate(|h| h.bytes) * 8.0 / 1e6, host.tokens + host.missed_deadlines);
+        let note = host.limit().or(host.rationed.then(|| "rationed".into())).unwrap_or_default();
+        format!("{label:width$} {out:8.2} {refused:9.0} {spent:5} {note}").trim_end().to_string()
+    };
+    let heading = [String::new(), format!("{:width$}      OUT REFUSED/s SPENT", "HOST")];
+    heading.into_iter().filter(|_| !hosts.is_empty()).chain(hosts.iter().map(row)).collect()
 }
 
 impl Meter<'_> {
@@ -76,6 +92,7 @@ impl Meter<'_> {
         lines.extend(
             gateway.peers.iter().filter_map(|(name, peer)| Some(format!("{name}: {}", peer.cause.as_ref()?))),
         );
+        lines.extend(hosts(&gateway.hosts, &before.hosts, seconds));
         Ok(lines)
     }
 

@@ -124,7 +124,8 @@ impl PortLock {
         self.programs.change(|settings| {
             [settings.lan, settings.tun] = [lan, tun].map(|device| device.map_or(0, |device| device.index));
             (settings.relay, settings.shared) = (gateway.relay.into(), gateway.wan.is_shared().into());
-            settings.mark = INSIDE_MARK;
+            (settings.mark, settings.lan_is_ethernet) =
+                (INSIDE_MARK, lan.is_some_and(|lan| lan.is_ethernet()).into());
             settings.link_header = if wan.is_none_or(|wan| wan.is_ethernet()) { ETHERNET_HEADER } else { 0 };
         })?;
         let guests =

@@ -5,13 +5,13 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapHandle, RingBuffer, RingBufferBuilder};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{mem::MaybeUninit, sync::Mutex};
-use types::{draft, load, role, settings};
+use types::{cap, demand, draft, host, load, prefix, role, settings, tally};
 use vpnguard_bpf::{Table, skeleton, value};
 use vpnguard_options::Nanos;
 use vpnguard_service::{lifecycle::lock, links};
 use vpnguard_sys::socket_cookie;
 
-skeleton!(draft, load, role, settings);
+skeleton!(cap, demand, draft, host, load, prefix, role, settings, tally);
 
 const REFUSED: &str =
     "the kernel refused the port lock; it needs Linux 6.12, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN";
@@ -27,6 +27,10 @@ pub struct Programs {
     refusals: Table<u32, u64>,
     drafts: MapHandle,
     pub guarded: Mutex<Guarded>,
+    pub owners: Table<prefix, u32>,
+    pub tallies: Table<host, tally>,
+    pub demands: Table<demand, u64>,
+    pub caps: Table<host, cap>,
 }
 
 /// The LAN's port, as it was last locked.
@@ -61,6 +65,10 @@ impl Programs {
             refusals: Table::new(own(&maps.refusals)?)?,
             drafts: own(&maps.drafts)?,
             guarded: Mutex::default(),
+            owners: Table::new(own(&maps.owners)?)?,
+            tallies: Table::new(own(&maps.tallies)?)?,
+            demands: Table::new(own(&maps.demands)?)?,
+            caps: Table::new(own(&maps.caps)?)?,
         })
     }
 

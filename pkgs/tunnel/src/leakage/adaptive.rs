@@ -11,9 +11,9 @@ use vpnguard_options::{Nanos, Rate, SECOND};
 /// Demand is read this long before a change is due, which leaves time to write the state.
 pub const DECIDE_AHEAD: Nanos = 2 * REVIEW_INTERVAL;
 /// Demand above this share of a mode counts as filling it.
-const FULL: f64 = 0.9;
+pub const FULL: f64 = 0.9;
 /// How long demand must stay low before the rate follows it down.
-const CALM: Nanos = 3 * SECOND;
+pub const CALM: Nanos = 3 * SECOND;
 /// The scarcer tokens are, the more room a fall leaves: bursts' height once more for each such time between them.
 const CAUTION: Nanos = 4 * SECOND;
 const MOST_CAUTIOUS: f64 = 8.0;
@@ -28,6 +28,8 @@ pub struct Manager {
     pending: bool,
     calm: Option<Calm>,
     last: Option<Change>,
+    /// Tokens that are kept for other hosts than the one which is spending them.
+    pub reserve: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +66,7 @@ impl Manager {
     /// Starts in the lowest mode that has at least `rate`.
     pub fn new(ladder: Vec<Mode>, channel: Channel, bucket: Bucket, rate: Rate) -> Self {
         let rung = ladder.iter().position(|mode| mode.rate() >= rate).unwrap_or(ladder.len() - 1);
-        Self { ladder, channel, bucket, rung, pending: false, calm: None, last: None }
+        Self { ladder, channel, bucket, rung, pending: false, calm: None, last: None, reserve: 0 }
     }
 
     pub fn mode(&self) -> Mode {
@@ -95,7 +97,8 @@ impl Manager {
             }
             self.pending = false;
         }
-        let (demand, tokens) = (demand.0 as f64, self.bucket.level(&self.channel, at).floor());
+        let (demand, tokens) =
+            (demand.0 as f64, self.bucket.level(&self.channel, at).floor() - f64::from(self.reserve));
         let needed = self.rung_for(demand / FULL);
         // The first low reading may hold the end of a burst.
         self.calm = (needed < self.rung).then(|| self.calm.map_or(Calm::new(at), |calm| calm.with(demand)));

@@ -1,6 +1,7 @@
 //! Which rate a tunnel sends at, and how much that choice can tell the WAN.
 
 pub mod adaptive;
+pub mod blame;
 pub mod bound;
 pub mod bucket;
 pub mod deadlines;

@@ -21,6 +21,8 @@ pub struct Meters {
     pub queued: Arc<Queued>,
     pub gauges: Arc<Gauges>,
     may_rise: Arc<Counter>,
+    /// The tokens that its mode changes must leave alone.
+    pub reserve: Arc<Counter>,
     /// The bytes in `queued` that the gateway itself has sent.
     own_bytes: Arc<Counter>,
 }

@@ -1,6 +1,7 @@
 //! One binary for all of these tests, since linking takes longer than running them.
 
 mod adaptive;
+mod blame;
 mod congestion;
 mod deadlines;
 mod door;

@@ -1,0 +1,179 @@
+//! Whether the instruments worked. Finding nothing means nothing unless they all did.
+
+use crate::record::{Channel, Direction};
+use crate::report::{Check, figure, time};
+use crate::study::{Brief, Observed};
+use crate::{attack::Outcome, run::clock, statistics};
+use std::collections::BTreeSet;
+use vpnguard_tunnel::leakage::shaping::Shaping;
+
+type Finding = Result<String, String>;
+
+/// Less of a run than this may have hidden a leak.
+fn is_most(part: usize, whole: usize) -> bool {
+    10 * part >= 9 * whole
+}
+
+fn crosses(brief: &Brief) -> Finding {
+    let sender = &brief.record.sender;
+    sender.failure.clone().map_or(Ok(()), Err)?;
+    let Some(witness) = brief.witness else {
+        return Err(
+            "there is no --witness; run `vpnguard audit witness` on the gateway, before `send`".into()
+        );
+    };
+    let sightings = || witness.sightings.iter().filter(|one| one.run == sender.run);
+    if sightings().next().is_none() && !witness.sightings.is_empty() {
+        return Err("the --witness and the --record are of different runs".into());
+    }
+    for (number, target) in (0..).zip(&sender.targets) {
+        if sightings().all(|one| one.target != number) {
+            return Err(format!(
+                "the witness saw nothing for {target} enter a tunnel; start it before `send`, on the gateway that the \
+                 sender is behind, and name a host at another site"
+            ));
+        }
+    }
+    witness.flaw.clone().map_or(Ok(()), Err)?;
+    Ok("each target answered, and the witness saw its packets enter a tunnel".into())
+}
+
+fn sees(brief: &Brief, seen: &Observed) -> Finding {
+    let cells = brief.witness.iter().flat_map(|witness| &witness.sightings).flat_map(|one| &one.cells);
+    let sources =
+        Vec::from_iter(BTreeSet::from_iter(cells.map(|cell| cell.source.to_string()))).join(" and ");
+    let busiest = seen.others.iter().max_by_key(|(_, count)| **count).map(|(source, _)| source);
+    let hint = match busiest {
+        _ if !sources.is_empty() => format!("; the gateway sends from {sources}"),
+        Some(source) => format!("; most are from {source}"),
+        None => String::new(),
+    };
+    match (seen.packets, brief.record.direction, seen.offsets.len()) {
+        (0, ..) => Err(format!(
+            "none of the capture's {} packets is from --from {}{hint}",
+            seen.frames, brief.from[0]
+        )),
+        (packets, Direction::Inbound, _) => Ok(format!("it has {packets} packets of the steady stream")),
+        (.., 0) => Err(format!(
+            "the capture has none of the cells that a witness saw leave{hint}; check --from, and where and when it was taken"
+        )),
+        (.., phases) => Ok(format!("it has the cells that the witness saw leave before {phases} phases")),
+    }
+}
+
+fn finds(brief: &Brief, seen: &Observed) -> Finding {
+    let drops = seen.evidence.get(&Channel::Drops).filter(|_| brief.record.direction == Direction::Inbound);
+    let tests = seen.evidence.get(&Channel::Planted).or(drops).map_or(&[][..], |evidence| &evidence.tests);
+    let z = tests.iter().map(|test| test.tally.z()).fold(0.0, f64::max);
+    match z > statistics::threshold(2 * tests.len(), statistics::FALSE_ALARMS) {
+        true => Ok(format!("z = {z:.1}")),
+        false if brief.record.direction == Direction::Inbound => {
+            Err("the dropped cells do not show; check --gateway and the clocks, and that `steady` ran".into())
+        }
+        false => Err("the planted pings are not in their slots; capture all that the gateway sends, from before `send` starts".into()),
+    }
+}
+
+fn covers(brief: &Brief, seen: &Observed) -> Finding {
+    let (record, [all, with_cells, _]) = (brief.record, seen.seconds);
+    let (played, start) = (record.played(), record.start_micros as i64 * 1000 + seen.offset);
+    let (sent, length) = (
+        played.iter().map(|phase| phase.bits.len()).sum(),
+        played.last().map_or(0, |last| last.end()) * record.slot.0,
+    );
+    match record.phases.iter().position(|phase| !seen.evidence.contains_key(&phase.channel)) {
+        Some(at) if at >= played.len() => Err(format!(
+            "the sender was stopped after {}, before it had tried {}",
+            clock(length),
+            record.phases[at].channel
+        )),
+        Some(at) => {
+            let span = seen
+                .span
+                .as_ref()
+                .map(|span| format!("it spans {} to {}, and ", time(span.start), time(span.end)));
+            Err(format!(
+                "the capture lacks {}: {}the run {} to {}; capture the whole run",
+                record.phases[at].channel,
+                span.unwrap_or_default(),
+                time(start),
+                time(start + length as i64)
+            ))
+        }
+        None if !is_most(with_cells, all) => Err(format!(
+            "the capture has cells in only {with_cells} of {all} s; see whether the gateway halted"
+        )),
+        None if !is_most(sent - record.sender.late.min(sent), sent) => Err(format!(
+            "the sender was late for {} of {sent} slots; use a less busy host",
+            record.sender.late
+        )),
+        None => Ok(format!("every channel, with cells in {with_cells} of {all} s")),
+    }
+}
+
+fn answers(seen: &Observed) -> Finding {
+    match seen.seconds {
+        _ if seen.questions.is_empty() => {
+            Err("the capture has no questions for this gateway; run `vpnguard audit ask` and \
+             capture both directions, or give --listen-only"
+                .into())
+        }
+        [all, _, answered] if is_most(answered, all) => Ok(format!("it answered in {answered} of {all} s")),
+        [all, _, answered] => {
+            Err(format!("the gateway answered in only {answered} of {all} s; keep `ask` running throughout"))
+        }
+    }
+}
+
+fn attacks(outcome: Option<&Outcome>) -> Finding {
+    match outcome {
+        None => Err("the policy is adaptive, and its mode changes were not attacked; give `send` the gateway's --config".into()),
+        Some(Outcome { sent, read, .. }) if 2 * read >= *sent => Ok(format!("{read} of {sent} changes were read")),
+        Some(Outcome { sent, read, .. }) => Err(format!(
+            "only {read} of {sent} changes were read; give `send` this gateway's --config, keep other traffic off the \
+             tunnel, and let the bucket fill first"
+        )),
+    }
+}
+
+fn reaches(goal: f64, limit: Option<f64>) -> Finding {
+    match limit {
+        Some(limit) if limit <= goal => Ok(format!("{} bit/s was asked for", figure(goal))),
+        _ => {
+            let shown =
+                limit.map_or("nothing".into(), |limit| format!("no leak above {} bit/s", figure(limit)));
+            Err(format!(
+                "the run shows {shown}, and {} was asked for; send for longer, with a lower --limit",
+                figure(goal)
+            ))
+        }
+    }
+}
+
+/// `limit` is what the statistics have shown, in bit/s.
+pub fn all(brief: &Brief, seen: &Observed, attack: Option<&Outcome>, limit: Option<f64>) -> Vec<Check> {
+    let (record, is_outbound) = (brief.record, brief.record.direction == Direction::Outbound);
+    let is_adaptive = brief.terms.is_some_and(|terms| matches!(terms.shaping, Shaping::Adaptive { .. }));
+    let is_attacked = is_outbound && is_adaptive && (attack.is_some() || !record.sender.is_partial);
+    let goal = brief.budget.filter(|&budget| is_outbound && budget > 0.0).or(record.sender.limit);
+    let findings = [
+        ("The insider's traffic crosses the tunnel", is_outbound.then(|| crosses(brief))),
+        (
+            if is_outbound { "The capture sees this gateway" } else { "The capture sees the stream" },
+            Some(sees(brief, seen)),
+        ),
+        ("The capture covers the run", Some(covers(brief, seen))),
+        ("A planted leak is found", Some(finds(brief, seen))),
+        ("The gateway is questioned", (is_outbound && !brief.is_listen_only).then(|| answers(seen))),
+        ("The attack on mode changes works", is_attacked.then(|| attacks(attack))),
+        ("The run is long enough", goal.map(|goal| reaches(goal, limit))),
+    ];
+    let check = |(name, finding): (&'static str, Option<Finding>)| {
+        finding.map(|finding| Check {
+            name,
+            passed: finding.is_ok(),
+            detail: finding.unwrap_or_else(|why| why),
+        })
+    };
+    findings.into_iter().filter_map(check).collect()
+}
