@@ -44,7 +44,7 @@ SUMMARIES: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-def rank_z(values: dict[int, float], bits: str) -> float:
+def rank_z(values: dict[int, float], bits: dict[int, str]) -> float:
     """Mann and Whitney's, with no correction for ties."""
     ranks, ones, done = 0.0, 0, 0
     for _, tied in itertools.groupby(sorted(values, key=values.__getitem__), values.__getitem__):
@@ -106,7 +106,7 @@ def observe(rate: str, offload: bool = False, peers: int = 1, waived: bool = Fal
         net.lan["a"].succeed("sleep 5")
         frames = [
             questions.frame(mac, ask(len(ASKED) * turn + at))
-            for turn in range(SLOTS + 40)
+            for turn in range(SLOTS + 260)
             for at, ask in enumerate(ASKED.values())
         ]
         sent = {frame[:96]: number for number, frame in enumerate(frames)}
@@ -120,14 +120,16 @@ def observe(rate: str, offload: bool = False, peers: int = 1, waived: bool = Fal
             flood = f"--channels load --slots {SLOTS} --slot {SLOT * 1000:.0f}ms --record {record}"
             net.lan["a"].succeed(f"vpnguard audit send --to 10.2.0.10 {flood}; sleep 0.5", timeout=300)
     signal: Tree = json.loads(record.read_text())
-    bits, status = signal["phases"][0]["bits"], net.status("a")
+    # The other slots are the rests between phases, and those of the audit's planted leak.
+    phases, status = [phase for phase in signal["phases"] if phase["channel"] == "load"], net.status("a")
+    bits = {phase["firstSlot"] + at: bit for phase in phases for at, bit in enumerate(phase["bits"])}
     found, scores = read(file, mac, sent, signal["startMicros"] * 1000), {}
     timing, carried = status["timing"], status["peers"]["b"]["queued"]["packets"]
     deadlines = "waived" if waived else timekeeping(timing)
     print(f"\n{peers} at {rate}, offload {offload}: {carried} LAN packets taken; deadlines: {deadlines}")
     for name, slots in sorted(found.items()):
         for word, summary in (SUMMARIES if "gaps" in name else {"": sum if "how many" in name else fmean}).items():
-            compared = sorted(slot for slot in slots if 0 <= slot < SLOTS)[:COMPARED]
+            compared = sorted(slot for slot in slots if slot in bits)[:COMPARED]
             values = {slot: float(summary(slots[slot])) for slot in compared}
             z = rank_z(values, bits) if name in questions.ANSWERED or "cells" in name else math.inf
             scores[name + word] = z

@@ -13,8 +13,7 @@ from harness.network import Tree
 from . import tunnels
 
 RUNS, SECONDS = 5, 2
-# What load does to the pacer is faint, and takes more slots to find.
-AUDITS = ("--channels size,spacing --slots 250", "--channels load --slots 1000")
+AUDIT = "--channels size,spacing,load"
 CABLE = "10Gbit"
 
 
@@ -68,19 +67,18 @@ def ours(a: Tree, b: Tree, own_core: bool, offload: bool = False) -> contextlib.
 
 def is_sealed(network: Lab, watched: str = "") -> bool:
     """Audits site a, and prints its worst channel. `watched` is a filter for tcpdump."""
-    raw: list[Tree] = []
-    cabled: list[Tree] = []
-    for options in AUDITS:
-        done = audit.outbound(network, f"--to 10.2.0.10 {options}", f"to-a -Q in {watched}", buffer=512)
-        raw += done.findings().values()
-        cabled += done.findings(f"--link-rate {CABLE}").values()
-        done.capture.unlink()
-    if not report("audit", raw):
-        report(f"behind a cable of {CABLE}", cabled)
+    # One whose timing is waived answers at once, so it is only listened to.
+    kept = network.status("a")["timing"]["kept"]
+    tcpdump = f"to-a '({watched or 'greater 0'}) and not (src 192.0.2.2 and udp dst port 4500)'"
+    done = audit.outbound(network, f"--to 10.2.0.10 {AUDIT}", tcpdump=tcpdump, buffer=512, witness=kept, ask=kept)
+    whole = done.report()
+    if not report("audit", whole["channels"]):
+        report(f"behind a cable of {CABLE}", done.report(f"--link-rate {CABLE}")["channels"])
+    done.capture.unlink()
     timing = network.status("a")["timing"]
-    if timing["kept"]:
-        print(f"    deadlines: {timekeeping(timing)}", flush=True)
-    return not timing["halted"] and all(one["verdict"] != "overBudget" for one in raw)
+    if kept:
+        print(f"    {whole['verdict']} {whole['reasons'] or ''}; deadlines: {timekeeping(timing)}", flush=True)
+    return not timing["halted"] and whole["verdict"] in ("noLeak", "noLeak" if kept else "inconclusive")
 
 
 def timekeeping(timing: Tree) -> str:

@@ -26,7 +26,9 @@ def flooded(name: str, flooder: int, **pacer: object) -> bool:
     with lab.off_the_last_core():
         net.start()
         net.wait_for_traffic()
-        done = audit.outbound(net, "--to 10.2.0.10 --channels load --slots 800", prefix=f"taskset -c {flooder}")
+        done = audit.outbound(
+            net, "--to 10.2.0.10 --channels load --slots 800", prefix=f"taskset -c {flooder}", ask=False
+        )
     return show(name, done.findings(f"--html {BUILD}/audit-{name.replace(', ', '-').replace(' ', '-')}.html")["load"])
 
 

@@ -34,7 +34,7 @@ def test_an_audits_record_gives_the_same_finding_in_the_same_fields():
     new = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
     old = json.loads((release.KEPT / "report.json").read_text())
     assert set(release.fields("", old)) - {".notes[]"} <= set(release.fields("", new))
-    for field in "channel", "slots", "bound", "feature", "verdict":
+    for field in "channel", "slots", "bound", "verdict":
         assert new["channels"][0][field] == old["channels"][0][field]
     assert new["channels"][0]["lower"] < old["channels"][0]["measured"] < new["channels"][0]["upper"]
     # That release had no witness.

@@ -58,11 +58,12 @@ impl Signals {
     }
 }
 
-/// For a command that has work to hand in. The flag is set at the first signal to stop, and a second ends it.
+/// For a command that has work to hand in. A signal to stop sets the flag, and a second Ctrl-C ends it.
 pub fn interruption() -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
+    // Not for the others, since timeout(1) sends its signal twice.
+    signal_hook::flag::register_conditional_default(SIGINT, flag.clone())?;
     for signal in [SIGHUP, SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, flag.clone())?;
         signal_hook::flag::register(signal, flag.clone())?;
     }
     Ok(flag)

@@ -18,7 +18,9 @@ def test_it_finds_the_leaks_of_plain_strongswan():
     try:
         net = tunnels.strongswan(offload=False)
         net.lan["a"].wait_until_succeeds("ping -c1 -w1 10.2.0.10")
-        done = audit.outbound(net, f"--to 10.2.0.10 --channels size,spacing,order,pmtu {QUICK}", witness=False, ask=False)
+        done = audit.outbound(
+            net, f"--to 10.2.0.10 --channels size,spacing,order,pmtu {QUICK}", witness=False, ask=False
+        )
         findings = done.findings("--budget 1")
     finally:
         lab.down()
@@ -29,7 +31,9 @@ def test_it_finds_the_leaks_of_plain_strongswan():
 def test_it_finds_the_leaks_of_unshaped_in_captures_as_tools_save_them(sites):
     net = sites(3, leakage={"policy": "unshaped"})
     channels = "--channels size,spacing,destination"
-    done = audit.outbound(net, f"--to 10.2.0.10 --to 10.3.0.10 {channels} {QUICK}", tcpdump="any", witness=False, ask=False)
+    done = audit.outbound(
+        net, f"--to 10.2.0.10 --to 10.3.0.10 {channels} {QUICK}", tcpdump="any", witness=False, ask=False
+    )
     findings = done.findings(f"--html {net.scratch}/report.html")
     assert over(findings) == {"size", "spacing", "destination"} and findings["size"]["bound"] is None
     page = (net.scratch / "report.html").read_text()

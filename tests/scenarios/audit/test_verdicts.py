@@ -79,8 +79,10 @@ def test_an_unshaped_gateway_does_not_pass_when_the_target_is_mistyped(sites):
 def test_a_long_run_says_how_long_it_takes_and_reports_what_it_has_when_interrupted(sites):
     net = sites(leakage={"maxRate": "2Mbit"})
     options = "--to 10.2.0.10 --channels size --limit 0.01 --slot 10ms --wait 200ms"
-    assert " min, to show that no more than 0.01 bit/s" in net.lan["a"].succeed(f"vpnguard audit send {options} --dry-run")
-    done = audit.outbound(net, options, prefix="timeout --preserve-status -s INT 15", ask=False)
+    assert " min, to show that no more than 0.01 bit/s" in net.lan["a"].succeed(
+        f"vpnguard audit send {options} --dry-run"
+    )
+    done = audit.outbound(net, options, prefix="timeout --preserve-status 15", ask=False)
     report = done.report(ROOMY)
     assert 200 < report["channels"][0]["slots"] < 600 and "the sender was stopped early" in report["notes"]
     assert 0.01 < report["limit"] < 50

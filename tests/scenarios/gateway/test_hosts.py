@@ -29,13 +29,18 @@ def mac(machine, port):
 
 
 def hosts(net):
-    return {host["address"]: host for host in json.loads(net.gateway["a"].succeed("sleep 0.5; vpnguard gateway hosts --json"))}
+    return {
+        host["address"]: host
+        for host in json.loads(net.gateway["a"].succeed("sleep 0.5; vpnguard gateway hosts --json"))
+    }
 
 
 def send(net, packets, rate=2000):
     """Each has a MAC address, a source and a destination."""
     gateway = mac(net.gateway["a"], "lan0")
-    built = (frames.frame(source, frames.udp(9), to=to, macs=(gateway + own).replace(":", "")) for own, source, to in packets)
+    built = (
+        frames.frame(source, frames.udp(9), to=to, macs=(gateway + own).replace(":", "")) for own, source, to in packets
+    )
     net.inject(net.lan["a"], "eth0", built, rate)
 
 
@@ -52,7 +57,9 @@ def test_what_is_refused_is_counted_for_the_host_that_sent_it_whatever_source_it
 
     status = gateway.succeed("vpnguard status")
     assert f"{INSIDER} ({own}): 5 packets with a forged source" in status and HONEST not in status
-    assert f'host_refused_total{{host="{own}",address="{INSIDER}",reason="forged"}} 5' in gateway.succeed("vpnguard metrics")
+    assert f'host_refused_total{{host="{own}",address="{INSIDER}",reason="forged"}} 5' in gateway.succeed(
+        "vpnguard metrics"
+    )
     assert re.search(rf"^HOST.*\n{INSIDER} ", gateway.succeed("vpnguard top --count 1"), re.M)
 
 
@@ -102,7 +109,11 @@ def test_one_host_is_cut_off_or_capped_until_it_is_released_and_the_wan_sees_not
     insider.fail("ping -c1 -w1 10.2.0.10")
     assert "is released" in gateway.succeed(f"vpnguard gateway release {INSIDER}")
     assert eventually(lambda: insider.execute("ping -c1 -w1 10.2.0.10")[0] == 0, 5)
-    for command, cause in ("cut 10.1.0.99", "no LAN host has been seen"), ("cut pc7", "is no host"), (f"release {HONEST}", "has no limit"):
+    for command, cause in (
+        ("cut 10.1.0.99", "no LAN host has been seen"),
+        ("cut pc7", "is no host"),
+        (f"release {HONEST}", "has no limit"),
+    ):
         assert cause in gateway.fail(f"vpnguard gateway {command} 2>&1")
 
 

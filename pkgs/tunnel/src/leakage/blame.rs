@@ -47,7 +47,8 @@ impl<H: Copy + Ord> Blame<H> {
             let (demand, rate) =
                 (self.demands.entry(host).or_default(), bytes as f64 * SECOND as f64 / elapsed);
             demand.now = rate + (demand.now - rate) * kept(self.channel.decision.0);
-            demand.usual = rate + (demand.usual - rate) * kept(USUAL);
+            // It falls at once, or a host could hide a rise behind its own last burst.
+            demand.usual = demand.now.min(rate + (demand.usual - rate) * kept(USUAL));
             demand.peak = demand.now.max(demand.peak * kept(FADES));
         }
         let mut peaks = Vec::from_iter(self.demands.values().map(|demand| demand.peak));

@@ -1,5 +1,6 @@
 //! Who is charged for a mode change, and what is left for the others.
 
+use proptest::prelude::*;
 use std::collections::BTreeMap;
 use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND, Span};
 use vpnguard_tunnel::leakage::{
@@ -72,9 +73,21 @@ fn one_host_leaves_a_third_of_the_bucket_however_it_spends() {
     let stairs = |second: u64| MAX >> (7 - second / 4 % 8);
     let slide = |second: u64| MAX >> (second / 100 % 8);
     for rate in [&pulses as &dyn Fn(u64) -> u64, &stairs, &slide] {
-        assert!(Site::new(true).run(1800, &|second| vec![(2, rate(second))]) >= 3.0);
+        let fewest = Site::new(true).run(1800, &|second| vec![(2, rate(second))]);
+        assert!(fewest >= 3.0, "{fewest}");
     }
     assert!(Site::new(false).run(1800, &|second| vec![(2, pulses(second))]) < 1.0);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(32))]
+
+    #[test]
+    fn no_pattern_lets_one_host_empty_the_bucket(steps in prop::collection::vec((0..12_u32, 1..12_u64), 5..30)) {
+        let rates = Vec::from_iter(steps.iter().flat_map(|&(shift, seconds)| (0..seconds).map(move |_| MAX >> shift)));
+        let fewest = Site::new(true).run(900, &|second| vec![(2, rates[second as usize % rates.len()])]);
+        prop_assert!(fewest >= 2.0, "{fewest}");
+    }
 }
 
 #[test]
