@@ -13,6 +13,7 @@ from harness.network import Tree
 from harness.shell import BUILD
 
 from .rig import constant, peer, timekeeping
+from .tunnels import set_offload
 
 TARGET = "--to 10.2.0.10 --wan 192.0.2.1"
 # The far site's cells say nothing, and would double the capture.
@@ -34,16 +35,22 @@ def site(options: Tree) -> Iterator[Lab]:
 def show(name: str, report: Tree) -> Tree:
     worst = max(report["channels"], key=lambda finding: finding["z"])
     what = f"{worst['channel']} by {worst['feature']}, z = {worst['z']:.1f}, {worst['measured']:.3g} bit/s"
-    print(f"{name:28}{report['verdict']:14}{what} (under {worst['upper']:.3g})")
+    print(f"{name:30}{report['verdict']:14}{what} (under {worst['upper']:.3g})")
     found = [f"{one['kind']} (z = {one['z']:.1f})" for one in report["questions"] if one["found"]]
     for line in [*report["reasons"], *found]:
-        print(f"{'':42}{line}", flush=True)
+        print(f"{'':44}{line}", flush=True)
     return report
 
 
-def audited(net: Lab, prefix: str = "", ask: bool = True, witness: bool = True) -> Tree:
-    options = f"{TARGET} --channels clear,size,load"
+def audited(net: Lab, slots: int = 1000, prefix: str = "", ask: bool = True, witness: bool = True) -> Tree:
+    options = f"{TARGET} --channels clear,load --slots {slots}"
     return audit.outbound(net, options, tcpdump=CAPTURE, prefix=prefix, buffer=256, ask=ask, witness=witness).report()
+
+
+def in_bursts(net: Lab, prefix: str = "") -> Tree:
+    """With offload, or the random time of each cell would stand in for the defence. These leaks are faint."""
+    set_offload(net, True)
+    return audited(net, 3000, prefix, ask=False)
 
 
 def with_no_locks(net: Lab) -> Tree:
@@ -55,13 +62,15 @@ def with_no_locks(net: Lab) -> Tree:
 
 def of_the_release() -> Tree:
     """Its gateway with its pacer on a core of its own, and this checkout's audit."""
-    net = Lab(lab.prepare(2, {"gateway": constant("1Mbit") | {"pacer": None}}))
-    net.configure("a", **constant("20Mbit"), pacer={"cpu": 1})
+    net = Lab(lab.prepare(2, {"gateway": constant("20Mbit") | {"pacer": None}}))
+    net.configure("a", pacer={"cpu": 1})
     for gateway in net.gateway.values():
         (gateway.home / "bin").mkdir()
         (gateway.home / "bin/vpnguard").symlink_to(f"{os.environ['VPNGUARD_RELEASE']}/bin/vpnguard")
+    # It must be allowed the core that it is to take.
+    net.start("a")
     with lab.off_the_last_core(), peer(net):
-        net.start()
+        net.start("b")
         net.wait_for_traffic()
         for gateway in net.gateway.values():
             (gateway.home / "bin/vpnguard").unlink()
@@ -75,10 +84,10 @@ def defences() -> dict[str, bool]:
     without: dict[str, tuple[Tree, Callable[[Lab], Tree]]] = {
         "shaping": ({"leakage": {"policy": "unshaped"}}, audited),
         "rounds for answers": ({"pacer": waived}, audited),
-        "the pacer's own core": ({"pacer": waived}, lambda net: audited(net, "taskset -c 1", ask=False)),
-        "jitter": ({"pacer": waived | {"jitter": "0s"}}, lambda net: audited(net, ask=False)),
+        "the pacer's own core": ({"pacer": waived} | constant("200Mbit"), lambda net: in_bursts(net, "taskset -c 1")),
+        "jitter": ({"pacer": waived | {"jitter": "0s"}}, in_bursts),
         "turns": ({"pacer": waived | {"turn": "0s"}} | constant("80Mbit"), lambda net: audited(net, ask=False)),
-        "the two locks": ({}, with_no_locks),
+        "the two locks": ({"pacer": waived}, with_no_locks),
     }
     found = {one["kind"] for one in show("release 15e80a2", of_the_release())["questions"] if one["found"]}
     met = {"the release's answers to ARP and IKE are read": {"ARP", "IKE from a stranger"} <= found}

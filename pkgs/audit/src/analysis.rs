@@ -139,6 +139,11 @@ fn scope(brief: &Brief, seen: &Observed, channels: &[Finding]) -> (Vec<String>, 
 fn notes(brief: &Brief, seen: &Observed) -> Vec<String> {
     let (mut notes, sender) = (brief.record.notes.clone(), &brief.record.sender);
     let unbounded = brief.witness.and_then(|witness| witness.gateway.unbounded.as_ref());
+    let missed = brief.witness.map_or(0, |witness| witness.end.missed);
+    notes.extend(
+        (missed > 0)
+            .then(|| format!("the gateway missed {missed} deadlines, and paid for them from its budget")),
+    );
     notes.extend(unbounded.map(|why| format!("the gateway itself claims no bound: {why}")));
     notes.extend(
         (sender.unplayed > 0 && sender.failure.is_none()).then(|| "the sender was stopped early".into()),
@@ -180,7 +185,8 @@ pub fn report(brief: &Brief, seen: &Observed) -> Report {
             .map(|one| one.upper)
             .reduce(f64::max)
     };
-    let shown = upper(true).or(upper(false));
+    let found = channels.iter().filter(|one| one.verdict != Verdict::Nothing).map(|one| one.upper);
+    let shown = upper(true).or(upper(false)).into_iter().chain(found).reduce(f64::max);
     // Mode changes can always carry their share, whatever this run has got through them.
     let by_modes = brief.terms.filter(|_| record.direction == Direction::Outbound).and_then(|terms| {
         match &terms.shaping {
@@ -192,8 +198,8 @@ pub fn report(brief: &Brief, seen: &Observed) -> Report {
         shown.into_iter().chain(by_modes.filter(|_| shown.is_some() || modes.is_some())).reduce(f64::max);
     let checks = checks::all(brief, seen, modes.as_ref(), shown);
 
-    // Where the gateway's own packets are missing, the capture may well be of the LAN.
-    let clear = seen.clear.1.filter(|_| seen.packets > 0).map(|first| Clear {
+    // A capture of all interfaces, or one without the gateway's own packets, may well be of the LAN.
+    let clear = seen.clear.1.filter(|first| seen.packets > 0 && !first.is_cooked).map(|first| Clear {
         frames: seen.clear.0,
         first: format!("from {} to {} at {}", first.source, first.destination, report::time(first.time)),
     });

@@ -1,6 +1,6 @@
 //! The insider's partner on the WAN. It only asks, since the capture holds both question and answer.
 
-use crate::{forge::Line, questions::Kind, questions::Parties, run::sleep_until};
+use crate::{forge::Line, questions, questions::Kind, questions::Parties, run::sleep_until};
 use anyhow::{Context, Result, ensure};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{net::IpAddr, sync::atomic::Ordering};
@@ -53,11 +53,16 @@ pub fn run(options: &Options) -> Result<()> {
     let (mut kinds, end) =
         (Vec::from_iter(kinds), options.duration.map_or(Nanos::MAX, |span| start + span.0));
     log!("asking {} kinds of question; stop this when `vpnguard audit send` is done", kinds.len());
+    let mut decoyed = 0;
     while !stop.load(Ordering::Relaxed)
         && let Some((due, serial, kind, (parties, line, outlet))) = kinds.iter_mut().min_by_key(|one| one.0)
         && *due < end
     {
         sleep_until(*due);
+        if now() > decoyed + SECOND {
+            let _ = outlet.send(&questions::decoy(parties.mac));
+            decoyed = now();
+        }
         match kind.build(*serial, parties) {
             Some(frame) if kind.is_arp() => drop(outlet.send(&frame)),
             Some(packet) => line.send(&packet),

@@ -32,6 +32,10 @@ pub struct Seen {
     pub esp: Option<(u32, u32)>,
     pub is_arp: bool,
     pub mark: Mark,
+    /// The capture has too little of it.
+    pub is_clipped: bool,
+    /// It was captured on all of a machine's interfaces at once.
+    pub is_cooked: bool,
 }
 
 impl Seen {
@@ -54,6 +58,8 @@ impl Seen {
             esp,
             is_arp,
             mark,
+            is_clipped: false,
+            is_cooked: false,
         }
     }
 }
@@ -154,9 +160,6 @@ pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
     // An answer's IP ID counts up, and so is the questions' now and then.
     let is_question = ttl == 255 && (id == ASKED || flow_label == u32::from(ASKED));
     Some(Seen {
-        time,
-        source,
-        destination,
         size,
         class,
         ttl,
@@ -167,8 +170,8 @@ pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
         ports: bytes.get(..4).filter(|_| has_ports).map_or(0, |ports| be32(ports, 0)),
         is_icmp: matches!(protocol, IpNumber::ICMP | IpNumber::IPV6_ICMP),
         esp,
-        is_arp: false,
         mark: number.map_or(Mark::None, if is_question { Mark::Question } else { Mark::Answer }),
+        ..Seen::blank(time, source, destination)
     })
 }
 
@@ -273,7 +276,9 @@ pub fn read(
             && let Some(seen) =
                 slice(interface.link, frame)?.and_then(|packet| describe(&packet, interface.nanos(ticks)))
         {
-            out(Seen { mark: marks::of_text(frame).unwrap_or(seen.mark), ..seen })?;
+            let is_clipped = frame.len() < marks::SNAP.min(seen.size as usize);
+            let is_cooked = matches!(interface.link, Linktype::LINUX_SLL | Linktype::LINUX_SLL2);
+            out(Seen { mark: marks::of_text(frame).unwrap_or(seen.mark), is_clipped, is_cooked, ..seen })?;
         }
         position += length;
         reader.consume(length);

@@ -1,5 +1,6 @@
 //! Whether the instruments worked. Finding nothing means nothing unless they all did.
 
+use crate::questions::Subject;
 use crate::record::{Channel, Direction};
 use crate::report::{Check, figure, time};
 use crate::study::{Brief, Observed};
@@ -34,7 +35,7 @@ fn crosses(brief: &Brief) -> Finding {
             ));
         }
     }
-    witness.flaw.clone().map_or(Ok(()), Err)?;
+    witness.end.flaw.clone().map_or(Ok(()), Err)?;
     Ok("each target answered, and the witness saw its packets enter a tunnel".into())
 }
 
@@ -65,7 +66,7 @@ fn finds(brief: &Brief, seen: &Observed) -> Finding {
     let drops = seen.evidence.get(&Channel::Drops).filter(|_| brief.record.direction == Direction::Inbound);
     let tests = seen.evidence.get(&Channel::Planted).or(drops).map_or(&[][..], |evidence| &evidence.tests);
     let z = tests.iter().map(|test| test.tally.z()).fold(0.0, f64::max);
-    match z > statistics::threshold(2 * tests.len(), statistics::FALSE_ALARMS) {
+    match z > statistics::threshold(3 * tests.len(), statistics::FALSE_ALARMS) {
         true => Ok(format!("z = {z:.1}")),
         false if brief.record.direction == Direction::Inbound => {
             Err("the dropped cells do not show; check --gateway and the clocks, and that `steady` ran".into())
@@ -81,6 +82,16 @@ fn covers(brief: &Brief, seen: &Observed) -> Finding {
         played.iter().map(|phase| phase.bits.len()).sum(),
         played.last().map_or(0, |last| last.end()) * record.slot.0,
     );
+    for (channel, evidence) in seen.evidence.iter().filter(|(channel, _)| channel.has_bits()) {
+        let whole =
+            played.iter().filter(|phase| phase.channel == *channel).map(|phase| phase.bits.len()).sum();
+        if !is_most(evidence.slots, whole) {
+            return Err(format!(
+                "the capture has only {} of the {whole} slots of {channel}; capture the whole run",
+                evidence.slots
+            ));
+        }
+    }
     match record.phases.iter().position(|phase| !seen.evidence.contains_key(&phase.channel)) {
         Some(at) if at >= played.len() => Err(format!(
             "the sender was stopped after {}, before it had tried {}",
@@ -118,11 +129,39 @@ fn answers(seen: &Observed) -> Finding {
              capture both directions, or give --listen-only"
                 .into())
         }
+        _ if !seen
+            .questions
+            .iter()
+            .any(|(kind, [_, answered])| kind.subject == Subject::IkeFromPeer && *answered > 0) =>
+        {
+            Err("IKE from a peer's address got no answer; give `ask` the --peer that `vpnguard status` shows"
+                .into())
+        }
         [all, _, answered] if is_most(answered, all) => Ok(format!("it answered in {answered} of {all} s")),
         [all, _, answered] => {
             Err(format!("the gateway answered in only {answered} of {all} s; keep `ask` running throughout"))
         }
     }
+}
+
+fn provokes(brief: &Brief, seen: &Observed) -> Finding {
+    Err(match () {
+        _ if seen.clear.1.is_some_and(|first| first.is_cooked) => {
+            "the capture has the sender's packets, but is of several interfaces; capture on the WAN alone"
+        }
+        _ if seen.clear.1.is_some() => return Ok("it does".into()),
+        _ if seen.is_clipped => "the capture has too little of each frame; keep at least 128 bytes",
+        _ if seen.decoys == 0 && !brief.is_listen_only => {
+            "the capture lacks frames that are neither from the gateway nor for it; take it with no filter"
+        }
+        _ if brief.witness.is_some_and(|witness| witness.end.outside == 0) => {
+            "no packet for the outside reached the gateway; give the sender a default route by way of it"
+        }
+        _ => {
+            return Ok("the gateway refused the packets for the outside, and the capture keeps enough".into());
+        }
+    }
+    .into())
 }
 
 fn attacks(outcome: Option<&Outcome>) -> Finding {
@@ -165,6 +204,11 @@ pub fn all(brief: &Brief, seen: &Observed, attack: Option<&Outcome>, limit: Opti
         ("The capture covers the run", Some(covers(brief, seen))),
         ("A planted leak is found", Some(finds(brief, seen))),
         ("The gateway is questioned", (is_outbound && !brief.is_listen_only).then(|| answers(seen))),
+        (
+            "Clear text would show",
+            (is_outbound && (seen.clear.1.is_some() || seen.evidence.contains_key(&Channel::Clear)))
+                .then(|| provokes(brief, seen)),
+        ),
         ("The attack on mode changes works", is_attacked.then(|| attacks(attack))),
         ("The run is long enough", goal.map(|goal| reaches(goal, limit))),
     ];

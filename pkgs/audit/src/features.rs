@@ -106,7 +106,11 @@ impl Feature {
 
     /// Whether a change of mode can move it.
     pub fn follows_mode(self) -> bool {
-        !matches!(self, Self::Ds | Self::Ecn | Self::Delay(_) | Self::Answered(_))
+        use Feature::*;
+        !matches!(
+            self,
+            Ds | Ecn | Flags | Ttl | FlowLabel | Port | Gaps | Inversions | Strays | Delay(_) | Answered(_)
+        )
     }
 
     pub fn name(self) -> String {

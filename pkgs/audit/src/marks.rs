@@ -8,6 +8,10 @@ use vpnguard_tunnel::wire::ip::{be16, be32};
 pub const SECRET: [u8; 8] = *b"vgsecret";
 /// In the pings of the planted leak.
 pub const PLANTED: [u8; 8] = *b"vgplants";
+/// In frames that are neither from the gateway nor for it, as clear text would be.
+pub const DECOY: [u8; 8] = *b"vgdecoys";
+/// How much of each frame a capture must have.
+pub const SNAP: usize = 128;
 /// A question's IP ID or flow label. In ARP, it starts the asker's MAC address.
 pub const ASKED: u16 = 0x02a5;
 /// Each question has one of these, in a field that its answer repeats. Each kind has `EACH` of them in turn.
@@ -20,16 +24,18 @@ pub enum Mark {
     None,
     Secret,
     Planted,
+    Decoy,
     Question(u16),
     /// Unless no such question was asked.
     Answer(u16),
 }
 
-/// Of any frame. The marks come early enough for a capture of 128 bytes.
+/// Of any frame. The marks come early enough for `SNAP`.
 pub fn of_text(frame: &[u8]) -> Option<Mark> {
-    frame[..frame.len().min(160)].windows(8).find_map(|text| {
-        (text == SECRET).then_some(Mark::Secret).or((text == PLANTED).then_some(Mark::Planted))
-    })
+    let marks = [(SECRET, Mark::Secret), (PLANTED, Mark::Planted), (DECOY, Mark::Decoy)];
+    frame[..frame.len().min(160)]
+        .windows(8)
+        .find_map(|text| Some(marks.iter().find(|mark| text == mark.0)?.1))
 }
 
 /// `ends` are the last 16 bits of the source and the destination, and `body` is what IP carries.

@@ -150,11 +150,15 @@ pub fn run(options: &Options, terms: ReadTerms, status: &mut ExitCode) -> Result
         (None, None) => None,
     };
     let terms = config.as_ref().map(terms).transpose()?;
+    // The gateway's other addresses must not go unwatched.
+    let own = witness.iter().map(|witness| &witness.gateway.addresses);
+    let own = own.filter(|own| own.iter().any(|address| options.from.contains(address))).flatten();
+    let from = Vec::from_iter(options.from.iter().chain(own).copied());
     let brief = Brief {
         record: &record,
         witness: witness.as_ref(),
         terms: terms.as_ref(),
-        from: &options.from,
+        from: &from,
         budget: options.budget,
         offset: options.clock_offset,
         link_rate: options.link_rate,

@@ -1,7 +1,7 @@
 //! Every kind of frame that can draw an answer from a gateway's WAN port.
 
 use crate::forge::{self, TCP, UDP, datagram};
-use crate::marks::{ASKED, EACH, NUMBERS};
+use crate::marks::{ASKED, DECOY, EACH, NUMBERS};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +46,13 @@ fn call(number: u16, serial: u16, version: u8) -> Vec<u8> {
     let payloads = [&proposal[..], &[40, 0, 0, 136, 0, 2], &[0; 129], &[2, 0, 0, 0, 36], &[1; 32]].concat();
     let (spi, length) = ([0, 0, serial, number].map(u16::to_be_bytes), 28 + payloads.len() as u32);
     [spi.as_flattened(), &[0; 8], &[33, version, 34, 8], &[0; 4], &length.to_be_bytes(), &payloads].concat()
+}
+
+/// An Ethernet frame between two addresses for documentation. Its header has no checksum, so nobody takes it.
+pub fn decoy(mac: [u8; 6]) -> Vec<u8> {
+    let packet =
+        forge::packet([198, 51, 100, 77].into(), [198, 51, 100, 78].into(), 1, UDP, datagram(9, 9, &DECOY));
+    [&[0xff; 6][..], &mac, &[8, 0], &packet].concat()
 }
 
 impl Kind {

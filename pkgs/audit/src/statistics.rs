@@ -11,7 +11,7 @@ pub const FALSE_ALARMS: f64 = 0.001;
 /// The normal distribution's 99th percentile.
 const Z_99: f64 = 2.33;
 /// About how many of one channel's tests have anything to go on.
-const TESTS_EACH: usize = 60;
+const TESTS_EACH: usize = 90;
 
 /// At least the chance that any of these tests reaches a z by luck.
 pub fn chance(tests: usize, z: f64) -> f64 {
@@ -72,8 +72,8 @@ impl Lean {
 /// All that is kept of one feature.
 #[derive(Clone, Default)]
 pub struct Tally {
-    /// Whether the ones rank higher, and whether they rank further out.
-    leans: [Lean; 2],
+    /// Whether the ones rank higher, whether they rank further out, and whether the rare extremes are theirs.
+    leans: [Lean; 3],
     /// The zeroes and the ones in each quarter of the ranks.
     counts: [[f64; 2]; BINS],
 }
@@ -97,6 +97,7 @@ impl Tally {
         );
         self.leans[0].add(slots.iter().copied());
         self.leans[1].add(slots.iter().map(|&(rank, bit)| ((rank - 0.5).abs(), bit)));
+        self.leans[2].add(slots.iter().map(|&(rank, bit)| (f64::from((rank - 0.5).abs() > 0.49), bit)));
         slots
             .iter()
             .for_each(|&(rank, bit)| self.counts[(rank * BINS as f64) as usize][usize::from(bit)] += 1.0);

@@ -67,6 +67,9 @@ pub struct Observed {
     pub(crate) questions: BTreeMap<Kind, [u64; 2]>,
     /// Frames in clear, and the first.
     pub(crate) clear: (u64, Option<Seen>),
+    /// Whether the capture could show all of those: it has `ask`'s decoys, and enough of each frame.
+    pub(crate) decoys: u64,
+    pub(crate) is_clipped: bool,
     pub(crate) attack: Option<Reader>,
 }
 
@@ -83,6 +86,8 @@ pub struct Study<'a> {
     window: VecDeque<Seen>,
     /// The cells that the witness saw, each with its phase and its time on the sender's clock.
     witnessed: BTreeMap<(u32, u32), (usize, i64)>,
+    /// The offset that each of them has given.
+    readings: Vec<i64>,
     /// The phase of the attack on mode changes.
     attack: Option<(usize, i64)>,
     is_aligned: bool,
@@ -142,7 +147,7 @@ fn align(packets: &[Seen], bits: &[bool], start: i64, length: i64) -> Option<i64
     let shifts = Vec::from_iter((-4 * SEARCH / length..=4 * SEARCH / length).map(|step| step * length / 4));
     let (best, shift) = shifts.iter().map(|&shift| (z(shift), shift)).max_by(|a, b| a.0.total_cmp(&b.0))?;
     // This is a search among many, which must not add to the false alarms.
-    let stands_out = best > statistics::threshold(2 * shifts.len(), statistics::FALSE_ALARMS / 100.0);
+    let stands_out = best > statistics::threshold(3 * shifts.len(), statistics::FALSE_ALARMS / 100.0);
     stands_out.then(|| if 2.0 * z(0).powi(2) < best.powi(2) { shift } else { 0 })
 }
 
@@ -180,7 +185,16 @@ impl<'a> Study<'a> {
             one.cells.iter().map(|cell| ((cell.spi, cell.sequence), (one.phase as usize, time(cell.nanos))))
         });
         let (witnessed, window) = (cells.collect(), VecDeque::new());
-        Self { brief, waiting, window, witnessed, attack, is_aligned: brief.witness.is_some(), seen }
+        Self {
+            brief,
+            waiting,
+            window,
+            witnessed,
+            readings: Vec::new(),
+            attack,
+            is_aligned: brief.witness.is_some(),
+            seen,
+        }
     }
 
     fn offset(&self, phase: usize) -> Option<i64> {
@@ -204,6 +218,8 @@ impl<'a> Study<'a> {
     fn note(&mut self, packet: &Seen) -> bool {
         let (Brief { record, from, .. }, seen) = (self.brief, &mut self.seen);
         seen.frames += 1;
+        seen.decoys += u64::from(packet.mark == Mark::Decoy);
+        seen.is_clipped |= packet.is_clipped;
         let names_insider =
             [packet.source, packet.destination].iter().any(|end| record.sender.addresses.contains(end));
         if record.direction == Direction::Outbound && (packet.mark == Mark::Secret || names_insider) {
@@ -223,7 +239,13 @@ impl<'a> Study<'a> {
         let span = seen.span.get_or_insert(packet.time..packet.time);
         (*span, seen.packets) = (span.start.min(packet.time)..span.end.max(packet.time), seen.packets + 1);
         if let Some((phase, time)) = packet.esp.and_then(|cell| self.witnessed.remove(&cell)) {
-            seen.offset = *seen.offsets.entry(phase).or_insert(packet.time - time);
+            seen.offset = *seen.offsets.entry(phase).or_insert_with(|| {
+                // The median of three, since one beacon may have been held up.
+                self.readings.push(packet.time - time);
+                let mut last = self.readings[self.readings.len().saturating_sub(3)..].to_vec();
+                last.sort_unstable();
+                last[(last.len() - 1) / 2]
+            });
         }
         let start = self.attack.and_then(|(phase, start)| Some(start + self.offset(phase)?));
         if let Some((reader, start)) = self.seen.attack.as_mut().zip(start) {
@@ -346,16 +368,16 @@ impl<'a> Study<'a> {
         let kinds = BTreeSet::from_iter(asked().filter(|_| channel != Channel::Planted).map(|one| one.kind));
         features.extend(kinds.into_iter().flat_map(|kind| [Feature::Delay(kind), Feature::Answered(kind)]));
         let tick = terms.map_or_else(Default::default, |terms| terms.options.pacer.clone()).tick.0 as i64;
-        // Inbound, the defences themselves hold packets back.
-        let latest = if record.direction == Direction::Inbound { record::REST as i64 } else { 0 };
+        // The defences hold back every packet inbound, and outbound all but cells.
+        let is_held = |feature: Feature| record.direction == Direction::Inbound || feature == Feature::Strays;
         let evidence = seen.evidence.entry(channel).or_default();
-        for lag in (0..=latest).step_by((length / 2).max(record::REST as i64 / 16) as usize) {
+        for lag in (0..=record::REST as i64).step_by((length / 2).max(record::REST as i64 / 16) as usize) {
             let slots = cut(packets, |packet| packet.time, start + lag, length, bits.len());
             let questions = cut(exchanges, |one| one.asked, start + lag, length, bits.len());
             if evidence.sample.is_empty() {
                 evidence.sample = bits.iter().zip(&slots).map(|(&bit, slot)| (bit, bytes(slot))).collect();
             }
-            for &feature in &features {
+            for &feature in features.iter().filter(|&&feature| lag == 0 || is_held(feature)) {
                 let values = features::measure(feature, &slots, &questions, tick);
                 let known = evidence.tests.iter().position(|test| (test.feature, test.lag) == (feature, lag));
                 let at = known.unwrap_or_else(|| {

@@ -15,6 +15,8 @@ pub struct Gateway {
     pub unbounded: Option<String>,
     pub config_sha256: String,
     pub hardware: BTreeMap<String, String>,
+    /// Those of its WAN port.
+    pub addresses: Vec<IpAddr>,
 }
 
 /// One that left the gateway just after a beacon.
@@ -36,6 +38,15 @@ pub struct Sighting {
     pub cells: Vec<Cell>,
 }
 
+#[derive(Default, Deserialize, Serialize)]
+pub struct End {
+    /// What has spoilt the run.
+    pub flaw: Option<String>,
+    /// During the run: missed deadlines, and refused packets for the outside.
+    pub missed: u64,
+    pub outside: u64,
+}
+
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Line {
@@ -46,10 +57,7 @@ pub enum Line {
         config: String,
     },
     Sighting(Sighting),
-    /// With what has spoilt the run.
-    End {
-        flaw: Option<String>,
-    },
+    End(End),
 }
 
 #[derive(Default)]
@@ -57,7 +65,7 @@ pub struct Testimony {
     pub gateway: Gateway,
     pub config: String,
     pub sightings: Vec<Sighting>,
-    pub flaw: Option<String>,
+    pub end: End,
 }
 
 impl Testimony {
@@ -73,11 +81,11 @@ impl Testimony {
         };
         let flaw =
             Some("the witness's file has no end; stop the witness with Ctrl-C before you copy it".into());
-        let mut whole = Self { gateway, config, sightings: Vec::new(), flaw };
+        let mut whole = Self { gateway, config, sightings: Vec::new(), end: End { flaw, ..End::default() } };
         for line in lines {
             match line {
                 Ok(Line::Sighting(sighting)) => whole.sightings.push(sighting),
-                Ok(Line::End { flaw }) => whole.flaw = flaw,
+                Ok(Line::End(end)) => whole.end = end,
                 Ok(Line::Start { .. }) => return Err(format!("it holds two runs; {REMEDY}")),
                 Err(error) if error.is_eof() => break,
                 Err(error) => return Err(format!("{error}; {REMEDY}")),

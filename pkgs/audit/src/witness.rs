@@ -2,17 +2,17 @@
 //! leaves just then. That ties the sender's clock to the capture's. It also plants the leak that must be found.
 
 use crate::marks::{Beacon, Cue, PLANTED};
-use crate::testimony::{self, Cell, Gateway, Line, Sighting};
+use crate::testimony::{self, Cell, End, Gateway, Line, Sighting};
 use crate::{capture, capture::Seen, forge, record::PLANTED_BITS};
 use anyhow::{Context, Result, ensure};
 use etherparse::LaxSlicedPacket;
 use serde_json::{Value, json};
 use socket2::Socket;
 use std::{collections::BTreeMap, fs, io::Read, io::Write, net::IpAddr, os::fd::AsFd, path::PathBuf};
-use std::{sync::atomic::Ordering, thread};
+use std::{sync::atomic::Ordering, sync::mpsc, thread, time::Duration};
 use vpnguard_options::{File, MILLISECOND, Nanos, TUN, read};
 use vpnguard_service::arguments::{ConfigFile, RuntimeDir};
-use vpnguard_service::{lifecycle, links::Devices, log, part::Part, socket};
+use vpnguard_service::{lifecycle, links, links::Devices, log, part::Part, socket};
 use vpnguard_sys::{craft, now, wait};
 
 const GATEWAY: Part = Part { name: "gateway", noun: "gateway" };
@@ -79,22 +79,42 @@ fn cells(wan: &str, beacon: Beacon, arrived: Nanos) -> Result<Vec<(Cell, IpAddr)
     Ok(cells)
 }
 
-fn flaw(before: &Value, after: Result<Value>, insider: Option<IpAddr>) -> Option<String> {
-    let Some(after) =
-        after.ok().filter(|after| ["pid", "configSha256"].iter().all(|name| before[name] == after[name]))
-    else {
-        return Some("the gateway was restarted, or given other options, during the run".into());
-    };
-    if before["confined"] != true
-        || after["confined"] != true
-        || before["locks"]["restored"] != after["locks"]["restored"]
-    {
-        return Some("a lock was missing during the run; see `vpnguard status`".into());
+/// What has happened to the gateway since `before`, that spoils a run.
+fn flaw(before: &Value, after: &Value) -> Option<&'static str> {
+    let has_changed = |pointer| before.pointer(pointer) != after.pointer(pointer);
+    match () {
+        _ if has_changed("/pid") || has_changed("/configSha256") => {
+            Some("the gateway was restarted, or given other options, during the run")
+        }
+        _ if after["confined"] != true || has_changed("/locks/restored") => {
+            Some("a lock was missing during the run; see `vpnguard status`")
+        }
+        _ if !after["timing"]["halted"].is_null() => Some("the gateway halted during the run; see its log"),
+        _ => None,
     }
-    let is_held = |host: &Value| host["address"] == json!(insider) && !host["limitBitsPerSecond"].is_null();
-    let is_held =
-        after["hosts"].as_array().is_some_and(|hosts| insider.is_some() && hosts.iter().any(is_held));
-    is_held.then(|| "the sender is capped, so it could not load the gateway; release it".into())
+}
+
+fn hosts(status: &Value) -> impl Iterator<Item = &Value> {
+    status["hosts"].as_array().into_iter().flatten()
+}
+
+fn is_capped(status: &Value, sender: IpAddr) -> bool {
+    let neighbours = links::query(&["neighbour", "show", "to", &sender.to_string()]).unwrap_or_default();
+    let is_sender = |host: &Value| {
+        host["address"] == json!(sender) || neighbours.iter().any(|one| one["lladdr"] == host["host"])
+    };
+    hosts(status).any(|host| is_sender(host) && !host["limitBitsPerSecond"].is_null())
+}
+
+fn sum_up(before: &Value, after: &Value, sender: Option<IpAddr>) -> End {
+    let is_capped = sender.is_some_and(|sender| is_capped(after, sender));
+    let capped = is_capped.then_some("the sender is capped, so it could not load the gateway; release it");
+    let grown = |count: fn(&Value) -> u64| count(after).saturating_sub(count(before));
+    End {
+        flaw: flaw(before, after).or(capped).map(String::from),
+        missed: grown(|status| status["timing"]["missed"].as_u64().unwrap_or(0)),
+        outside: grown(|status| hosts(status).filter_map(|host| host["refused"]["outside"].as_u64()).sum()),
+    }
 }
 
 pub fn run(Options { out, config, runtime }: &Options) -> Result<()> {
@@ -113,11 +133,28 @@ pub fn run(Options { out, config, runtime }: &Options) -> Result<()> {
     let mut write = |line: Line| output.write_all(format!("{}\n", json!(line)).as_bytes());
     let word = |name: &str| status[name].as_str().map(String::from);
     let (version, policy) = (word("version").unwrap_or_default(), word("policy").unwrap_or_default());
-    let gateway =
-        Gateway { version, policy, unbounded: word("unbounded"), config_sha256, hardware: hardware(&wan) };
+    let gateway = Gateway {
+        version,
+        policy,
+        unbounded: word("unbounded"),
+        config_sha256,
+        hardware: hardware(&wan),
+        addresses: Devices::read()?.addresses(&wan).collect(),
+    };
     let stop = lifecycle::interruption()?;
     write(Line::Start { version: testimony::VERSION, gateway, config: read::text(&file.1).to_string() })?;
     log!("waiting for `vpnguard audit send` on the LAN; this ends when that does");
+    let (flaws, spoilt) = mpsc::channel();
+    let (folder, before) = (runtime.dir.clone(), status.clone());
+    // Apart, so that no beacon waits for it.
+    thread::spawn(move || {
+        loop {
+            thread::sleep(Duration::from_secs(2));
+            if let Some(flaw) = flaw(&before, &socket::status(&folder, GATEWAY).unwrap_or_default()) {
+                break flaws.send(flaw);
+            }
+        }
+    });
     let (mut first, mut seen, mut peer, mut planted) = (None, (None, Vec::new()), None, 0);
     while !stop.load(Ordering::Relaxed) {
         let Some((packet, payload)) = receive(&tunnel, now() + PATIENCE) else { continue };
@@ -154,8 +191,9 @@ pub fn run(Options { out, config, runtime }: &Options) -> Result<()> {
             _ => {}
         }
     }
-    let after = socket::status(&runtime.dir, GATEWAY);
-    write(Line::End { flaw: flaw(&status, after, first.map(|(_, insider)| insider)) })?;
+    let after = socket::status(&runtime.dir, GATEWAY).unwrap_or_default();
+    let end = sum_up(&status, &after, first.map(|(_, sender)| sender));
+    write(Line::End(End { flaw: spoilt.try_recv().ok().map(String::from).or(end.flaw), ..end }))?;
     log!("done; give {} to `vpnguard audit analyse` as --witness", out.display());
     Ok(())
 }

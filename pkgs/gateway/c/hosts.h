@@ -106,25 +106,23 @@ static __always_inline struct tally *tally_of(struct host *host)
 	return bpf_map_lookup_elem(&tallies, host) ?: bpf_map_lookup_elem(&tallies, &others);
 }
 
-static __always_inline void read_mac(struct __sk_buff *skb, struct settings *set, struct host *host)
+/* Returns whether a host can have that address. Nobody could cap one that cannot. */
+static __always_inline int read_mac(struct __sk_buff *skb, struct settings *set, struct host *host)
 {
-	if (set->lan_is_ethernet)
-		bpf_skb_load_bytes(skb, ETH_ALEN, host->mac, ETH_ALEN);
+	__u8 *mac = host->mac;
+
+	return !set->lan_is_ethernet ||
+	       (!bpf_skb_load_bytes(skb, ETH_ALEN, mac, ETH_ALEN) && !(mac[0] & 1) &&
+		(mac[0] | mac[1] | mac[2] | mac[3] | mac[4] | mac[5]));
 }
 
 /* Names a host by the address from which it asks for a neighbour. IPv4 is easier to recognise. */
-static __always_inline void note_claim(struct __sk_buff *skb, struct settings *set, struct frame *f)
+static __always_inline void note_claim(struct __sk_buff *skb, struct frame *f, struct tally *tally)
 {
-	struct host host = {};
-
 	if (f->protocol == ARP)
 		load(skb, 8 + ETH_ALEN, f->source, 4);
-	if (owner_of(f->ipv6, f->source) != ON_LINK)
-		return;
-	read_mac(skb, set, &host);
-	struct tally *tally = tally_of(&host);
-
-	if (!tally || (f->ipv6 && tally->is_claimed && !tally->ipv6))
+	if (!tally || owner_of(f->ipv6, f->source) != ON_LINK ||
+	    (f->ipv6 && tally->is_claimed && !tally->ipv6))
 		return;
 	__builtin_memcpy(tally->address, f->source, 16);
 	tally->ipv6 = f->ipv6;
@@ -139,7 +137,7 @@ static __always_inline int is_link_local(struct frame *f)
 	return !start || start >> 16 == (f->ipv6 ? 0xfe80 : 0xa9fe);
 }
 
-/* Fills a zeroed sender, and counts the packet. Broadcasts and the like have no tally. */
+/* Counts any frame, and fills a sender that has only its MAC address. */
 static __always_inline void count(struct __sk_buff *skb, struct settings *set, struct frame *f,
 				  struct sender *sender)
 {
@@ -147,14 +145,11 @@ static __always_inline void count(struct __sk_buff *skb, struct settings *set, s
 	enum owner from = owner_of(f->ipv6, f->source), to = owner_of(f->ipv6, f->destination);
 	int is_ours = from == ON_LINK || from == BEHIND_ROUTER;
 
-	read_mac(skb, set, host);
 	if (from == BEHIND_ROUTER) {
 		__builtin_memcpy(host->address, f->source, 16);
 		host->ipv6 = f->ipv6;
 	}
 	sender->demand.peer = to;
-	if (!set->has_owners || skb->pkt_type != PACKET_HOST || is_link_local(f))
-		return;
 	struct tally *tally = sender->tally = tally_of(host);
 
 	if (!tally)
@@ -164,6 +159,8 @@ static __always_inline void count(struct __sk_buff *skb, struct settings *set, s
 		tally->ipv6 = f->ipv6;
 	}
 	__sync_fetch_and_add(&tally->packets, 1);
+	if (!set->has_owners || skb->pkt_type != PACKET_HOST || is_link_local(f))
+		return;
 	if (!is_ours)
 		__sync_fetch_and_add(&tally->forged, 1);
 	else if (to == OUR_OUTSIDE)
@@ -172,21 +169,23 @@ static __always_inline void count(struct __sk_buff *skb, struct settings *set, s
 		__sync_fetch_and_add(&tally->outside, 1);
 }
 
+/* With no bytes, only a host that is cut off is over. */
 static __always_inline int is_over(struct host *host, __u32 bytes)
 {
 	struct cap *cap = bpf_map_lookup_elem(&caps, host);
 
-	return cap &&
-	       !(cap->limit.byte_cost && admit(&cap->bucket, &cap->limit, bytes, bpf_ktime_get_ns()));
+	if (!cap || !cap->limit.byte_cost)
+		return !!cap;
+	return bytes && !admit(&cap->bucket, &cap->limit, bytes, bpf_ktime_get_ns());
 }
 
 /* A limit on a router holds for all behind it, so a host cannot escape its own by posing as one. */
-static __always_inline int is_limited(struct __sk_buff *skb, struct sender *sender)
+static __always_inline int is_limited(struct sender *sender, __u32 bytes)
 {
 	struct host *host = &sender->demand.host, router = {};
 
 	__builtin_memcpy(router.mac, host->mac, ETH_ALEN);
-	if (!is_over(host, skb->len) && !(host->address[0] && is_over(&router, skb->len)))
+	if (!is_over(host, bytes) && !(host->address[0] && is_over(&router, bytes)))
 		return 0;
 	if (sender->tally)
 		__sync_fetch_and_add(&sender->tally->limited, 1);

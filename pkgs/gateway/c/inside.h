@@ -105,18 +105,26 @@ static __always_inline int arrive_inside(struct __sk_buff *skb, struct settings 
 	if (skb->vlan_present && skb->vlan_tci & 0xfff)
 		return TCX_NEXT;
 	read_frame(skb, &f);
-	if (is_lan && (f.protocol == ARP || is_discovery(skb, &f))) {
-		note_claim(skb, set, &f);
-		return TCX_NEXT;
-	}
-	if (is_lan && f.protocol != UNREADABLE) {
-		count(skb, set, &f, &sender);
-		if (is_limited(skb, &sender))
+	if (is_lan) {
+		int is_neighbourly = f.protocol == ARP || is_discovery(skb, &f);
+
+		if (!read_mac(skb, set, &sender.demand.host)) {
+			load->refused++;
 			return TCX_DROP;
+		}
+		count(skb, set, &f, &sender);
+		/* A capped host must still be able to say where it is. */
+		if (is_limited(&sender, is_neighbourly ? 0 : skb->len))
+			return TCX_DROP;
+		if (is_neighbourly) {
+			note_claim(skb, &f, sender.tally);
+			return TCX_NEXT;
+		}
 	}
 
 	int out = f.protocol == UNREADABLE ? 0 : route(skb, f.ipv6, in, f.source, f.destination);
-	int crosses = out && (out == other || (out == in && !is_lan && set->relay));
+	int crosses = out && skb->pkt_type == PACKET_HOST &&
+		      (out == other || (out == in && !is_lan && set->relay));
 	/* The gateway itself answers a ping, and a packet whose time is up. */
 	int answerer = out == HERE || f.hop_limit <= 1 ? LOOPBACK : out;
 

@@ -51,15 +51,18 @@ pub fn outlet(interface: &str) -> io::Result<Socket> {
 /// `at` in its payload are 0.
 pub fn departures(interface: &str, at: u32) -> io::Result<Socket> {
     use libc::{
-        BPF_ABS, BPF_B, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_RET, BPF_W,
+        BPF_ABS, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_RET, BPF_W,
     };
     let (equals, kind) = (BPF_JMP | BPF_JEQ, (libc::SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32);
     // Each has the instructions to skip if it holds, and if not. Bit 0x20 of the first byte tells IPv6 from IPv4.
     let program = [
         (BPF_LD | BPF_W | BPF_ABS, 0, 0, kind),
-        (equals, 0, 11, libc::PACKET_OUTGOING.into()),
+        (equals, 0, 13, libc::PACKET_OUTGOING.into()),
         (BPF_LD | BPF_B | BPF_ABS, 0, 0, 0),
-        (BPF_JMP | BPF_JSET, 3, 0, 0x20),
+        (BPF_JMP | BPF_JSET, 5, 0, 0x20),
+        // A later fragment has no UDP header.
+        (BPF_LD | BPF_H | BPF_ABS, 0, 0, 6),
+        (BPF_JMP | BPF_JSET, 9, 0, 0x1fff),
         (BPF_LDX | BPF_IMM, 0, 0, 20),
         (BPF_LD | BPF_B | BPF_ABS, 0, 0, 9),
         (BPF_JMP, 0, 0, 2),

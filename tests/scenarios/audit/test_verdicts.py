@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import pytest
 from harness import audit
 from harness.shell import run
 
-QUICK = "--channels size --slots 100 --slot 20ms --wait 200ms"
+QUICK = "--channels clear,size --slots 100 --slot 20ms --wait 200ms"
 # All that was sent, so that no delay on a busy machine counts as a leak.
 ROOMY = "--budget 50"
 pytestmark = pytest.mark.patient
@@ -30,10 +31,14 @@ def changed(done, old, new):
 def test_a_sound_run_has_a_verdict_that_can_be_recomputed_and_a_spoilt_one_has_none(timed):
     net = timed()
     scratch, gateway, other = net.scratch, net.gateway["a"], net.scratch / "other.pcap"
-    with net.tcpdump(net.wan, "to-b -Q in") as wrong_site, net.tcpdump(net.lan["a"], "eth0") as wrong_side:
+    with (
+        net.tcpdump(net.wan, "to-b -Q in") as wrong_site,
+        net.tcpdump(net.lan["a"], "eth0") as wrong_side,
+        net.tcpdump(gateway, "any") as both_sides,
+    ):
         done = audit.outbound(net, f"--to 10.2.0.10 {QUICK}")
     report = done.report(f"{ROOMY} --html {scratch}/report.html")
-    assert report["verdict"] == "noLeak" and len(report["checks"]) == 6, report["reasons"]
+    assert report["verdict"] == "noLeak" and len(report["checks"]) == 7, report["reasons"]
     answered = {question["kind"] for question in report["questions"] if question["answered"]}
     assert answered == {"ARP", "neighbour solicitation", "IKE from a peer's address"} and len(report["questions"]) == 22
 
@@ -52,16 +57,28 @@ def test_a_sound_run_has_a_verdict_that_can_be_recomputed_and_a_spoilt_one_has_n
     assert "no --witness" in why(changed(done, f"--witness {scratch}/witness.json", ""))
     assert "is from --from" in why(done, capture=wrong_site)
     assert "is from --from" in why(done, capture=wrong_side)
-    for kept, cause in ("udp", "planted pings"), ("src 192.0.2.1", "no questions"), ("-c 2000", "the whole run"):
+    filters = {
+        "udp": "planted pings",
+        "src 192.0.2.1": "no questions",
+        "-c 2000": "the whole run",
+        "host 192.0.2.1": "take it with no filter",
+        "not (src 192.0.2.1 and udp src port 500)": "give `ask` the --peer",
+    }
+    for kept, cause in filters.items():
         run("tcpdump", "-Z", "root", "--nano", "-r", done.capture, "-w", other, *kept.split())
         assert cause in why(done, capture=other)
+    run("editcap", "-s", "68", done.capture, other)
+    assert "at least 128 bytes" in why(done, capture=other)
+    assert "on the WAN alone" in why(done, capture=both_sides)
     assert "send for longer" in why(done, "--budget 0.01") or done.report("--budget 0.01")["verdict"] == "leak"
     # The witness ties the clocks together.
     run("editcap", "-t", "-3600.5", done.capture, other)
     assert done.report(ROOMY, other)["channels"][0]["slots"] == 100
 
     shutil.copy(scratch / "witness.json", scratch / "earlier.json")
+    net.lan["a"].succeed("ip route delete default")
     own_lan = audit.outbound(net, f"--to 10.1.0.10 {QUICK}", ask=False)
+    assert "give the sender a default route" in why(own_lan)
     assert "the witness saw nothing for 10.1.0.10 enter a tunnel" in why(own_lan)
     assert "different runs" in why(changed(own_lan, "witness.json", "earlier.json"))
 
@@ -86,3 +103,11 @@ def test_a_long_run_says_how_long_it_takes_and_reports_what_it_has_when_interrup
     report = done.report(ROOMY)
     assert 200 < report["channels"][0]["slots"] < 600 and "the sender was stopped early" in report["notes"]
     assert 0.01 < report["limit"] < 50
+
+
+def test_a_gateway_that_halts_for_a_while_spoils_the_run(timed):
+    net = timed()
+    spread = "echo {:x} >/sys/class/net/lan0/queues/rx-0/rps_cpus"
+    halt = f"sleep 2; {spread.format(1 << os.cpu_count() - 1)}; sleep 6; {spread.format(0)}"
+    net.gateway["a"].succeed(f"({halt}) >/dev/null 2>&1 &")
+    assert "the gateway halted during the run" in why(audit.outbound(net, f"--to 10.2.0.10 {QUICK}", ask=False))

@@ -67,6 +67,8 @@ def test_a_flood_of_forged_hosts_fills_no_table_and_pushes_nobody_out(sites):
     net = sites(leakage={"maxRate": "2Mbit"})
     send(net, [(mac(net.lan["a"], "eth0"), INSIDER, "192.0.2.1")] * 2)
     crowd = [(f"0266{number:08x}", f"10.1.0.{number % 200 + 30}", "192.0.2.1") for number in range(10_000)]
+    claims = (f"ffffffffffff{own}08060001080006040001{own}0a0100c8{'00' * 6}0a0100c9" for own, _, _ in crowd[:4000])
+    net.inject(net.lan["a"], "eth0", map(bytes.fromhex, claims), 15_000)
     send(net, [packet for packet in crowd for _ in range(3)], 15_000)
     second_host(net).execute("ping -c1 -w1 192.0.2.1")
     assert len(listed := json.loads(net.gateway["a"].succeed("sleep 0.5; vpnguard gateway hosts --json"))) <= 4096
@@ -93,7 +95,10 @@ def test_one_host_is_cut_off_or_capped_until_it_is_released_and_the_wan_sees_not
         assert "is cut off" in gateway.succeed(f"vpnguard gateway cut {INSIDER}")
         insider.succeed("ip address add 10.1.0.77/24 dev eth0")
         insider.fail("ping -c1 -w1 10.2.0.10", "ping -c1 -w1 fd00:2::10", "ping -c1 -w1 -I 10.1.0.77 10.2.0.10")
+        before = net.peer("a", "b")["queued"]["packets"]
+        send(net, [(own, INSIDER, "10.2.0.10") for own in ("000000000000", "ffffffffffff")])
         honest.succeed("ping -c1 -w1 10.2.0.10")
+        assert net.peer("a", "b")["queued"]["packets"] == before + 1
         assert "is capped at 80kbit" in gateway.succeed(f"vpnguard gateway cap {mac(insider, 'eth0').upper()} 80kbit")
         before = hosts(net)[INSIDER]
         insider.succeed("vg-traffic flood 10.2.0.10 1 100 1")

@@ -160,6 +160,24 @@ fn answers_that_follow_the_bits_are_found_though_the_cells_say_nothing() {
 }
 
 #[test]
+fn frames_that_are_held_back_and_rare_outliers_are_found() {
+    let record = record(400, 1);
+    let (mut packets, mut random) = (stream(&record, 0.0, |_| {}), StdRng::seed_from_u64(3));
+    for (slot, _) in (0..).zip(bits(&record)).filter(|(_, bit)| *bit) {
+        packets.push(packet(START + slot * SLOT + random.random_range(150..230) * MILLISECOND as i64));
+    }
+    packets.sort_by_key(|packet| packet.time);
+    assert_eq!(analyse(&record, &packets, None).channels[0].feature, "other packets");
+
+    let record = self::record(3000, 1);
+    let mut cells = stream(&record, 0.0, |_| {});
+    for (slot, bit) in cells.chunks_mut(20).zip(bits(&record)) {
+        slot[9].size = if bit && random.random_bool(0.03) { 100 } else { random.random_range(1000..1400) };
+    }
+    assert!(analyse(&record, &cells, None).over_budget);
+}
+
+#[test]
 fn one_frame_of_clear_text_is_a_leak_whatever_the_budget() {
     let record = record(32, 1);
     let mut cells = stream(&record, 0.0, |_| {});

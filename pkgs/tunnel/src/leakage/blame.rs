@@ -2,6 +2,7 @@
 //!
 //! - A rise is charged to the host whose demand has grown the most, and a fall to the one whose has shrunk the most.
 //! - A host that has lately spent some tokens must leave as many in the bucket, up to a third of it.
+//! - New hosts, and changes that no host can be charged with, also share one account. So a new name gains nothing.
 //! - That holds back falls alone. A rise is never refused, so a wrong charge costs padding and no speed.
 
 use super::bound::Channel;
@@ -22,6 +23,8 @@ struct Demand {
     usual: f64,
     /// Since the last change.
     peak: f64,
+    /// For how long it has been followed.
+    age: f64,
 }
 
 pub struct Blame<H> {
@@ -29,13 +32,21 @@ pub struct Blame<H> {
     demands: BTreeMap<H, Demand>,
     /// Tokens, which fade in the time that the bucket takes to fill.
     spent: BTreeMap<H, f64>,
+    shared: f64,
     last: Option<H>,
     sampled: Nanos,
 }
 
 impl<H: Copy + Ord> Blame<H> {
     pub fn new(channel: Channel, now: Nanos) -> Self {
-        Self { channel, demands: BTreeMap::new(), spent: BTreeMap::new(), last: None, sampled: now }
+        Self {
+            channel,
+            demands: BTreeMap::new(),
+            spent: BTreeMap::new(),
+            shared: 0.0,
+            last: None,
+            sampled: now,
+        }
     }
 
     /// Takes the bytes that each host has offered since the last call.
@@ -50,14 +61,24 @@ impl<H: Copy + Ord> Blame<H> {
             // It falls at once, or a host could hide a rise behind its own last burst.
             demand.usual = demand.now.min(rate + (demand.usual - rate) * kept(USUAL));
             demand.peak = demand.now.max(demand.peak * kept(FADES));
+            demand.age += elapsed;
         }
         let mut peaks = Vec::from_iter(self.demands.values().map(|demand| demand.peak));
         peaks.sort_by(|a, b| b.total_cmp(a));
         let least = peaks.get(MOST_FOLLOWED).map_or(1.0, |peak| peak.max(1.0));
         self.demands.retain(|_, demand| demand.peak > least);
-        let share = kept(self.channel.token_interval.0 * Nanos::from(self.channel.burst));
+        let share = kept(self.filling());
+        self.shared *= share;
         self.spent.values_mut().for_each(|tokens| *tokens *= share);
         self.spent.retain(|_, tokens| *tokens > 0.1);
+    }
+
+    fn filling(&self) -> Nanos {
+        self.channel.token_interval.0 * Nanos::from(self.channel.burst)
+    }
+
+    fn shares(&self, host: Option<H>) -> bool {
+        host.and_then(|host| self.demands.get(&host)).is_none_or(|demand| demand.age < self.filling() as f64)
     }
 
     fn foremost(&self, score: impl Fn(&Demand) -> f64) -> Option<H> {
@@ -76,6 +97,7 @@ impl<H: Copy + Ord> Blame<H> {
         self.last =
             if is_rise { self.foremost(|demand| 1.05 * demand.now - demand.usual) } else { self.faller() };
         self.demands.values_mut().for_each(|demand| demand.peak = demand.now);
+        self.shared += f64::from(self.shares(self.last));
         self.last.inspect(|&host| *self.spent.entry(host).or_default() += 1.0)
     }
 
@@ -90,7 +112,9 @@ impl<H: Copy + Ord> Blame<H> {
 
     /// The tokens that the next change must leave alone.
     pub fn reserve(&self) -> u32 {
-        self.faller().map_or(0, |host| self.owed_by(&host).min(self.most()))
+        let host = self.faller();
+        let shared = if self.shares(host) { self.shared.round() as u32 } else { 0 };
+        host.map_or(0, |host| self.owed_by(&host)).max(shared).min(self.most())
     }
 
     /// Whether it has had its share.

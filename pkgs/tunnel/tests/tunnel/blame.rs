@@ -79,6 +79,14 @@ fn one_host_leaves_a_third_of_the_bucket_however_it_spends() {
     assert!(Site::new(false).run(1800, &|second| vec![(2, pulses(second))]) < 1.0);
 }
 
+#[test]
+fn a_new_name_for_each_burst_gains_nothing_and_an_old_host_may_use_what_is_kept() {
+    let mut site = Site::new(true);
+    assert!(site.run(900, &|second| vec![(1, MAX / 200), (100 + second as u32, pulses(second))]) >= 3.0);
+    site.run(100, &|_| vec![(1, MAX / 200)]);
+    assert!(site.run(60, &|second| vec![(1, MAX / 200 + pulses(second))]) < 3.0);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(32))]
 
