@@ -1,6 +1,5 @@
 """The tutorial's commands, as they are printed."""
 
-import json
 import re
 
 from harness.shell import ROOT, run
@@ -23,10 +22,7 @@ def test_it_leads_to_two_sealed_sites_and_an_audit(tmp_path):
     assert printed.endswith("LEFT\n")
 
     (folder,) = tmp_path.iterdir()
-    sizes = {}
-    for name in "sealed", "open":
-        arguments = folder / f"{name}.pcap", "--record", folder / f"{name}.json", "--from", "192.0.2.1"
-        report = json.loads(run("vpnguard", "audit", "analyse", *arguments, "--budget", "1000", "--json"))
-        sizes[name] = next(finding for finding in report["channels"] if finding["channel"] == "size")
-    assert sizes["open"]["verdict"] != "nothing" and sizes["open"]["measured"] > 10
+    sealed, unshaped = re.findall(r"^LAN to WAN: (no leak above|LEAK|INCONCLUSIVE)", printed, re.M)
+    assert sealed != "INCONCLUSIVE" and unshaped == "LEAK", printed
+    assert float(re.findall(r"^size +200 +([\d.]+)", printed, re.M)[1]) > 10
     assert len(set(re.findall(r"length (\d+)", run("tcpdump", "-nr", folder / "sealed.pcap", "udp[8:4] != 0")))) == 1
