@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import random
-import shutil
 from collections.abc import Callable, Iterator
 
 from harness import audit, lab, mishaps
@@ -130,6 +129,4 @@ def limit() -> dict[str, bool]:
         print(
             f"{report['identity']['seconds']} s, {report['limit']:.4f} bit/s; {timekeeping(net.status('a')['timing'])}"
         )
-        shutil.copy(done.capture, "/tmp/l/long.pcap")  # DBG
-        os.system("cp /run/vpnguard-lab/*.json /tmp/l/")  # DBG
     return {f"no leak above {LIMIT} bit/s": report["verdict"] == "noLeak" and report["limit"] < LIMIT}

@@ -52,8 +52,10 @@ def test_a_sound_run_has_a_verdict_that_can_be_recomputed_and_a_spoilt_one_has_n
     files = {"CAPTURE": done.capture, "RECORD": scratch / "record.json", "WITNESS": scratch / "witness.json"}
     assert json.loads(run(*(files.get(word, word) for word in identity["command"].split()), "--json")) == report
 
-    assert "the gateway sends from 192.0.2.1" in why(changed(done, "192.0.2.1", "192.0.2.9"))
-    assert "none of the cells" in why(changed(done, "192.0.2.1", "192.0.2.2"))
+    by_ipv4 = changed(done, " --from 2001:db8::1", "")
+    assert by_ipv4.report(ROOMY)["questions"] == report["questions"]
+    assert "the gateway sends from 192.0.2.1" in why(changed(by_ipv4, "192.0.2.1", "192.0.2.9"))
+    assert "none of the cells" in why(changed(by_ipv4, "192.0.2.1", "192.0.2.2"))
     assert "no --witness" in why(changed(done, f"--witness {scratch}/witness.json", ""))
     assert "is from --from" in why(done, capture=wrong_site)
     assert "is from --from" in why(done, capture=wrong_side)
@@ -76,9 +78,9 @@ def test_a_sound_run_has_a_verdict_that_can_be_recomputed_and_a_spoilt_one_has_n
     assert done.report(ROOMY, other)["channels"][0]["slots"] == 100
 
     shutil.copy(scratch / "witness.json", scratch / "earlier.json")
-    net.lan["a"].succeed("ip route delete default")
+    net.lan["a"].succeed("ip route delete default", "ip route add 10.2.0.0/24 via 10.1.0.1")
+    assert "give the sender a default route" in why(audit.outbound(net, "--to 10.2.0.10 --channels clear", ask=False))
     own_lan = audit.outbound(net, f"--to 10.1.0.10 {QUICK}", ask=False)
-    assert "give the sender a default route" in why(own_lan)
     assert "the witness saw nothing for 10.1.0.10 enter a tunnel" in why(own_lan)
     assert "different runs" in why(changed(own_lan, "witness.json", "earlier.json"))
 

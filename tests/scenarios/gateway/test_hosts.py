@@ -73,8 +73,9 @@ def test_a_flood_of_forged_hosts_fills_no_table_and_pushes_nobody_out(sites):
     second_host(net).execute("ping -c1 -w1 192.0.2.1")
     assert len(listed := json.loads(net.gateway["a"].succeed("sleep 0.5; vpnguard gateway hosts --json"))) <= 4096
     assert sum(host["refused"]["wanAddress"] for host in listed) > 25_000
-    shown = {host["address"]: host["refused"]["wanAddress"] for host in net.status("a")["hosts"]}
-    assert (shown[INSIDER], shown[HONEST]) == (2, 1) and len(shown) < 50
+    assert {host["address"]: host["refused"]["wanAddress"] for host in listed}[HONEST] == 1
+    shown = net.status("a")["hosts"]
+    assert [host["refused"]["wanAddress"] for host in shown if host["address"] == INSIDER] == [2] and len(shown) < 100
 
 
 @pytest.mark.patient

@@ -16,7 +16,7 @@ use vpnguard_tunnel::{counters::Counter, selectors::PeerId};
 const SAMPLE: Nanos = SECOND / 5;
 /// When the table is this full, only the first few by each measure stay.
 const CROWDED: usize = 3072;
-const KEPT: usize = 192;
+const KEPT: usize = 128;
 /// In the status, by each measure.
 const SHOWN: usize = 8;
 /// Packets a second. Fewer delay no pacer.
@@ -171,11 +171,9 @@ impl Census {
             host.seen = if new > 0 { now } else { host.seen };
         }
         if self.hosts.len() >= CROWDED {
-            // Those that were here first stay too, or enough packets from enough forged hosts would outrank them.
             let mut kept = self.foremost(KEPT);
-            kept.extend(self.first(2 * KEPT, |host| {
-                if now < host.seen + 86_400 * SECOND { !host.tally.since } else { 0 }
-            }));
+            // Those that were here first stay too, although they have done nothing yet.
+            kept.extend(self.first(3 * KEPT, |host| (now < host.seen + 86_400 * SECOND).into()));
             for (name, gone) in self.hosts.extract_if(.., |name, _| !kept.contains(name)) {
                 self.programs.tallies.remove(&name.key())?;
                 self.forgotten = sum(self.forgotten, gone.tally);
@@ -184,12 +182,15 @@ impl Census {
         Ok(())
     }
 
-    /// By a measure, among those that have any of it. As many again are the first of those that have claimed an address.
+    /// Among those that have any of a measure: the leaders, the leaders that have claimed an address, and the earliest.
+    /// A flood of forged hosts can fill the first two lists, but not the last.
     fn first(&self, count: usize, measure: impl Fn(&Known) -> u64) -> Vec<Name> {
         let mut all = Vec::from_iter(self.hosts.iter().filter(|(_, host)| measure(host) > 0));
+        all.sort_by_key(|(_, host)| host.tally.since);
+        let earliest = Vec::from_iter(all.iter().take(count).copied());
         all.sort_by_key(|(_, host)| Reverse(measure(host)));
         let claimed = all.iter().filter(|(_, host)| host.tally.is_claimed != 0).take(count);
-        all.iter().take(count).chain(claimed).map(|(name, _)| **name).collect()
+        all.iter().take(count).chain(claimed).chain(&earliest).map(|(name, _)| **name).collect()
     }
 
     fn foremost(&self, count: usize) -> BTreeSet<Name> {
