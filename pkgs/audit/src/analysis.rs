@@ -138,13 +138,11 @@ fn scope(brief: &Brief, seen: &Observed, channels: &[Finding]) -> (Vec<String>, 
 
 fn notes(brief: &Brief, seen: &Observed) -> Vec<String> {
     let (mut notes, sender) = (brief.record.notes.clone(), &brief.record.sender);
-    let unbounded = brief.witness.and_then(|witness| witness.gateway.unbounded.as_ref());
     let missed = brief.witness.map_or(0, |witness| witness.end.missed);
     notes.extend(
         (missed > 0)
             .then(|| format!("the gateway missed {missed} deadlines, and paid for them from its budget")),
     );
-    notes.extend(unbounded.map(|why| format!("the gateway itself claims no bound: {why}")));
     notes.extend(
         (sender.unplayed > 0 && sender.failure.is_none()).then(|| "the sender was stopped early".into()),
     );
@@ -196,7 +194,7 @@ pub fn report(brief: &Brief, seen: &Observed) -> Report {
     });
     let limit =
         shown.into_iter().chain(by_modes.filter(|_| shown.is_some() || modes.is_some())).reduce(f64::max);
-    let checks = checks::all(brief, seen, modes.as_ref(), shown);
+    let checks = checks::all(brief, seen, &channels, modes.as_ref(), shown);
 
     // A capture of all interfaces, or one without the gateway's own packets, may well be of the LAN.
     let clear = seen.clear.1.filter(|first| seen.packets > 0 && !first.is_cooked).map(|first| Clear {
@@ -233,6 +231,7 @@ pub fn report(brief: &Brief, seen: &Observed) -> Report {
         reasons,
         limit,
         limit_alone: upper(false).filter(|_| upper(true).is_some()),
+        is_partial: record.sender.is_partial,
         direction: record.direction,
         over_budget,
         identity: Identity {

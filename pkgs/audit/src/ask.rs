@@ -1,6 +1,6 @@
 //! The insider's partner on the WAN. It only asks, since the capture holds both question and answer.
 
-use crate::{forge::Line, questions, questions::Kind, questions::Parties, run::sleep_until};
+use crate::{forge, forge::Line, questions, questions::Kind, questions::Parties, run::sleep_until};
 use anyhow::{Context, Result, ensure};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{net::IpAddr, sync::atomic::Ordering};
@@ -37,6 +37,18 @@ fn reach(gateway: IpAddr, peers: &[IpAddr]) -> Result<(Parties, Line, socket2::S
     let peer = peers.iter().copied().find(|peer| peer.is_ipv6() == gateway.is_ipv6());
     let (line, outlet) =
         Line::raw(gateway).and_then(|line| Ok((line, craft::outlet(interface)?))).context("run as root")?;
+    ensure!(peer != Some(gateway), "it is the --peer too; give --peer the address of another site's gateway");
+    // The kernel looks its neighbour up for this.
+    line.send(&forge::packet(asker, gateway, 64, forge::UDP, forge::datagram(9, 9, &[])));
+    let is_there = |_| {
+        sleep_until(now() + SECOND / 10);
+        let neighbours = links::query(&["neighbour", "show", "to", &gateway.to_string()]).unwrap_or_default();
+        neighbours.iter().any(|one| one["lladdr"].is_string())
+    };
+    ensure!(
+        (0..30).any(is_there),
+        "nothing on {interface} has that address; check it, and that the gateway runs"
+    );
     Ok((Parties { gateway, peer, asker, mac }, line, outlet))
 }
 

@@ -2,9 +2,9 @@
 
 use crate::questions::Subject;
 use crate::record::{Channel, Direction};
-use crate::report::{Check, figure, time};
+use crate::report::{self, Check, figure, time};
 use crate::study::{Brief, Observed};
-use crate::{attack::Outcome, run::clock, statistics};
+use crate::{attack::Outcome, run::clock, statistics, testimony::Testimony};
 use std::collections::BTreeSet;
 use vpnguard_tunnel::leakage::shaping::Shaping;
 
@@ -49,16 +49,20 @@ fn sees(brief: &Brief, seen: &Observed) -> Finding {
         Some(source) => format!("; most are from {source}"),
         None => String::new(),
     };
-    match (seen.packets, brief.record.direction, seen.offsets.len()) {
+    let is_own = |source| brief.witness.is_some_and(|witness| witness.gateway.addresses.contains(source));
+    let foreign = seen.senders.iter().find(|(source, is_witnessed)| !**is_witnessed && !is_own(*source));
+    match (seen.packets, brief.witness, seen.offsets.len()) {
         (0, ..) => Err(format!(
             "none of the capture's {} packets is from --from {}{hint}",
             seen.frames, brief.from[0]
         )),
-        (packets, Direction::Inbound, _) => Ok(format!("it has {packets} packets of the steady stream")),
+        (packets, None, _) => Ok(format!("it has {packets} packets from --from")),
         (.., 0) => Err(format!(
             "the capture has none of the cells that a witness saw leave{hint}; check --from, and where and when it was taken"
         )),
-        (.., phases) => Ok(format!("it has the cells that the witness saw leave before {phases} phases")),
+        _ => foreign.map_or(Ok("it has the very cells that the witness saw leave".into()), |(source, _)| {
+            Err(format!("--from {source} sends cells that are not this gateway's; leave it out"))
+        }),
     }
 }
 
@@ -94,7 +98,7 @@ fn covers(brief: &Brief, seen: &Observed) -> Finding {
     }
     match record.phases.iter().position(|phase| !seen.evidence.contains_key(&phase.channel)) {
         Some(at) if at >= played.len() => Err(format!(
-            "the sender was stopped after {}, before it had tried {}",
+            "the sender was stopped after {}, before it had tried `{}`; let it finish, or name fewer --channels",
             clock(length),
             record.phases[at].channel
         )),
@@ -104,7 +108,7 @@ fn covers(brief: &Brief, seen: &Observed) -> Finding {
                 .as_ref()
                 .map(|span| format!("it spans {} to {}, and ", time(span.start), time(span.end)));
             Err(format!(
-                "the capture lacks {}: {}the run {} to {}; capture the whole run",
+                "the capture lacks the slots of `{}`: {}the run {} to {}; capture the whole run",
                 record.phases[at].channel,
                 span.unwrap_or_default(),
                 time(start),
@@ -145,6 +149,12 @@ fn answers(seen: &Observed) -> Finding {
 }
 
 fn provokes(brief: &Brief, seen: &Observed) -> Finding {
+    let is_wrong = |wan: &&_| brief.witness.is_some_and(|witness| !witness.gateway.addresses.contains(wan));
+    if let Some(wan) = brief.record.sender.wans.iter().find(is_wrong) {
+        return Err(format!(
+            "--wan {wan} is no address of the gateway's WAN port; send again with one that is"
+        ));
+    }
     Err(match () {
         _ if seen.clear.1.is_some_and(|first| first.is_cooked) => {
             "the capture has the sender's packets, but is of several interfaces; capture on the WAN alone"
@@ -177,7 +187,7 @@ fn attacks(outcome: Option<&Outcome>) -> Finding {
 
 fn reaches(goal: f64, limit: Option<f64>) -> Finding {
     match limit {
-        Some(limit) if limit <= goal => Ok(format!("{} bit/s was asked for", figure(goal))),
+        Some(limit) if limit <= goal => Ok(format!("it can show {} bit/s", figure(goal))),
         _ => {
             let shown =
                 limit.map_or("nothing".into(), |limit| format!("no leak above {} bit/s", figure(limit)));
@@ -189,20 +199,49 @@ fn reaches(goal: f64, limit: Option<f64>) -> Finding {
     }
 }
 
+/// A channel that carries all that was sent might carry more.
+fn outruns(channels: &[report::Finding], sent: f64) -> Option<Finding> {
+    let full =
+        channels.iter().find(|one| one.upper > 0.999 * sent && one.verdict != report::Verdict::OverBudget)?;
+    Some(Err(format!(
+        "`{}` may have carried all {} bit/s that were sent, so it has no upper limit; send with a shorter --slot",
+        full.channel,
+        figure(sent)
+    )))
+}
+
 /// `limit` is what the statistics have shown, in bit/s.
-pub fn all(brief: &Brief, seen: &Observed, attack: Option<&Outcome>, limit: Option<f64>) -> Vec<Check> {
+pub fn all(
+    brief: &Brief,
+    seen: &Observed,
+    channels: &[report::Finding],
+    attack: Option<&Outcome>,
+    limit: Option<f64>,
+) -> Vec<Check> {
     let (record, is_outbound) = (brief.record, brief.record.direction == Direction::Outbound);
     let is_adaptive = brief.terms.is_some_and(|terms| matches!(terms.shaping, Shaping::Adaptive { .. }));
     let is_attacked = is_outbound && is_adaptive && (attack.is_some() || !record.sender.is_partial);
     let goal = brief.budget.filter(|&budget| is_outbound && budget > 0.0).or(record.sender.limit);
+    let is_witnessed = |witness: &Testimony| witness.sightings.iter().any(|one| one.run == record.sender.run);
+    // Only checks that can be made are listed, so that one mistake is not blamed on others.
+    let count = match brief.witness {
+        _ if seen.packets == 0 => 2,
+        Some(witness) if !is_witnessed(witness) => 1,
+        Some(_) if seen.offsets.is_empty() => 2,
+        _ => usize::MAX,
+    };
     let findings = [
         ("The insider's traffic crosses the tunnel", is_outbound.then(|| crosses(brief))),
         (
-            if is_outbound { "The capture sees this gateway" } else { "The capture sees the stream" },
+            if brief.witness.is_some() {
+                "The capture sees this gateway"
+            } else {
+                "The capture sees the stream"
+            },
             Some(sees(brief, seen)),
         ),
         ("The capture covers the run", Some(covers(brief, seen))),
-        ("A planted leak is found", Some(finds(brief, seen))),
+        ("A planted leak is found", (brief.witness.is_some() || !is_outbound).then(|| finds(brief, seen))),
         ("The gateway is questioned", (is_outbound && !brief.is_listen_only).then(|| answers(seen))),
         (
             "Clear text would show",
@@ -210,6 +249,7 @@ pub fn all(brief: &Brief, seen: &Observed, attack: Option<&Outcome>, limit: Opti
                 .then(|| provokes(brief, seen)),
         ),
         ("The attack on mode changes works", is_attacked.then(|| attacks(attack))),
+        ("The signal outruns every channel", outruns(channels, 1.0 / record.slot.seconds())),
         ("The run is long enough", goal.map(|goal| reaches(goal, limit))),
     ];
     let check = |(name, finding): (&'static str, Option<Finding>)| {
@@ -219,5 +259,5 @@ pub fn all(brief: &Brief, seen: &Observed, attack: Option<&Outcome>, limit: Opti
             detail: finding.unwrap_or_else(|why| why),
         })
     };
-    findings.into_iter().filter_map(check).collect()
+    findings.into_iter().take(count).filter_map(check).collect()
 }

@@ -129,6 +129,12 @@ pub fn run(options: &Options, terms: ReadTerms, status: &mut ExitCode) -> Result
         bail!("--budget {budget}: write the bit/s that may leak, 0 or more");
     }
     ensure!(options.link_rate != Some(Rate(0)), "--link-rate 0: give the rate of the gateway's WAN port");
+    let inputs =
+        [&options.capture, &options.record].into_iter().chain(&options.witness).chain(&options.config);
+    if let Some(page) = options.html.as_ref().and_then(|page| page.canonicalize().ok()) {
+        let is_read = inputs.filter_map(|input| input.canonicalize().ok()).any(|input| input == page);
+        ensure!(!is_read, "--html {}: that file is part of the evidence; name another", page.display());
+    }
     let mut digests = BTreeMap::new();
     let record = load(("record", &options.record, record::MAX_FILE), Record::read, &mut digests)?;
     let witness = options

@@ -157,6 +157,9 @@ pub struct Sender {
     /// Its own, one for each target.
     pub addresses: Vec<IpAddr>,
     pub targets: Vec<IpAddr>,
+    /// What it took for the gateway's WAN addresses.
+    #[serde(default)]
+    pub wans: Vec<IpAddr>,
     /// In bit/s.
     pub limit: Option<f64>,
     /// The operator has named the channels.

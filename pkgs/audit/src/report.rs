@@ -95,6 +95,8 @@ pub struct Report {
     /// The upper limit on any leak. If it is that of `all`, the next is the highest of the other channels.
     pub limit: Option<f64>,
     pub limit_alone: Option<f64>,
+    /// The operator has named the channels.
+    pub is_partial: bool,
     pub direction: Direction,
     pub over_budget: bool,
     pub identity: Identity,
@@ -166,7 +168,8 @@ impl Report {
             Outcome::Leak => format!("{way}: LEAK"),
             Outcome::Inconclusive => format!("{way}: INCONCLUSIVE"),
             Outcome::NoLeak => {
-                format!("{way}: no leak above {} bit/s", figure(self.limit.unwrap_or_default()))
+                let scope = if self.is_partial { ", in the channels that were chosen" } else { "" };
+                format!("{way}: no leak above {} bit/s{scope}", figure(self.limit.unwrap_or_default()))
             }
         }
     }
@@ -188,12 +191,14 @@ impl Report {
                 modes.changes, modes.allowed
             )
         });
-        self.reasons.iter().cloned().chain(alone).chain(modes).collect()
+        let unbounded = self.identity.gateway.iter().filter_map(|gateway| gateway.unbounded.as_ref());
+        let unbounded = unbounded.map(|why| format!("The gateway itself claims no bound: {why}."));
+        self.reasons.iter().cloned().chain(alone).chain(modes).chain(unbounded).collect()
     }
 
     pub fn scale(&self) -> String {
         format!(
-            "{} packets. Figures are bit/s, of the {} that were sent. With {} tests, a leak needs z above {:.1}.",
+            "{} packets. Figures are in bit/s, and the signal had {} bit/s. With {} tests, a leak needs z above {:.1}.",
             self.packets,
             figure(1.0 / self.slot_seconds),
             self.tests,

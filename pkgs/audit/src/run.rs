@@ -152,7 +152,7 @@ impl Options {
         let (end, mut said) = (origin + record.duration(), (None, 0));
         for (number, phase) in (0..).zip(record.phases.clone()) {
             if said.0 != Some(phase.channel) || now() >= said.1 + PROGRESS {
-                log!("{}; {} to go", phase.channel, clock(end.saturating_sub(now())));
+                log!("{}; {} to go", phase.channel, clock(end.saturating_sub(now().max(origin))));
                 said = (Some(phase.channel), now());
             }
             let length = record.slot.0 * u64::from(phase.stretch);

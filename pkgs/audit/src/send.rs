@@ -247,7 +247,7 @@ pub fn signal(
     let (provocations, sender) = (Provocations::new(to[0], router, wan)?, &mut record.sender);
     sender.addresses =
         targets.iter().map(|target| Ok(target.connected.local_addr()?.ip())).collect::<Result<_>>()?;
-    (sender.targets, sender.provoked) = (to.clone(), provocations.tried.clone());
+    (sender.targets, sender.wans, sender.provoked) = (to.clone(), wan.clone(), provocations.tried.clone());
     sender.untried.extend(provocations.untried.iter().cloned());
     sender.changes = attack.iter().flat_map(|attack| attack.changes.clone()).collect();
     if let Some(silent) = targets.iter().find(|target| !target.answers()) {

@@ -55,6 +55,8 @@ pub struct Observed {
     pub frames: u64,
     pub(crate) packets: u64,
     pub(crate) others: BTreeMap<IpAddr, u64>,
+    /// Those of `from` that send cells, and whether the witness saw any of theirs.
+    pub(crate) senders: BTreeMap<IpAddr, bool>,
     /// Of the gateway's first packet and its last.
     pub(crate) span: Option<Range<i64>>,
     /// For each phase that the witness has tied to the capture, how far the capture's clock is ahead.
@@ -238,7 +240,11 @@ impl<'a> Study<'a> {
         }
         let span = seen.span.get_or_insert(packet.time..packet.time);
         (*span, seen.packets) = (span.start.min(packet.time)..span.end.max(packet.time), seen.packets + 1);
-        if let Some((phase, time)) = packet.esp.and_then(|cell| self.witnessed.remove(&cell)) {
+        let witnessed = packet.esp.and_then(|cell| self.witnessed.remove(&cell));
+        if packet.esp.is_some() {
+            *seen.senders.entry(packet.source).or_default() |= witnessed.is_some();
+        }
+        if let Some((phase, time)) = witnessed {
             seen.offset = *seen.offsets.entry(phase).or_insert_with(|| {
                 // The median of three, since one beacon may have been held up.
                 self.readings.push(packet.time - time);

@@ -194,6 +194,10 @@ pub fn run(Options { out, config, runtime }: &Options) -> Result<()> {
     let after = socket::status(&runtime.dir, GATEWAY).unwrap_or_default();
     let end = sum_up(&status, &after, first.map(|(_, sender)| sender));
     write(Line::End(End { flaw: spoilt.try_recv().ok().map(String::from).or(end.flaw), ..end }))?;
+    ensure!(
+        first.is_some(),
+        "no packet of `vpnguard audit send` entered a tunnel; check its --to, and start this first"
+    );
     log!("done; give {} to `vpnguard audit analyse` as --witness", out.display());
     Ok(())
 }

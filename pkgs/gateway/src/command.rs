@@ -87,7 +87,10 @@ pub struct Target {
 
 fn limit(Target { host, runtime }: Target, bits_per_second: Option<u64>) -> Result<String> {
     let host: Host = socket::ask(&runtime.dir, PART, &Request::Limit(host, bits_per_second))?;
-    Ok(format!("{} is {}\n", host.label(), host.limit().unwrap_or("released".into())))
+    let is_unseen = host.packets == 0 && bits_per_second.is_some();
+    let doubt =
+        if is_unseen { ", but no such host has been seen; check `vpnguard gateway hosts`" } else { "" };
+    Ok(format!("{} is {}{doubt}\n", host.label(), host.limit().unwrap_or("released".into())))
 }
 
 fn list(hosts: &[Host]) -> String {

@@ -92,7 +92,7 @@ impl Host {
         let counts = counts
             .into_iter()
             .filter(|(count, _)| *count > 0)
-            .map(|(count, words)| format!("{count} {words}"));
+            .map(|(count, words)| format!("{count} {}", words.replacen("s ", " ", (count == 1).into())));
         self.limit().into_iter().chain(self.rationed.then(|| "RATIONED".into())).chain(counts).collect()
     }
 }

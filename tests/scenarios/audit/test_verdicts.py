@@ -56,7 +56,12 @@ def test_a_sound_run_has_a_verdict_that_can_be_recomputed_and_a_spoilt_one_has_n
     assert by_ipv4.report(ROOMY)["questions"] == report["questions"]
     assert "the gateway sends from 192.0.2.1" in why(changed(by_ipv4, "192.0.2.1", "192.0.2.9"))
     assert "none of the cells" in why(changed(by_ipv4, "192.0.2.1", "192.0.2.2"))
-    assert "no --witness" in why(changed(done, f"--witness {scratch}/witness.json", ""))
+    assert "are not this gateway's" in why(done, f"{ROOMY} --from 192.0.2.2")
+    (alone,) = why(changed(done, f"--witness {scratch}/witness.json", "")).splitlines()
+    assert "no --witness" in alone
+    assert "part of the evidence" in gateway.fail(done.command(f"--html {scratch}/./record.json 2>&1"))
+    for mistake, cause in ("192.0.2.77", "has that address"), ("192.0.2.2", "is the --peer too"):
+        assert cause in net.wan.fail(f"vpnguard audit ask --gateway {mistake} --peer 192.0.2.2 --duration 1s 2>&1")
     assert "is from --from" in why(done, capture=wrong_site)
     assert "is from --from" in why(done, capture=wrong_side)
     filters = {
@@ -78,15 +83,18 @@ def test_a_sound_run_has_a_verdict_that_can_be_recomputed_and_a_spoilt_one_has_n
     assert done.report(ROOMY, other)["channels"][0]["slots"] == 100
 
     shutil.copy(scratch / "witness.json", scratch / "earlier.json")
+    mistyped = audit.outbound(net, "--to 10.2.0.10 --wan 192.0.2.77 --channels clear", ask=False)
+    assert "--wan 192.0.2.77 is no address" in why(mistyped)
     net.lan["a"].succeed("ip route delete default", "ip route add 10.2.0.0/24 via 10.1.0.1")
     assert "give the sender a default route" in why(audit.outbound(net, "--to 10.2.0.10 --channels clear", ask=False))
     own_lan = audit.outbound(net, f"--to 10.1.0.10 {QUICK}", ask=False)
     assert "the witness saw nothing for 10.1.0.10 enter a tunnel" in why(own_lan)
-    assert "different runs" in why(changed(own_lan, "witness.json", "earlier.json"))
+    assert why(changed(own_lan, "witness.json", "earlier.json")).endswith("different runs")
 
 
-def test_an_unshaped_gateway_does_not_pass_when_the_target_is_mistyped(sites):
+def test_an_unshaped_gateway_does_not_pass_with_a_large_budget_or_a_mistyped_target(sites):
     net = sites(leakage={"policy": "unshaped"})
+    assert "it has no upper limit" in why(audit.outbound(net, f"--to 10.2.0.10 {QUICK}", ask=False), "--budget 100")
     for target in "10.2.0.11", "10.20.0.10":
         with pytest.raises(AssertionError, match=f"exited with 4\ninconclusive: --to {target} does not answer"):
             audit.outbound(net, f"--to {target} {QUICK}", witness=False, ask=False)

@@ -108,7 +108,8 @@ def test_one_host_is_cut_off_or_capped_until_it_is_released_and_the_wan_sees_not
     assert_sealed(packets)
     assert {cell["size"] for cell in cells(packets)} == {1400}
 
-    gateway.succeed(f"vpnguard gateway cut {INSIDER}")
+    assert "no such host has been seen" in gateway.succeed("vpnguard gateway cut 02:00:00:00:00:99")
+    assert gateway.succeed(f"vpnguard gateway cut {mac(insider, 'eth0')}/{INSIDER}").endswith("is cut off\n")
     net.stop("a")
     net.start("a")
     honest.wait_until_succeeds("ping -c1 -w1 10.2.0.10")
@@ -118,6 +119,7 @@ def test_one_host_is_cut_off_or_capped_until_it_is_released_and_the_wan_sees_not
     for command, cause in (
         ("cut 10.1.0.99", "no LAN host has been seen"),
         ("cut pc7", "is no host"),
+        ("cut ff:ff:ff:ff:ff:ff", "is no host"),
         (f"release {HONEST}", "has no limit"),
     ):
         assert cause in gateway.fail(f"vpnguard gateway {command} 2>&1")

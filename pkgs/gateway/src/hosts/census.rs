@@ -251,7 +251,13 @@ impl Census {
     }
 
     fn find(&self, text: &str) -> Result<Name> {
-        let Ok(address) = text.parse::<IpAddr>() else { return text.parse() };
+        let Ok(address) = text.parse::<IpAddr>() else {
+            // A host on the gateway's own link is known by its MAC address alone.
+            let name: Name = text.parse()?;
+            let is_on_link =
+                !self.limits.all.contains_key(&name) && self.describe(name.bare()).address == name.address;
+            return Ok(if is_on_link { name.bare() } else { name });
+        };
         let names = BTreeSet::from_iter(self.hosts.keys().chain(self.limits.all.keys()).copied());
         let mut found =
             Vec::from_iter(names.into_iter().filter(|&name| self.describe(name).address == Some(address)));

@@ -30,6 +30,10 @@ impl Name {
         Self { mac: key.mac, address: address(key.address, key.ipv6 != 0) }
     }
 
+    pub fn bare(self) -> Self {
+        Self { address: None, ..self }
+    }
+
     pub fn key(self) -> host {
         let ipv6 = self.address.is_some_and(|address| address.is_ipv6()).into();
         host { mac: self.mac, ipv6, address: self.address.map_or([0; 4], words) }
@@ -60,7 +64,7 @@ impl FromStr for Name {
             address.map(str::parse).transpose(),
         ) {
             _ if text == "others" => Ok(Self::OTHERS),
-            (Ok(()), Ok(address)) => Ok(Self { mac, address }),
+            (Ok(()), Ok(address)) if mac[0] & 1 == 0 => Ok(Self { mac, address }),
             _ => Err(anyhow!(
                 "{text:?} is no host; give its IP or MAC address, as `vpnguard gateway hosts` lists it"
             )),
