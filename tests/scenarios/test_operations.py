@@ -88,6 +88,6 @@ def test_metrics_and_top_follow_the_traffic(sites):
 def test_the_manual_and_the_completions_cover_the_commands(tmp_path):
     run("vpnguard", "manual", tmp_path)
     assert "--keys" in run("man", "-l", tmp_path / "man/man1/vpnguard-check.1")
-    complete = "COMP_WORDS=(vpnguard gateway re); COMP_CWORD=2; _vpnguard vpnguard re gateway; echo ${COMPREPLY[*]}"
+    complete = "COMP_WORDS=(vpnguard gateway relo); COMP_CWORD=2; _vpnguard vpnguard relo gateway; echo ${COMPREPLY[*]}"
     assert run("bash", "-c", f". {tmp_path}/bash-completion/completions/vpnguard.bash; {complete}") == "reload\n"
     assert {"zsh/site-functions/_vpnguard", "fish/vendor_completions.d/vpnguard.fish"} <= set(files(tmp_path))
