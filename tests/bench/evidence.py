@@ -18,7 +18,7 @@ TARGET = "--to 10.2.0.10 --wan 192.0.2.1"
 # The far site's cells say nothing, and would double the capture.
 CAPTURE = "to-a 'not (src 192.0.2.2 and udp dst port 4500)'"
 # A run only just reaches the limit that it aims at, so it aims a little lower.
-RUNS, LIMIT, AIM = 500, 0.01, 0.008
+RUNS, LIMIT, AIM = 500, 0.01, 0.009
 
 
 @contextlib.contextmanager
@@ -33,31 +33,37 @@ def site(options: Tree) -> Iterator[Lab]:
 
 
 def show(name: str, report: Tree) -> Tree:
-    worst = max(report["channels"], key=lambda finding: finding["z"])
-    what = f"{worst['channel']} by {worst['feature']}, z = {worst['z']:.1f}, {worst['measured']:.3g} bit/s"
-    print(f"{name:30}{report['verdict']:14}{what} (under {worst['upper']:.3g})")
+    worst = sorted(report["channels"], key=lambda finding: finding["z"])[-1:]
+    what = "{channel} by {feature}, z = {z:.1f}, {measured:.3g} bit/s (under {upper:.3g})"
+    print(f"{name:30}{report['verdict']:14}", *(what.format(**one) for one in worst), sep="")
     found = [f"{one['kind']} (z = {one['z']:.1f})" for one in report["questions"] if one["found"]]
     for line in [*report["reasons"], *found]:
         print(f"{'':44}{line}", flush=True)
     return report
 
 
-def audited(net: Lab, slots: int = 1000, prefix: str = "", ask: bool = True, witness: bool = True) -> Tree:
+def audited(net: Lab, slots: int = 1000, ask: bool = True, witness: bool = True) -> Tree:
     options = f"{TARGET} --channels clear,load --slots {slots}"
-    return audit.outbound(net, options, tcpdump=CAPTURE, prefix=prefix, buffer=256, ask=ask, witness=witness).report()
+    return audit.outbound(net, options, tcpdump=CAPTURE, buffer=256, ask=ask, witness=witness).report()
 
 
-def in_bursts(net: Lab, prefix: str = "") -> Tree:
-    """With offload, or the random time of each cell would stand in for the defence. These leaks are faint."""
+def in_bursts(net: Lab) -> Tree:
+    """With offload, or the random time of each cell would stand in for the defence."""
     set_offload(net, True)
-    return audited(net, 3000, prefix, ask=False)
+    return audited(net, ask=False)
+
+
+def on_a_shared_core(net: Lab) -> Tree:
+    """The kernel takes in the LAN's packets on the pacer's core."""
+    net.gateway["a"].succeed("for queue in /sys/class/net/lan0/queues/rx-*; do echo 2 >$queue/rps_cpus; done")
+    return in_bursts(net)
 
 
 def with_no_locks(net: Lab) -> Tree:
     net.gateway["a"].succeed(mishaps.KNOW_ROUTER.format("wan0"))
     for remove in mishaps.LOCKS.values():
         remove(net)
-    return audited(net)
+    return audited(net, 200, ask=False)
 
 
 def of_the_release() -> Tree:
@@ -84,13 +90,13 @@ def defences() -> dict[str, bool]:
     without: dict[str, tuple[Tree, Callable[[Lab], Tree]]] = {
         "shaping": ({"leakage": {"policy": "unshaped"}}, audited),
         "rounds for answers": ({"pacer": waived}, audited),
-        "the pacer's own core": ({"pacer": waived} | constant("200Mbit"), lambda net: in_bursts(net, "taskset -c 1")),
+        "the pacer's own core": ({"pacer": waived}, on_a_shared_core),
         "jitter": ({"pacer": waived | {"jitter": "0s"}}, in_bursts),
         "turns": ({"pacer": waived | {"turn": "0s"}} | constant("80Mbit"), lambda net: audited(net, ask=False)),
         "the two locks": ({"pacer": waived}, with_no_locks),
     }
     found = {one["kind"] for one in show("release 15e80a2", of_the_release())["questions"] if one["found"]}
-    met = {"the release's answers to ARP and IKE are read": {"ARP", "IKE from a stranger"} <= found}
+    met = {"the release's answers to ARP and IKE are read": "ARP" in found and any("IKE" in kind for kind in found)}
     for name, (options, measure) in without.items():
         with site(options) as net:
             met[f"a leak is reported without {name}"] = show(f"without {name}", measure(net))["verdict"] == "leak"

@@ -77,8 +77,7 @@ fn question(kind: Kind, [asked, answered]: [u64; 2], seen: &Observed, bar: f64) 
         .evidence
         .iter()
         .flat_map(|(channel, evidence)| evidence.tests.iter().map(move |test| (*channel, test)));
-    let own =
-        tests.filter(|(_, test)| [Feature::Delay(kind), Feature::Answered(kind)].contains(&test.feature));
+    let own = tests.filter(|(_, test)| Feature::of_answers(kind).contains(&test.feature));
     let worst = own.map(|(channel, test)| (test.tally.z(), channel)).max_by(|a, b| a.0.total_cmp(&b.0));
     let (z, channel) = worst.filter(|(z, _)| *z > 0.0).unzip();
     Question { kind: kind.name(), asked, answered, z, channel, found: z.is_some_and(|z| z > bar) }

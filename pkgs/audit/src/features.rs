@@ -49,6 +49,7 @@ pub enum Feature {
     Planted,
     /// Of the questions that were asked in the slot.
     Delay(Kind),
+    GapBefore(Kind),
     Answered(Kind),
 }
 
@@ -58,6 +59,8 @@ pub struct Exchange {
     pub kind: Kind,
     pub asked: i64,
     pub delay: Option<i64>,
+    /// From the gateway's last frame to the answer.
+    pub gap: Option<i64>,
 }
 
 impl Feature {
@@ -104,18 +107,33 @@ impl Feature {
         }
     }
 
+    pub fn of_answers(kind: Kind) -> [Self; 3] {
+        [Self::Delay(kind), Self::GapBefore(kind), Self::Answered(kind)]
+    }
+
     /// Whether a change of mode can move it.
     pub fn follows_mode(self) -> bool {
         use Feature::*;
         !matches!(
             self,
-            Ds | Ecn | Flags | Ttl | FlowLabel | Port | Gaps | Inversions | Strays | Delay(_) | Answered(_)
+            Ds | Ecn
+                | Flags
+                | Ttl
+                | FlowLabel
+                | Port
+                | Gaps
+                | Inversions
+                | Strays
+                | Delay(_)
+                | GapBefore(_)
+                | Answered(_)
         )
     }
 
     pub fn name(self) -> String {
         let name = match self {
             Self::Delay(kind) => return format!("delay of answers to {}, us", kind.name()),
+            Self::GapBefore(kind) => return format!("gap before answers to {}, us", kind.name()),
             Self::Answered(kind) => return format!("share of answers to {}", kind.name()),
             Self::ShortestGap => "shortest gap, us",
             Self::ShortGaps => "shortest tenth of gaps, us",
@@ -212,7 +230,8 @@ fn quantile(gaps: impl Iterator<Item = i64>, share: f64) -> f64 {
 pub fn measure(feature: Feature, slots: &[&[Seen]], questions: &[&[Exchange]], tick: i64) -> Vec<f64> {
     let first = slots.iter().find_map(|slot| slot.first()).map(|packet| packet.destination);
     let of_slot = |(slot, questions): (&&[Seen], &&[Exchange])| {
-        let delays = |kind| questions.iter().filter(move |one| one.kind == kind).map(|one| one.delay);
+        let of = |kind| questions.iter().filter(move |one| one.kind == kind);
+        let delays = |kind| of(kind).map(|one| one.delay);
         let field = |field: &dyn Fn(&Seen) -> u32| mean(slot.iter().map(|packet| field(packet).into()));
         let gaps = || slot.windows(2).map(|pair| pair[1].time - pair[0].time);
         match feature {
@@ -233,6 +252,7 @@ pub fn measure(feature: Feature, slots: &[&[Seen]], questions: &[&[Exchange]], t
             Feature::Strays => slot.iter().filter(|packet| packet.esp.is_none()).count() as f64,
             Feature::Planted => slot.iter().filter(|packet| packet.mark == Mark::Planted).count() as f64,
             Feature::Delay(kind) => mean(delays(kind).flatten().map(|delay| delay as f64 / 1e3)),
+            Feature::GapBefore(kind) => quantile(of(kind).filter_map(|one| one.gap), 0.5),
             Feature::Answered(kind) => mean(delays(kind).map(|delay| u8::from(delay.is_some()).into())),
             Feature::ShortestGap => quantile(gaps(), 0.0),
             Feature::ShortGaps => quantile(gaps(), 0.1),

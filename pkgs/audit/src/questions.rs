@@ -106,7 +106,12 @@ impl Kind {
 
     /// As many as a gateway answers without holding some back.
     pub fn per_second(self) -> f64 {
-        if self.subject == Subject::Neighbour { 50.0 } else { 10.0 }
+        match self.subject {
+            // So many that answers which are held back leave together, with gaps that may show the load.
+            Subject::IkeVersion => 200.0,
+            Subject::Neighbour => 50.0,
+            _ => 10.0,
+        }
     }
 
     pub fn is_arp(self) -> bool {

@@ -108,6 +108,7 @@ fn bytes(slot: &[Seen]) -> f64 {
 /// Pairs each question with its answer, and leaves the gateway's other packets.
 fn sort_out(window: &[Seen]) -> (Vec<Seen>, Vec<Exchange>) {
     let (mut packets, mut exchanges, mut open) = (Vec::new(), Vec::<Exchange>::new(), BTreeMap::new());
+    let mut last = None;
     for packet in window {
         match packet.mark {
             Mark::Question(number) => {
@@ -116,7 +117,9 @@ fn sort_out(window: &[Seen]) -> (Vec<Seen>, Vec<Exchange>) {
                     kind,
                     asked: packet.time,
                     delay: None,
+                    gap: None,
                 }));
+                continue;
             }
             Mark::Answer(number)
                 if open
@@ -126,9 +129,11 @@ fn sort_out(window: &[Seen]) -> (Vec<Seen>, Vec<Exchange>) {
             {
                 let exchange = &mut exchanges[open[&number]];
                 exchange.delay.get_or_insert(packet.time - exchange.asked);
+                exchange.gap = exchange.gap.or(last.map(|last| packet.time - last));
             }
             _ => packets.push(*packet),
         }
+        last = Some(packet.time);
     }
     (packets, exchanges)
 }
@@ -372,7 +377,7 @@ impl<'a> Study<'a> {
 
         let mut features = Feature::for_channel(record.direction, channel).to_vec();
         let kinds = BTreeSet::from_iter(asked().filter(|_| channel != Channel::Planted).map(|one| one.kind));
-        features.extend(kinds.into_iter().flat_map(|kind| [Feature::Delay(kind), Feature::Answered(kind)]));
+        features.extend(kinds.into_iter().flat_map(Feature::of_answers));
         let tick = terms.map_or_else(Default::default, |terms| terms.options.pacer.clone()).tick.0 as i64;
         // The defences hold back every packet inbound, and outbound all but cells.
         let is_held = |feature: Feature| record.direction == Direction::Inbound || feature == Feature::Strays;
