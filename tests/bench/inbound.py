@@ -1,9 +1,8 @@
-"""What the audit can read from timing, in each direction."""
+"""What the WAN can signal to a LAN."""
 
 from harness import audit, lab
 from harness.lab import Lab
 from harness.network import Tree
-from harness.shell import BUILD
 
 # 2,000 cells a second.
 CONSTANT = {"leakage": {"policy": "constant", "maxRate": "22400kbit"}}
@@ -18,31 +17,7 @@ def show(name: str, finding: Tree) -> bool:
     return bool(found)
 
 
-def flooded(name: str, flooder: int, **pacer: object) -> bool:
-    """Site a's pacer has core 1. All else has core 0, but for the flood."""
-    net = Lab(lab.prepare(2, {"gateway": CONSTANT}))
-    net.configure("a", pacer={"cpu": 1, **pacer})
-    net.configure("b", leakage={"maxRate": "1Mbit"})
-    with lab.off_the_last_core():
-        net.start()
-        net.wait_for_traffic()
-        done = audit.outbound(
-            net, "--to 10.2.0.10 --channels load --slots 800", prefix=f"taskset -c {flooder}", ask=False
-        )
-    return show(name, done.findings(f"--html {BUILD}/audit-{name.replace(', ', '-').replace(' ', '-')}.html")["load"])
-
-
-def timing() -> dict[str, bool]:
-    print("\nPacer timing under `constant`, in 800 slots of on-and-off flooding at 25 bit/s", HEADINGS, sep="\n")
-    shared = flooded("shared core, no jitter", flooder=1, jitter="0s")
-    flooded("own core, no jitter", flooder=0, jitter="0s")
-    return {
-        "the audit finds a pacer that shares a core and has no jitter": shared,
-        "it finds nothing with the defaults": not flooded("the defaults", flooder=0, waiveTiming=False),
-    }
-
-
-def inbound() -> dict[str, bool]:
+def goals() -> dict[str, bool]:
     print("\nFrom the WAN to a LAN, in 200 slots at 25 bit/s", HEADINGS, sep="\n")
     found = {}
     for name, defences in ("default", {}), ("defended", {"retime": {"enable": True}, "drops": {"amplify": True}}):
