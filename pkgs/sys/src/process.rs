@@ -30,7 +30,15 @@ pub fn set_cores(thread: Pid, cores: &BTreeSet<u16>) -> io::Result<()> {
 /// Puts a thread ahead of all ordinary work, or with a priority of 0 makes it ordinary.
 /// Threaded interrupts have 50.
 pub fn set_priority(thread: Pid, priority: i32) -> io::Result<()> {
-    let policy = if priority == 0 { libc::SCHED_OTHER } else { libc::SCHED_FIFO };
+    schedule(thread, if priority == 0 { libc::SCHED_OTHER } else { libc::SCHED_FIFO }, priority)
+}
+
+/// Puts a thread behind all other work.
+pub fn give_way(thread: Pid) -> io::Result<()> {
+    schedule(thread, libc::SCHED_IDLE, 0)
+}
+
+fn schedule(thread: Pid, policy: i32, priority: i32) -> io::Result<()> {
     // SAFETY: the parameter is live for the call.
     checked(unsafe {
         libc::sched_setscheduler(thread.as_raw_pid(), policy, &libc::sched_param { sched_priority: priority })

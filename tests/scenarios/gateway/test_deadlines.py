@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -41,14 +42,23 @@ def test_with_no_option_the_pacer_has_a_core_to_itself_and_answers_outrank_the_l
         (name, priority, os.sched_getaffinity(int(task)))
         for name, priority, task in map(str.split, threads.splitlines())
     ]
-    assert [name for name, _, cores in found if LAST_CORE in cores] == ["pacer"] and status["pacer"]["cpus"] == [
-        LAST_CORE
-    ]
+    assert {name for name, _, cores in found if LAST_CORE in cores} - {"vigil"} == {"pacer"}
+    assert status["pacer"]["cpus"] == [LAST_CORE]
     ordinary = {name for name, priority, _ in found if priority == "-"}
     assert "lan" in ordinary and not ordinary & {"pacer", "voice", "wan", "control", "plugin", "charon"}
     assert status["bound"]["bitsPerSecond"] <= 1000 and status["warnings"] == []
     net.reload("a", pacer={"waiveTiming": True})
     assert net.status("a")["bound"] is None and "waiveTiming" in net.status("a")["unbounded"]
+
+
+def test_the_pacers_virtual_core_never_halts_unless_timing_is_waived(timed):
+    if " hypervisor" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("a real core may halt")
+    net = timed()
+    command = f"ps -L -o comm=,state=,class=,psr= -p {net.status('a')['pid']} | grep vigil"
+    assert net.gateway["a"].succeed(command).split() == ["vigil", "R", "IDL", str(LAST_CORE)]
+    net.reload("a", pacer={"waiveTiming": True})
+    assert eventually(lambda: net.gateway["a"].succeed(command).split()[1:3] == ["S", "TS"], 10)
 
 
 def test_a_missed_deadline_is_paid_for_and_one_too_many_halts_the_cells_even_across_a_restart(timed):

@@ -36,7 +36,8 @@ fn move_tasks(placement: &Placement) -> Result<()> {
         let Some(id) = task.file_name().and_then(|id| Pid::from_raw(id.to_str()?.parse().ok()?)) else {
             continue;
         };
-        let is_pacer = fs::read_to_string(task.join("comm")).is_ok_and(|name| name.trim() == "pacer");
+        let is_pacer = fs::read_to_string(task.join("comm"))
+            .is_ok_and(|name| ["pacer", super::vigil::NAME].contains(&name.trim()));
         // Some of the kernel's threads belong to their core, and any task may have ended.
         if let Some(cores) =
             process::cores(id).ok().and_then(|now| narrowed(&now, &placement.others)).filter(|_| !is_pacer)

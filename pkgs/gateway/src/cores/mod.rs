@@ -3,3 +3,4 @@
 pub mod interrupts;
 pub mod isolate;
 pub mod placement;
+pub mod vigil;

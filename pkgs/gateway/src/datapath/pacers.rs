@@ -1,7 +1,9 @@
 //! The pacers' threads, and the cores and priorities that they and the others have.
 
 use crate::confine::programs::{Programs, types::role};
-use crate::{cores::placement::Cores, cores::placement::Placement, status};
+use crate::{
+    cores::placement::Cores, cores::placement::Placement, cores::vigil, cores::vigil::Vigil, status,
+};
 use anyhow::{Context, Result};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::hash::{BuildHasher, RandomState};
@@ -90,6 +92,7 @@ struct Running {
     handle: Handle,
     thread: thread::Thread,
     task: Pid,
+    vigil: Vigil,
 }
 
 /// A peer stays with one pacer, since two that sealed under one key would repeat its nonces.
@@ -113,10 +116,8 @@ fn run(terms: &Terms, socket: Frames) -> (Running, Chute) {
             pacer.step(&mut wire);
         }
     });
-    (
-        Running { handle, thread: thread.thread().clone(), task: started.recv().expect("the pacer starts") },
-        chute,
-    )
+    let task = started.recv().expect("the pacer starts");
+    (Running { handle, thread: thread.thread().clone(), task, vigil: Vigil::start() }, chute)
 }
 
 impl Pacers {
@@ -199,6 +200,9 @@ impl Pacers {
                     continue;
                 };
                 let name = fs::read_to_string(folder.path().join("comm")).unwrap_or_default();
+                if keeps_time && name.trim() == vigil::NAME {
+                    continue;
+                }
                 let pacer = self.0.iter().position(|one| one.task == task);
                 let own =
                     pacer.and_then(|index| placement.pacers.get(index)).map(|&core| Cores::from([core]));
@@ -213,6 +217,9 @@ impl Pacers {
                     process::set_priority(task, priority),
                 );
             }
+        }
+        for (index, one) in self.0.iter().enumerate() {
+            one.vigil.keep(placement.pacers.get(index).copied().filter(|_| keeps_time));
         }
     }
 }
