@@ -28,7 +28,7 @@
 //!   `tunnel/outbound/turns.rs` spaces the bursts within a tick.
 //! - `tunnel/wire/outer.rs` writes each outer field, and `gateway/datapath/pacers.rs` sends.
 //! - `gateway/cores/placement.rs` picks the pacer's core. `gateway/cores/isolate.rs` clears it, and
-//!   `gateway/cores/interrupts.rs` checks that no packet is received there.
+//!   `gateway/cores/interrupts.rs` checks that no packet is received there. `gateway/cores/vigil.rs` keeps it awake.
 //!
 //! # 4. The rate changes only as the bound allows
 //!
