@@ -1,4 +1,4 @@
-.PHONY: all demo test lint test-vm test-cluster test-kubernetes test-kasan test-nix test-interop test-upgrade test-faults fuzz options bench
+.PHONY: all demo test lint test-vm test-cluster test-kubernetes test-kasan test-churn test-stock test-nix test-interop test-upgrade test-faults fuzz options bench
 
 all:
 	@pkgs/debian/build
@@ -23,6 +23,12 @@ test-kubernetes: all
 
 test-kasan: all
 	@tests/run kasan
+
+test-churn: all
+	@tests/run churn
+
+test-stock: all
+	@tests/run stock
 
 test-nix: all
 	@tests/run nix "$(NIXPKGS)"

@@ -12,6 +12,7 @@
   conntrack-tools,
   iproute2,
   nftables,
+  wireguard-tools,
   callPackage,
   vpnguard-strongswan ? callPackage ./gateway/strongswan { },
 }:
@@ -31,6 +32,7 @@ let
     (lib.getExe' iproute2 "bridge")
     (lib.getExe' iproute2 "ip")
     (lib.getExe' nftables "nft")
+    (lib.getExe' wireguard-tools "wg")
   ];
 in
 rustPlatform.buildRustPackage {

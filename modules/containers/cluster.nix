@@ -13,16 +13,17 @@ let
   inherit (config.services.vpnguard) containers;
   cfg = containers.cluster;
   device = "vgoverlay";
+  tunnel = "vgnodes";
   certificate =
     (keyFiles "containers").clientCertificate "cluster.etcd.certificate" "etcd"
       cfg.etcd.certificate;
 
-  ports =
-    between:
-    with cfg.fastPath;
-    "${toString firstPort}${between}${
-      toString (firstPort + cfg.containersPerNode * portsPerContainer - 1)
-    }";
+  range = with cfg.fastPath; {
+    from = firstPort;
+    to = firstPort + cfg.containersPerNode * portsPerContainer - 1;
+  };
+  ports = between: "${toString range.from}${between}${toString range.to}";
+  opensRange = cfg.openFirewall && !cfg.encryption.enable;
   eachAddress =
     rule:
     lib.concatMapStringsSep "\n" (
@@ -37,12 +38,20 @@ in
         "This host's number, from 1. It must be set, and no other host may have it.";
     addresses =
       list type.address [ "192.0.2.1" "2001:db8::1" ]
-        "Where the other hosts reach this one, in one family or both. The overlay uses the first, and the fast path the one of a socket's family.";
+        "Where the other hosts reach this one, in one family or both. WireGuard uses the first. Without it the overlay does, and the fast path uses the one of a socket's family.";
     containersPerNode =
       option types.ints.positive 128 256
         "Each host's share of the pool, as a power of two.";
     overlayPort = option types.port 8473 4789 "The UDP port of VXLAN.";
-    openFirewall = on "Whether that port and the fast path's are opened.";
+    openFirewall = on "Whether WireGuard's port is opened, or without it that port and the fast path's.";
+    encryption = {
+      enable = on "Whether all that containers send between hosts goes through WireGuard. Without it, whoever can use a host's address can pass for its containers.";
+      port = option types.port 8474 51820 "The UDP port of WireGuard.";
+      subnet =
+        option type.prefix "240.255.0.0/16" "198.19.0.0/16"
+          "The hosts' addresses within WireGuard, as a /16. Nothing that the host talks to may use them.";
+      subnet6 = option type.prefix "fd76:706e:6776::/96" "fd02::/96" "The same for IPv6, as a /96.";
+    };
     fastPath = {
       enable = on "Whether this host's containers send by the fast path where they can.";
       firstPort =
@@ -79,10 +88,16 @@ in
       serviceConfig.LoadCredential = certificate.credentials;
     };
 
-    networking.dhcpcd.denyInterfaces = [ device ];
-    networking.networkmanager.unmanaged = [ "interface-name:${device}" ];
+    networking.dhcpcd.denyInterfaces = [
+      device
+      tunnel
+    ];
+    networking.networkmanager.unmanaged = [
+      "interface-name:${device}"
+      "interface-name:${tunnel}"
+    ];
     systemd.network.networks."10-vpnguard-overlay" = {
-      matchConfig.Name = device;
+      matchConfig.Name = "${device} ${tunnel}";
       linkConfig.Unmanaged = true;
     };
 
@@ -90,14 +105,23 @@ in
     networking.firewall = lib.mkMerge [
       {
         trustedInterfaces = [ device ];
-        allowedUDPPorts = lib.optional cfg.openFirewall cfg.overlayPort;
+        allowedUDPPorts = lib.optional cfg.openFirewall (
+          if cfg.encryption.enable then cfg.encryption.port else cfg.overlayPort
+        );
       }
-      (lib.mkIf (cfg.openFirewall && config.networking.nftables.enable) {
+      (lib.mkIf cfg.encryption.enable {
+        interfaces.${tunnel} = {
+          allowedUDPPorts = [ cfg.overlayPort ];
+          allowedUDPPortRanges = [ range ];
+          allowedTCPPortRanges = [ range ];
+        };
+      })
+      (lib.mkIf (opensRange && config.networking.nftables.enable) {
         extraInputRules = eachAddress (
           six: address: "ip${six} daddr ${address} meta l4proto { tcp, udp } th dport ${ports "-"} accept"
         );
       })
-      (lib.mkIf (cfg.openFirewall && !config.networking.nftables.enable) {
+      (lib.mkIf (opensRange && !config.networking.nftables.enable) {
         extraCommands = eachAddress (
           six: address:
           lib.concatMapStringsSep "\n"

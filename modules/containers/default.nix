@@ -7,10 +7,11 @@
 
 let
   inherit (import ../lib { inherit lib; }) assertion;
+  inherit (import ../lib/units.nix { inherit lib; }) pins;
   cfg = config.services.vpnguard.containers;
   kernel = pkgs.vpnguard-kernel or (import ../../kernel { inherit (pkgs) lib linux_6_12; });
   isPatched = lib.any (
-    patch: lib.hasSuffix "Let-a-socket-go-by-other-addresses-and-ports" patch.name or ""
+    patch: lib.hasSuffix "Let-programs-choose-the-namespace-of-a-new-s" patch.name or ""
   ) config.boot.kernelPackages.kernel.kernelPatches or [ ];
 
   units = import ../lib/attached.nix { inherit config lib; } "containers" "container agent";
@@ -55,13 +56,40 @@ in
     systemd.services = lib.mkMerge [
       (lib.mapAttrs (_: widen) units)
       {
-        vpnguard-containers.restartTriggers = [
-          cfg.pool.ipv4
-          cfg.pool.ipv6
-          cfg.dns.port
-        ];
+        vpnguard-containers = {
+          wants = [ "vpnguard-containers-namespace.service" ];
+          after = [ "vpnguard-containers-namespace.service" ];
+          restartTriggers = [
+            cfg.pool.ipv4
+            cfg.pool.ipv6
+            cfg.dns.port
+          ];
+        };
+
+        # Most hardening would give it a mount namespace, in which its mount would stay.
+        vpnguard-containers-namespace = {
+          description = "vpnguard: the containers' empty network namespace";
+          wantedBy = [ "multi-user.target" ];
+          unitConfig.ConditionPathExists = "!/run/netns/vpnguard";
+          serviceConfig = {
+            Type = "oneshot";
+            ExecStart = "${lib.getExe' pkgs.iproute2 "ip"} netns add vpnguard";
+            CapabilityBoundingSet = "CAP_SYS_ADMIN";
+            NoNewPrivileges = true;
+          };
+        };
       }
     ];
+
+    # The running containers would lose their agent, and none could start.
+    system.preSwitchChecks.vpnguard-containers = ''
+      if [[ $2 =~ ^(switch|test)$ && -e ${pins}/containers ]]; then
+        ${lib.getExe config.services.vpnguard.package} containers probe || {
+          echo "run nixos-rebuild boot, and reboot" >&2
+          exit 1
+        }
+      fi
+    '';
 
     # A published port arrives as a translated packet for the host itself.
     networking.firewall = lib.mkMerge [

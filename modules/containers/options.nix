@@ -39,7 +39,7 @@ let
             ports = [ 443 ];
           }
         ]
-        "What ${whose} may reach beyond the host. The first rule that matches decides, a container's before its tenant's. With none, nothing.";
+        "What ${whose} may reach beyond the host. The first rule that matches decides, a container's before its tenant's. With none, nothing. Link-local and metadata addresses need a rule that names only them.";
     hostPorts =
       lib.mapAttrs
         (
@@ -92,6 +92,9 @@ let
     nameservers = list type.address [
       "192.0.2.53"
     ] "Where names outside the tenant are looked up. Queries are a way out, whatever `outbound` says.";
+    podClients = list (types.either type.address type.prefix) [
+      "198.51.100.0/24"
+    ] "Who outside the tenant may reach its pods, where kube-proxy leads there. With none, nobody.";
   };
 
   sysctls = map (name: "net.${name}") [

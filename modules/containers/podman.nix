@@ -19,14 +19,14 @@ let
       };
     };
     config = lib.mkIf (config.vpnguard.tenant != null) {
-      networks = [ "host" ];
+      networks = [ "ns:/run/netns/vpnguard" ];
       extraOptions = [
         "--annotation=vpnguard.container=${config.vpnguard.tenant}/${config.vpnguard.name}"
       ];
     };
   };
 
-  # Without the hook, each of these would run on the host's network.
+  # Without the hook, each of these would have no network.
   judge =
     name:
     {

@@ -77,11 +77,12 @@ def launch(host: CrunHost, role: str, script: str) -> None:
         host.launch(name, config)
 
 
-def goals() -> dict[str, bool]:
+def measure(encrypts: bool) -> dict[str, dict[str, list[float]]]:
+    """By load and way."""
     FOLDER.mkdir(exist_ok=True)
     run("cc", "-O2", "-Wall", Path(__file__).with_name("exchange.c"), "-o", EXCHANGE)
     rates: dict[str, dict[str, list[float]]] = {load: {way: [] for way in WAYS} for load in LOADS}
-    with cluster.running(OPTIONS, [FOLDER], ONE_CPU) as both:
+    with cluster.running(OPTIONS | {"cluster": {"encryption": {"enable": encrypts}}}, [FOLDER], ONE_CPU) as both:
         client, server = both.hosts[1], both.hosts[2]
         launch(server, "server", SERVERS)
         launch(client, "client", "exec sleep infinity")
@@ -105,14 +106,19 @@ def goals() -> dict[str, bool]:
             if is_ours:
                 unused = "overlay" if way == "fast path" else "fastPath"
                 assert client.inspect("red/client")[unused] == before[unused], f"some of it did not take the {way}"
+    return rates
 
+
+def goals() -> dict[str, bool]:
     verdicts = {}
-    for load, by_way in rates.items():
+    for encrypts, load, by_way in [(one, *rates) for one in (False, True) for rates in measure(one).items()]:
         medians = {way: median(values) for way, values in by_way.items()}
-        print(f"\n{load}: median, range, and against host and VXLAN")
+        print(f"\n{load}, ours {'encrypted' if encrypts else 'in clear'}: median, range, and against host and VXLAN")
         for way, values in by_way.items():
             ratios = "".join(f"{medians[way] / medians[peer]:7.2f}" for peer in ("host", "VXLAN"))
             print(f"{way:12}{medians[way]:9.0f}{min(values):9.0f} to {max(values):<9.0f}{ratios}")
+        if encrypts:
+            continue
         name = load.partition(",")[0]
         verdicts[f"{name}: the fast path has 97% of the host's"] = medians["fast path"] >= 0.97 * medians["host"]
         verdicts[f"{name}: the fast path is ahead of VXLAN"] = medians["fast path"] > medians["VXLAN"]

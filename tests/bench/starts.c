@@ -30,7 +30,7 @@ static struct {
 	long finished[MAX];
 	int pids[MAX], done;
 } * shared;
-static int tenants, count, gate[2], all_done[2], tenant_made[2], lifeline[2];
+static int empty, tenants, count, gate[2], all_done[2], tenant_made[2], lifeline[2];
 static const char *way;
 
 static long now(void)
@@ -91,6 +91,7 @@ static void set_up(int number, int host, const char *request)
 	if (is("nothing"))
 		return;
 	if (is("ours") || is("request")) {
+		must(setns(empty, CLONE_NEWNET));
 		if (is("ours"))
 			mount_views();
 		return enrol(request);
@@ -186,6 +187,7 @@ int main(int argc, char **argv)
 	    mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	must(pipe(gate) | pipe(all_done) | pipe(tenant_made) | pipe(lifeline));
 	mkdir(CGROUP, 0755);
+	empty = must(open("/run/netns/vpnguard", O_RDONLY));
 	/* The bridges go when this namespace does. */
 	if (!is("ours") && !is("request"))
 		must(unshare(CLONE_NEWNET));

@@ -10,6 +10,7 @@ from .machine import Machine
 
 # With no CAP_NET_RAW, as podman's are.
 CAPABILITIES = [f"CAP_{name}" for name in ("CHOWN", "DAC_OVERRIDE", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID")]
+EMPTY = "/run/netns/vpnguard"
 # The same in both tenants. hosts/containers.nix has them too.
 WEB, WEB6, DATABASE = "10.88.0.10", "fd88::a", "10.88.0.11"
 PUBLISHED = {"red": 8081, "blue": 8082}
@@ -38,7 +39,7 @@ def write(machine: Machine, path: str, content: object) -> None:
 
 
 def spec(root: str, command: str, cgroup: str, mounts: Iterable[str] = ()) -> dict[str, Any]:
-    """For crun. It has neither a network namespace nor a hook."""
+    """For crun. It has the host's network, and no hook."""
 
     def mount(kind: str, at: str, *options: str) -> dict[str, Any]:
         return {"type": kind, "source": at if kind == "bind" else kind, "destination": at, "options": options}
@@ -63,9 +64,14 @@ def spec(root: str, command: str, cgroup: str, mounts: Iterable[str] = ()) -> di
     }
 
 
+def in_empty_namespace(config: dict[str, Any]) -> dict[str, Any]:
+    namespaces = [*config["linux"]["namespaces"], {"type": "network", "path": EMPTY}]
+    return config | {"linux": config["linux"] | {"namespaces": namespaces}}
+
+
 def hooked(config: dict[str, Any], program: str, identity: str) -> dict[str, Any]:
     hook = [{"path": program, "args": ["vpnguard", "containers", "hook"]}]
-    return config | {
+    return in_empty_namespace(config) | {
         "annotations": {"vpnguard.container": identity},
         "hooks": {"createRuntime": hook, "poststop": hook},
     }
@@ -79,7 +85,7 @@ class Host:
     def podman(self, identity: str, script: str, options: str = "--detach") -> str:
         """The command that runs a container."""
         name = identity.replace("/", "-")
-        options += f" --name {name} --network=host --annotation vpnguard.container={identity}"
+        options += f" --name {name} --network=ns:{EMPTY} --annotation vpnguard.container={identity}"
         return f"podman run {options} {self.image} sh -ec {shlex.quote(script)}"
 
     def inspect(self, identity: str) -> dict[str, Any]:

@@ -59,5 +59,5 @@ def build(folder: Path) -> None:
     folder.mkdir()
     busybox = {"busybox": debian() / "usr/bin/busybox"}
     save(folder / "busybox.tar", "localhost/busybox:latest", ["/busybox", "sleep", "1d"], busybox)
-    tools = [debian() / "usr" / path for path in ("bin/ip", "sbin/bridge", "sbin/nft", "sbin/conntrack")]
+    tools = [debian() / "usr" / path for path in ("bin/ip", "bin/wg", "sbin/bridge", "sbin/nft", "sbin/conntrack")]
     save(folder / "agent.tar", "localhost/vpnguard:latest", [], with_libraries([BUILD / "bin/vpnguard", *tools]))

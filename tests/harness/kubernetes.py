@@ -41,7 +41,10 @@ options = { BinaryName = "/usr/local/bin/vpnguard-runtime" }
 SCRIPTS = {"/usr/local/bin/vpnguard-runtime": 'runtime /usr/bin/crun -- "$@"', "/usr/lib/cni/vpnguard": "cni"}
 NETWORKS = {
     "vpnguard": {"type": "vpnguard", "capabilities": {"cgroupPath": True}},
-    "default": {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.66.0.0/24"}},
+    "default": {
+        "type": "ptp",
+        "ipam": {"type": "host-local", "subnet": "10.66.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]},
+    },
 }
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",

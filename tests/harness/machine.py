@@ -1,8 +1,12 @@
 """The NixOS test driver's machine interface, on a network namespace."""
 
+import os
 import subprocess
 
 from .shell import ENVIRONMENT, eventually
+
+# Multiplies every timeout, for a kernel that checks each of its own steps.
+PATIENCE = int(os.environ.get("VPNGUARD_PATIENCE", "1"))
 
 
 class Machine:
@@ -22,13 +26,13 @@ class Machine:
 
     def execute(self, command: str, timeout: int = 60) -> tuple[int, str]:
         """As in the driver, a command left in the background must redirect its output."""
-        done = self._run(command, timeout)
+        done = self._run(command, PATIENCE * timeout)
         return done.returncode, done.stdout
 
     def _expect(self, success: bool, commands: tuple[str, ...], timeout: int) -> str:
         output = ""
         for command in commands:
-            done = self._run(command, timeout)
+            done = self._run(command, PATIENCE * timeout)
             if (done.returncode == 0) != success:
                 raise AssertionError(
                     f"{self.namespace}: `{command}` exited with {done.returncode}\n{done.stdout}{done.stderr}"
@@ -46,10 +50,10 @@ class Machine:
         attempts: list[subprocess.CompletedProcess[str]] = []
 
         def done() -> bool:
-            attempts.append(self._run(command, timeout))
+            attempts.append(self._run(command, PATIENCE * timeout))
             return (attempts[-1].returncode == 0) == success
 
-        if not eventually(done, timeout):
+        if not eventually(done, PATIENCE * timeout):
             last = attempts[-1]
             raise AssertionError(f"{self.namespace}: waited {timeout} s for `{command}`\n{last.stdout}{last.stderr}")
         return attempts[-1].stdout

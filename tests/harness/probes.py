@@ -16,6 +16,7 @@ def build() -> None:
     for compiler, source, name in (
         ("cc", "interfaces.c", "interfaces-glibc"),
         ("musl-gcc -static", "interfaces.c", "interfaces-musl"),
+        ("cc -pthread", "fuzz.c", "fuzz"),
         ("cc -no-pie", "ways.c", "ways"),
     ):
         run(*compiler.split(), "-O2", "-Wall", "-Werror", sources / source, "-o", FOLDER / name)

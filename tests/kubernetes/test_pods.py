@@ -76,11 +76,16 @@ def until(k8s, expression, expected):
     assert found == expected
 
 
-def test_a_pod_is_isolated_from_its_first_instruction_with_no_namespace(k8s):
+def test_a_pod_is_isolated_from_its_first_instruction_with_no_namespace_of_its_own(k8s):
     own, node = address(k8s, "shop/client"), k8s.hosts[1]
     assert sorted(k8s.control("logs -n shop client -c first").split()[1::2]) == ["addr:127.0.0.1", f"addr:{own}"]
     seen = k8s.control("exec -n shop client -c main -- sh -c 'readlink /proc/self/ns/net; hostname; ls /sys/class/net'")
-    assert seen.split() == [node.machine.succeed("readlink /proc/1/ns/net").strip(), "client", "eth0", "lo"]
+    assert seen.split() == [
+        f"net:[{node.machine.succeed('stat -c %i /run/netns/vpnguard').strip()}]",
+        "client",
+        "eth0",
+        "lo",
+    ]
     found = node.inspect("shop/client")
     assert (found["tenant"], found["pod"], found["addresses"][0]) == ("red", "shop/client", own)
 
@@ -133,7 +138,104 @@ def test_tenants_are_kept_apart_even_by_way_of_a_proxy(k8s):
     assert evaluate(k8s, "ask('10.96.2.1', patience=5)") == "silence"
     port = f"type nat hook prerouting priority -100; tcp dport 30007 dnat to {near}:7"
     node.succeed(f"nft 'table ip proxy {{ chain node_port {{ {port}; }}; }}'")
-    assert tenants.evaluate(OUTSIDE, "ask('192.0.2.1', 30007)") == "victim 192.0.2.254"
+    asking = "ask('192.0.2.1', 30007, patience=5)"
+    assert tenants.evaluate(OUTSIDE, asking) == "silence"
+    k8s.hosts[1].reload(tenants={"blue": {"podClients": ["192.0.2.254"]}})
+    assert tenants.evaluate(OUTSIDE, asking) == "victim 192.0.2.254"
+
+
+def test_an_ordinary_pod_reaches_no_tenant_and_cannot_join_one(k8s):
+    near, node = address(k8s, "bank/victim"), k8s.hosts[1].machine
+    plain = pod("nobody/plain", "a", runtimeClassName=None)
+    plain["metadata"]["annotations"] = {"vpnguard.container": "blue/plain"}
+    k8s.apply(plain)
+    k8s.wait_until_ready("nobody/plain")
+    node.succeed(f"nft add rule ip proxy node_port ip daddr {FOREIGN} tcp dport 70 dnat to {near}:7")
+    node.succeed(f"setsid --fork {probes.command('server', 'node')} &>/dev/null")
+    tenants.wait_for(node, "ask('::1')")
+    asking = f"[outcome(ask, *to, 1, 5).split()[0] for to in [('192.0.2.1', 7), ('{FOREIGN}', 70), ('{near}', 7)]]"
+    assert evaluate(k8s, asking, "nobody/plain") == ["node", "silence", "silence"]
+    k8s.control("delete pod -n nobody plain")
+
+
+def test_only_the_clusters_administrator_decides_on_tenants(k8s):
+    def refusal(arguments):
+        return OUTSIDE.fail(k8s.kubectl(arguments) + " 2>&1")
+
+    k8s.control("create clusterrole owner --verb get,create,patch,update --resource namespaces,namespaces/status")
+    k8s.control("create clusterrolebinding owner --clusterrole owner --user mallory")
+    OUTSIDE.wait_until_succeeds(k8s.kubectl("--as mallory label namespace shop colour=any"))
+    joining = json.dumps({"metadata": {"labels": {"vpnguard.tenant": "blue"}}})
+    for arguments in [
+        "label namespace nobody vpnguard.tenant=blue",
+        "label --overwrite namespace shop vpnguard.tenant=blue",
+        "label namespace shop vpnguard.tenant-",
+        f"patch namespace shop --subresource status -p '{joining}'",
+        f"create -f - <<<'{json.dumps(namespace('own', 'blue'))}'",
+    ]:
+        assert "only an administrator of the cluster" in refusal(f"--as mallory {arguments}")
+    rule = {"apiGroups": ["vpnguard"], "resources": ["tenants"], "resourceNames": ["blue"], "verbs": ["assign"]}
+    k8s.control(
+        f"patch clusterrole owner --type json -p '{json.dumps([{'op': 'add', 'path': '/rules/-', 'value': rule}])}'"
+    )
+    OUTSIDE.wait_until_succeeds(k8s.kubectl(f"--as mallory create -f - <<<'{json.dumps(namespace('own', 'blue'))}'"))
+    assert "only an administrator" in refusal("--as mallory label --overwrite namespace shop vpnguard.tenant=blue")
+    assert "set runtimeClassName: vpnguard" in refusal("run -n shop outsider --image localhost/busybox")
+
+
+def test_network_policies_are_enforced(k8s):
+    def policy(app, **spec):
+        metadata = {"namespace": "shop", "name": app}
+        spec |= {"podSelector": {"matchLabels": {"app": app}}}
+        k8s.apply({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec})
+
+    def apps(name):
+        return [{"podSelector": {"matchLabels": {"app": name}}}]
+
+    other = address(k8s, "shop/echo-1")
+    ways = [f"ask('{other}', 7, 1, 3)", f"ask('{other}', 7, 2, 3)", f"ask('{ECHO}', 70, 2, 3)", f"ping('{other}', 3)"]
+    ways += ["ask('192.0.2.254', 7, 1, 3)", "socket.gethostbyname('echo')"]
+    # One digit for each way. An errno is in capitals, and no answer is.
+    asking = "''.join(str(int(not (one.isupper() or one == 'silence' or 'Errno' in one))) for one in [{}])"
+    asking = asking.format(", ".join(f"outcome(lambda: {way})" for way in ways))
+    until(k8s, asking, "111111")
+
+    # The server answers, though it may begin nothing.
+    policy("echo", policyTypes=["Ingress", "Egress"], ingress=[{"from": apps("nobody")}])
+    until(k8s, asking, "000011")
+    policy(
+        "echo",
+        policyTypes=["Ingress", "Egress"],
+        ingress=[{"from": apps("client"), "ports": [{"protocol": "UDP", "port": 7}]}],
+    )
+    until(k8s, asking, "011011")
+    assert evaluate(k8s, f"ask('{address(k8s, 'shop/client')}', 80)", "shop/echo-1", "server") == "EHOSTUNREACH"
+    policy("echo", policyTypes=["Ingress", "Egress"], ingress=[{"from": apps("client")}])
+    until(k8s, asking, "111111")
+
+    # The client is answered, though nobody may call it.
+    policy("client", policyTypes=["Ingress", "Egress"], egress=[{"to": apps("echo")}])
+    until(k8s, asking, "111100")
+    block = {"ipBlock": {"cidr": "0.0.0.0/0", "except": ["240.0.0.0/20"]}}
+    policy("client", policyTypes=["Ingress", "Egress"], egress=[{"to": [block]}])
+    until(k8s, asking, "000011")
+    assert evaluate(k8s, "output('curl -s 127.0.0.1/hostname')") == ["client"]
+
+    # A new pod is fenced from its first instruction, and its probes pass.
+    policy("late", policyTypes=["Ingress", "Egress"])
+    first = container("first", "sh", "-c", tenants.python("print(outcome(ask, '192.0.2.254'))"))
+    k8s.apply(pod("shop/late", "a", server("late"), initContainers=[first]))
+    k8s.wait_until_ready("shop/late")
+    assert k8s.control("logs -n shop late -c first") == "EHOSTUNREACH\n"
+    k8s.control("delete networkpolicy -n shop client")
+    own, late = (k8s.hosts[1].inspect(f"shop/{name}")["addresses"][1] for name in ("client", "late"))
+    # In fragments.
+    large = "[(one := new(':', 2, 58, 3)).setsockopt(41, 24, 1280),"
+    large += " one.sendto(b'\\x80' + bytes(2000), ('{}', 0)), one.recv(8)]"
+    assert [evaluate(k8s, f"len({large.format(to)})") for to in (own, late)] == [3, "silence"]
+    k8s.control("delete -n shop pod/late")
+    k8s.control("delete networkpolicy -n shop --all")
+    until(k8s, asking, "111111")
 
 
 def test_a_service_follows_its_pods(k8s):
@@ -158,7 +260,7 @@ def test_a_pod_that_cannot_be_isolated_does_not_start_and_says_why(k8s):
         "remove its hostNetwork": pod("shop/host", "b", hostNetwork=True),
         "undo its isolation with CAP_NET_ADMIN": pod("shop/admin", "a", container("main", securityContext=admin)),
         "set for the whole host": pod("shop/tuned", "b", securityContext=tuned),
-        "give the runtime handler": pod("shop/unplugged", "b", runtimeClassName="without-plugin"),
+        "give the runtime handler": pod("nobody/unplugged", "b", runtimeClassName="without-plugin"),
     }
     k8s.apply(*refused.values())
     for reason, one in refused.items():

@@ -112,7 +112,7 @@ def test_the_monitor_downloads_rules_only_if_asked(cases):
 
 def test_an_oci_container_joins_its_tenant(cases):
     found = cases["containers"]
-    assert "--network=host" in found["script"] and "vpnguard.container=red/web" in found["script"]
+    assert "--network=ns:/run/netns/vpnguard" in found["script"] and "vpnguard.container=red/web" in found["script"]
     assert "vpnguard-containers.service" in found["after"] and "-d 240.0.0.0/20" in found["firewall"]
     assert found["warnings"] == [] and "boot.kernelPackages" in found["otherKernel"][0]
 

@@ -16,13 +16,11 @@ def datagram(source, target, port, payload):
     )
 
 
-def send(source, target, raw):
-    """A raw one is from host a's link, below its guard."""
+def send(source, target, way, outer):
+    """`way` is a link to send on, below any guard, or else "socket". `outer` is the packet's own two addresses."""
     packet = bytes.fromhex("08000000 00000100  027667000002 027667000001 0800") + datagram(source, target, 7, b"?")
-    if raw:
-        link = ("wan0", 0x0800, 0, 0, bytes.fromhex("525400000201"))
-        socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM).sendto(
-            datagram("192.0.2.1", "192.0.2.2", 8473, packet), link
-        )
+    if way == "socket":
+        socket.socket(type=socket.SOCK_DGRAM).sendto(packet, (outer[1], 8473))
     else:
-        socket.socket(type=socket.SOCK_DGRAM).sendto(packet, ("192.0.2.2", 8473))
+        link = (way, 0x0800, 0, 0, bytes.fromhex("525400000201"))
+        socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM).sendto(datagram(*outer, 8473, packet), link)

@@ -4,7 +4,7 @@
 lab_options() { grep -h ^CONFIG "$ROOT"/tests/vm/{base,hooks,lab,containers}.config "$ROOT/kernel/config"; }
 
 # The hooks alone, which build in half the time.
-small_options() { grep -h ^CONFIG "$ROOT"/tests/vm/{base,hooks}.config "$ROOT/kernel/config" | grep -vE 'BPF_LSM|BTF'; }
+small_options() { grep -h ^CONFIG "$ROOT"/tests/vm/{base,hooks}.config "$ROOT/kernel/config" | grep -vE 'BPF_LSM|BTF|NETFILTER|CONNTRACK'; }
 
 without_hooks() { grep -v CGROUP_BPF_SYSCALL; }
 
@@ -63,9 +63,9 @@ need_kernel() {
   [ -e "$VPNGUARD_KERNEL" ] || build_kernel "${VPNGUARD_KERNEL%/*}" "$1" "$2" "$options"
 }
 
-# need_patched_kernel CONFIG...
+# need_patched_kernel CONFIG...: with this checkout's series, or the one in the folder $PATCHES.
 need_patched_kernel() {
-  local options patches=("$ROOT"/kernel/patches/*.patch)
+  local options patches=("${PATCHES:-$ROOT/kernel/patches}"/*.patch)
   options=$(grep -h ^CONFIG "$@")
   export VPNGUARD_KERNEL
   VPNGUARD_KERNEL=$CACHE/linux-6.12-$(cat - "${patches[@]}" <<<"$options" | digest)/bzImage

@@ -7,7 +7,7 @@ need_stand_ins() {
   packages+=,systemd-repart,systemd-resolved,systemd-timesyncd,systemd-tpm,systemd-userdbd,udev,linux-sysctl-defaults,kmod,kbd,tzdata
   packages+=,libnss-myhostname,libnss-mymachines,libnss-resolve,libnss-systemd,libpam-systemd,nsncd,dbus-broker,dbus-daemon,dbus-bin
   packages+=,dbus-user-session,login,passwd,sudo,mount,fdisk,e2fsprogs,dosfstools,cloud-guest-utils,util-linux-extra,logrotate
-  packages+=,nftables,iproute2,iputils-ping,procps,conntrack,ethtool,openssh-server,prometheus-node-exporter
+  packages+=,nftables,iproute2,iputils-ping,procps,conntrack,wireguard-tools,ethtool,openssh-server,prometheus-node-exporter
   packages+=,suricata,podman,crun,etcd-server,nix-bin,nix-setup-systemd,grub-pc-bin,grub2-common,ca-certificates,libcap2-bin
   # What NixOS writes its files with, and activates them.
   packages+=,python3,python3-tomli-w,python3-yaml,perl,libjson-perl,libfile-slurp-perl,libxml-libxml-perl,liblist-compare-perl

@@ -4,10 +4,17 @@ use crate::link;
 use libbpf_rs::{AsRawLibbpf, OpenProgramMut, libbpf_sys as sys};
 use std::{io, os::fd::FromRawFd, os::fd::OwnedFd, ptr::null};
 
-/// Loads an empty program. It fails with `InvalidInput` if the kernel lacks the kind or the hook.
-pub fn probe(kind: u32, hook: u32) -> io::Result<()> {
-    // r0 = 1; exit
-    let code = [(0xb7, 1), (0x95, 0)].map(|(code, imm)| sys::bpf_insn { code, imm, ..Default::default() });
+/// Loads a program that reads one word of its context. It fails with `InvalidInput` if the kernel lacks the kind
+/// or the hook, and with `PermissionDenied` if it lacks the word.
+pub fn probe(kind: u32, hook: u32, offset: i16) -> io::Result<()> {
+    // r0 = *(u32 *)(r1 + offset); r0 = 1; exit
+    let mut code = [(0x61, offset, 0), (0xb7, 0, 1), (0x95, 0, 0)].map(|(code, off, imm)| sys::bpf_insn {
+        code,
+        off,
+        imm,
+        ..Default::default()
+    });
+    code[0].set_src_reg(1);
     let mut options = sys::bpf_prog_load_opts {
         sz: size_of::<sys::bpf_prog_load_opts>() as _,
         expected_attach_type: hook,
@@ -15,7 +22,7 @@ pub fn probe(kind: u32, hook: u32) -> io::Result<()> {
     };
     // SAFETY: the code, the string and the options are live, and the descriptor is new.
     unsafe {
-        let program = sys::bpf_prog_load(kind, null(), c"GPL".as_ptr(), code.as_ptr(), 2, &mut options);
+        let program = sys::bpf_prog_load(kind, null(), c"GPL".as_ptr(), code.as_ptr(), 3, &mut options);
         link::checked(program).map(|program| drop(OwnedFd::from_raw_fd(program)))
     }
 }

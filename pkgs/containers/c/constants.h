@@ -18,6 +18,12 @@ enum constant {
 	ALIASES = 16,
 	MAX_BACKENDS = 256,
 	MAX_REQUEST = 8192,
+	/* Of a pod's NetworkPolicies, with one for each port or range. */
+	MAX_PERMITS = 256,
+	/* Of all tenants' entries in connection tracking. */
+	MAX_TRACKED = 1 << 19,
+	/* Room for the networks that only a rule of their own allows. */
+	GUARDED = 12,
 	/* Above the server's port and every pid, and below the ports that the kernel picks. */
 	FIRST_PORT = 1 << 30,
 	/* Of a container's id and of its cgroup's path, with the NUL. */

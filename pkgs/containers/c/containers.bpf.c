@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Containers in the host's network namespace.
+/* Containers that share an empty network namespace, and whose sockets are made in the host's.
  *
  * Each has a slot, which gives it real addresses that no other has, and a zone, which gives its
  * sockets ports of their own. The hooks turn the addresses that it sees into real ones and back.
@@ -14,6 +14,7 @@
 #include "names.h"
 #include "options.h"
 #include "sockets.h"
+#include "strays.h"
 #include "views.h"
 
 /* The kernel lets only such programs read its memory. */

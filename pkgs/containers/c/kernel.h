@@ -41,7 +41,7 @@ struct socket_call {
 	struct bpf_sock *sk, *peer_sk;
 	__u32 zone, addrlen;
 	void *addr;
-	__u32 skip;
+	__u32 skip, netns;
 };
 
 /* Also the beginning of accept's context. Only sending and receiving have more than addr. */
@@ -100,9 +100,10 @@ struct open_call {
 		loaded;                                                                            \
 	})
 
-/* The series appends a zone to both. */
-#define SOCKET_ZONE(sk) (((volatile __u32 *)(sk))[20])
-#define LOOKUP_ZONE(ctx) (((volatile __u32 *)(ctx))[17])
+/* The series puts a zone this far into both. */
+#define ZONE_OFFSET 0x1000
+#define SOCKET_ZONE(sk) (((volatile __u32 *)(sk))[ZONE_OFFSET / 4])
+#define LOOKUP_ZONE(ctx) SOCKET_ZONE(ctx)
 /* And after that, what to look up instead. */
 #define LOOKUP_REMOTE(ctx) (&LOOKUP_ZONE(ctx) + 1)
 #define LOOKUP_LOCAL(ctx) (&LOOKUP_ZONE(ctx) + 5)
@@ -121,13 +122,12 @@ struct netlink_address {
 /* Only the members that are read. The loader finds where each is in the running kernel. */
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct ctl_table_set {
-	void *is_seen;
-};
-
 struct net {
 	__u64 net_cookie;
-	struct ctl_table_set sysctls;
+	struct user_namespace *user_ns;
+	struct {
+		unsigned int inum;
+	} ns;
 };
 
 struct bpf_prog_aux {
@@ -152,6 +152,9 @@ struct cgroup_bpf {
 
 struct cgroup {
 	struct cgroup_bpf bpf;
+	struct kernfs_node *kn;
+	int level;
+	struct cgroup *ancestors[1];
 };
 
 struct css_set {
@@ -210,6 +213,7 @@ struct unix_address {
 
 struct unix_sock {
 	struct unix_address *addr;
+	struct sock *peer;
 };
 
 struct super_block {
@@ -218,7 +222,6 @@ struct super_block {
 };
 
 struct inode {
-	unsigned short i_mode;
 	struct super_block *i_sb;
 	unsigned long i_ino;
 	void *i_private;
@@ -235,27 +238,11 @@ struct socket {
 	struct sock *sk;
 };
 
-struct proc_dir_entry {
-	struct proc_dir_entry *parent;
-	void *data;
-};
-
-struct net___proc {
-	struct proc_dir_entry *proc_net;
-};
-
-struct ctl_table_header {
-	struct ctl_table_set *set;
-};
-
-struct proc_inode {
-	struct proc_dir_entry *pde;
-	struct ctl_table_header *sysctl;
-	struct inode vfs_inode;
-};
-
 struct kernfs_node {
+	struct kernfs_node *parent;
 	const void *ns;
+	void *priv;
+	__u64 id;
 	unsigned short flags;
 };
 
@@ -332,7 +319,32 @@ struct tcphdr {
 	__u16 syn : 1, ack : 1;
 };
 
+struct nf_conntrack_tuple {
+	struct {
+		struct {
+			__be32 all[4];
+		} u3;
+		struct {
+			__be16 all;
+		} u;
+	} src;
+	struct {
+		struct {
+			__be32 all[4];
+		} u3;
+		struct {
+			__be16 all;
+		} u;
+		__u8 protonum;
+	} dst;
+};
+
+struct nf_conntrack_tuple_hash {
+	struct nf_conntrack_tuple tuple;
+};
+
 struct nf_conn {
+	struct nf_conntrack_tuple_hash tuplehash[2];
 	unsigned long status;
 };
 
@@ -347,6 +359,7 @@ struct nf_hook_state {
 enum cgroup_bpf_attach_type { CGROUP_SYSCALL_START };
 
 extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym;
+extern int bpf_dynptr_from_skb(struct __sk_buff *skb, __u64 flags, struct bpf_dynptr *data) __ksym;
 
 static __always_inline struct task_struct *task(void)
 {

@@ -55,7 +55,8 @@ int vg_lookup(struct bpf_sk_lookup *ctx)
 		/* The overlay's device listens on every address, and believes what it is sent. */
 		if (settings.node && local.port == settings.overlay_port &&
 		    ctx->protocol == IPPROTO_UDP)
-			return node_at(&remote.address) ? SK_PASS : SK_DROP;
+			return is_this_node(&local.address) && node_at(&remote.address) ? SK_PASS
+											: SK_DROP;
 		if (is_gateway(to))
 			return SK_PASS;
 		if (is_reserved(local.port) && is_this_node(&local.address))
@@ -69,6 +70,12 @@ int vg_lookup(struct bpf_sk_lookup *ctx)
 	 */
 	if (!container || !container->running || is_remote(to.slot) ||
 	    (is_reserved(remote.port) && node_at(&remote.address)))
+		return SK_DROP;
+	/* The guard judges pings, and what comes from outside. */
+	remote.protocol = plain_protocol(ctx->protocol);
+	if (settings.has_pods && remote.protocol != IPPROTO_ICMP &&
+	    place_of(&remote.address).kind == POOL &&
+	    !may_talk(container->zone, INGRESS, local.port, &remote))
 		return SK_DROP;
 	LOOKUP_ZONE(ctx) = container->zone;
 	return SK_PASS;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "policy.h"
+#include "strays.h"
 #include <linux/magic.h>
 #include <bpf/bpf_tracing.h>
 
@@ -29,28 +30,30 @@ static __always_inline int in_force(struct cgroup *cgroup, int hook)
 	return 0;
 }
 
+static __always_inline int is_host(const void *net)
+{
+	return BPF_CORE_READ((struct net *)net, net_cookie) == settings.netns;
+}
+
 SEC("lsm/socket_create")
 int BPF_PROG(vg_lsm_create, __u32 family, __u32 type, __u32 protocol, int is_kernels)
 {
 	const struct cred *cred = task()->cred;
-	struct cgroup *cgroup = task()->cgroups->dfl_cgrp;
 	struct container *container;
 
-	if (is_kernels || (!in_host_network() && family != AF_VSOCK))
+	if (is_kernels || (has_own_network() && family != AF_VSOCK))
 		return 0;
 	container = current_container();
+	if (container)
+		return may_create(family, type, protocol) ? refuse(container, -EPERM) : 0;
+	if (is_stray())
+		return family == AF_UNIX ? 0 : -ENETDOWN;
 	/* Whoever has such a socket could take the server's port, or answer in its place. */
-	if (!container)
-		return family == AF_NETLINK && protocol == NETLINK_USERSOCK &&
-			       (cred->user_ns->level ||
-				!(cred->cap_effective.val & BIT(CAP_NET_ADMIN)))
-			   ? -EPERM
-			   : 0;
-	/* Without these two, the socket would be one of the host's. */
-	if (may_create(family, type, protocol) || !in_force(cgroup, EXIT(SOCKET)) ||
-	    !in_force(cgroup, EXIT(SOCKETPAIR)))
-		return refuse(container, -EPERM);
-	return 0;
+	return family == AF_NETLINK && protocol == NETLINK_USERSOCK &&
+		       is_host(task()->nsproxy->net_ns) &&
+		       (cred->user_ns->level || !(cred->cap_effective.val & BIT(CAP_NET_ADMIN)))
+		   ? -EPERM
+		   : 0;
 }
 
 /* Returns 0 unless the call has an address of the socket's own namespace, which is the host's. */
@@ -73,6 +76,13 @@ int BPF_PROG(vg_lsm_bind, struct socket *socket, void *address, __u32 length)
 	struct sock *sk = socket->sk;
 	struct end end = {};
 
+	/* It is bound as it is made, and never to the server's port. */
+	if (sk && sk->sk_zone && sk->__sk_common.skc_family == AF_NETLINK) {
+		struct netlink_address name = {};
+
+		bpf_probe_read_kernel(&name, sizeof(name), address);
+		return name.port < FIRST_PORT ? -EPERM : 0;
+	}
 	if (!sk || !read_argument(&end, sk, address, length) || is_any(&end.address))
 		return 0;
 
@@ -132,21 +142,15 @@ int BPF_PROG(vg_lsm_get, struct socket *socket, int level, int name)
 /* The LSM runs before the hook here, so it can only see that the hook will. */
 static __always_inline int judge_ioctl(struct file *file, __u32 command)
 {
-	struct container *container;
-	struct sock *sk;
-
-	if (!is_network_ioctl(command) || file->f_inode->i_sb->s_magic != SOCKFS_MAGIC ||
-	    !(container = current_container()))
+	if (!is_network_ioctl(command) || file->f_inode->i_sb->s_magic != SOCKFS_MAGIC)
 		return 0;
 
-	sk = BPF_CORE_READ((struct socket *)file->private_data, sk);
-	if (BPF_CORE_READ(sk, __sk_common.skc_net.net, net_cookie) != settings.netns)
+	struct sock *sk = BPF_CORE_READ((struct socket *)file->private_data, sk);
+	__u32 zone = BPF_CORE_READ(sk, sk_zone);
+
+	if (!zone || in_force(BPF_CORE_READ(sk, sk_cgrp_data.cgroup), ENTRY(IOCTL)))
 		return 0;
-	/* One without a zone is the host's, such as a container's standard output can be. */
-	if (BPF_CORE_READ(sk, sk_zone) &&
-	    in_force(BPF_CORE_READ(sk, sk_cgrp_data.cgroup), ENTRY(IOCTL)))
-		return 0;
-	return refuse(container, -EPERM);
+	return refuse(in_zone(zone), -EPERM);
 }
 
 SEC("lsm/file_ioctl")
@@ -171,33 +175,6 @@ int BPF_PROG(vg_lsm_capable, const struct cred *cred, struct user_namespace *ove
 	return 0;
 }
 
-static __always_inline int is_host(const void *net)
-{
-	return BPF_CORE_READ((struct net *)net, net_cookie) == settings.netns;
-}
-
-/* Anything below a net folder of /proc, or below /proc/sys/net. */
-static __always_inline int is_host_proc(struct inode *inode)
-{
-	enum { DEEPEST = 6 };
-	struct proc_inode *node =
-	    (void *)inode - bpf_core_field_offset(struct proc_inode, vfs_inode);
-	struct proc_dir_entry *entry = BPF_CORE_READ(node, pde);
-	void *set = BPF_CORE_READ(node, sysctl, set);
-
-	if (set)
-		return in_host_network() && set == (void *)BPF_CORE_READ(task(), nsproxy, net_ns) +
-						       bpf_core_field_offset(struct net, sysctls);
-	for (int depth = 0; entry && depth < DEEPEST; depth++) {
-		struct net___proc *net = BPF_CORE_READ(entry, data);
-
-		if (net && BPF_CORE_READ(net, proc_net) == entry)
-			return is_host(net);
-		entry = BPF_CORE_READ(entry, parent);
-	}
-	return 0;
-}
-
 /* The folders whose entries belong to a network namespace, and those entries. */
 static __always_inline int is_host_sysfs(struct inode *inode)
 {
@@ -208,21 +185,18 @@ static __always_inline int is_host_sysfs(struct inode *inode)
 	       is_host(BPF_CORE_READ((struct kernfs_super_info *)inode->i_sb->s_fs_info, ns));
 }
 
-/* Not file_open, past which stat() would still tell which interfaces there are. */
 SEC("lsm/inode_permission")
 int BPF_PROG(vg_lsm_files, struct inode *inode, int mask)
 {
-	enum { MAY_ACCESS = 0x10, TYPE = 0170000, REGULAR = 0100000 };
+	enum { MAY_WRITE = 2 };
 	unsigned long magic = inode->i_sb->s_magic;
 	struct container *container;
 
-	if ((magic != PROC_SUPER_MAGIC && magic != SYSFS_MAGIC) ||
-	    !(container = current_container()))
-		return 0;
-	/* Programs ask access() about a file that the view will then stand in for. */
-	if (mask & MAY_ACCESS && (inode->i_mode & TYPE) == REGULAR)
-		return 0;
-	if (magic == PROC_SUPER_MAGIC ? is_host_proc(inode) : is_host_sysfs(inode))
+	if (magic == CGROUP2_SUPER_MAGIC && mask & MAY_WRITE && is_trespassing(inode))
+		return -EACCES;
+	/* A runtime cannot mount sysfs within a user namespace, and passes the host's on instead.
+	 */
+	if (magic == SYSFS_MAGIC && (container = current_container()) && is_host_sysfs(inode))
 		return refuse(container, -EACCES);
 	return 0;
 }

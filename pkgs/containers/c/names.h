@@ -33,8 +33,7 @@ int vg_uname(struct uname_call *ctx)
 		same;                                                                              \
 	})
 
-/* This is for convenience. A path that it misses leads to the host's files, which the LSM guards.
- */
+/* This is for convenience. A path that it misses leads to the empty namespace's files. */
 SEC("cgroup_syscall/open/entry")
 int vg_open(struct open_call *ctx)
 {
@@ -55,7 +54,7 @@ int vg_open(struct open_call *ctx)
 			at += digits + 1;
 	}
 	if (!STARTS(at, "net") || (at[3] && at[3] != '/') || !current_container() ||
-	    !in_host_network())
+	    has_own_network())
 		return PASS;
 
 	__builtin_memcpy(rest, at + 3, REST);

@@ -9,7 +9,8 @@
 #include "places.h"
 
 struct node {
-	/* IPv6, and then IPv4. One that it lacks is all zeros. */
+	/* IPv6, and then IPv4: its own, or those within WireGuard. One that it lacks is all zeros.
+	 */
 	struct address addresses[2];
 	/* Of this host's overlay device, in its own entry. */
 	__u32 overlay;
@@ -57,6 +58,17 @@ static __always_inline int is_this_node(const struct address *address)
 	struct address *own = settings.node ? node_address(settings.node, address) : NULL;
 
 	return own && is_same(own, address);
+}
+
+/* Whether it is of the kind that nodes have within WireGuard. */
+static __always_inline int is_inner(const struct address *address)
+{
+	if (!settings.is_sealed)
+		return 0;
+	if (is_ipv4(address))
+		return (last_word(address) ^ settings.inner4) >> 16 == 0;
+	return address->words[0] == settings.inner6[0] && address->words[1] == settings.inner6[1] &&
+	       address->words[2] == settings.inner6[2];
 }
 
 /* Returns 0 for any other address. */

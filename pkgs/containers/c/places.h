@@ -69,6 +69,11 @@ static __always_inline int is_own(const struct container *container, struct plac
 	return place.kind != OUTSIDE && place.slot == slot_of(container->zone);
 }
 
+static __always_inline int is_gateway(struct place place)
+{
+	return place.kind == POOL && !place.slot;
+}
+
 /* Keeps the family. */
 static __always_inline void make_real(struct address *address, __u32 last)
 {

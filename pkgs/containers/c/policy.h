@@ -6,6 +6,26 @@
 
 enum { NO_RULE = -1 };
 
+static __always_inline __u32 differs(const struct address *address,
+				     const volatile struct address *network,
+				     const volatile struct address *mask)
+{
+	__u32 bits = 0;
+
+	for (int word = 0; word < 4; word++)
+		bits |= (address->words[word] ^ network->words[word]) & mask->words[word];
+	return bits;
+}
+
+/* Link-local addresses, and those at which clouds hand out a machine's credentials. */
+__noinline int is_guarded(const struct address *address)
+{
+	for (__u32 at = 0; address && at < GUARDED && at < settings.guarded_count; at++)
+		if (!differs(address, &settings.guarded[at].network, &settings.guarded[at].mask))
+			return 1;
+	return 0;
+}
+
 /* What the first rule that matches says. */
 __noinline int first_match(__u64 owner, int to_host, const struct end *to)
 {
@@ -13,15 +33,17 @@ __noinline int first_match(__u64 owner, int to_host, const struct end *to)
 
 	if (!rules || !to)
 		return NO_RULE;
+
+	__u32 is_wary = !to_host && is_guarded(&to->address);
+
 	for (__u32 at = 0; at < MAX_RULES && at < rules->count; at++) {
 		struct rule *rule = &rules->list[at];
-		__u32 differs = rule->to_host ^ to_host;
 
-		for (int word = 0; word < 4; word++)
-			differs |= (to->address.words[word] ^ rule->network.words[word]) &
-				   rule->mask.words[word];
+		if (differs(&to->address, &rule->network, &rule->mask) | (rule->to_host ^ to_host) |
+		    (is_wary & rule->allow & ~rule->is_explicit))
+			continue;
 		/* ::/0 holds the mapped addresses too, but does not mean them. */
-		if (differs || (!to_host && is_ipv4(&to->address) != is_ipv4(&rule->network)))
+		if (!to_host && is_ipv4(&to->address) != is_ipv4(&rule->network))
 			continue;
 		if ((!rule->protocol || rule->protocol == to->protocol) &&
 		    to->port >= rule->first_port && to->port <= rule->last_port)
@@ -50,7 +72,7 @@ __noinline int reach(__u32 zone, const struct end *to, int opens)
 
 	if (is_own(container, place))
 		return 0;
-	if (place.kind == LOOPBACK || is_special(&to->address))
+	if (place.kind == LOOPBACK || is_special(&to->address) || is_inner(&to->address))
 		return -ENETUNREACH;
 	if (place.kind == OUTSIDE)
 		return !is_between_nodes(to) && (!opens || is_declared(container, 0, to))

@@ -2,6 +2,7 @@
 /* The hooks of calls that make a socket, or take or return an address. */
 #pragma once
 
+#include "fences.h"
 #include "netlink.h"
 #include "policy.h"
 #include "services.h"
@@ -14,6 +15,7 @@ static __always_inline int is_inet(const struct bpf_sock *sk)
 	return family == AF_INET || family == AF_INET6;
 }
 
+/* This alone gives a container a network. One program sets both, so no socket lacks its zone. */
 SEC("cgroup_syscall/socket/entry")
 int vg_socket(struct socket_call *ctx)
 {
@@ -22,22 +24,23 @@ int vg_socket(struct socket_call *ctx)
 	int error;
 
 	/* vsock knows no namespaces. */
-	if (!container || (!in_host_network() && family != AF_VSOCK))
+	if (!container || (has_own_network() && family != AF_VSOCK))
 		return PASS;
+	ctx->zone = container->zone;
+	if (family == AF_INET || family == AF_INET6 || family == AF_NETLINK)
+		ctx->netns = settings.netns_inode;
 	if (family == AF_NETLINK)
 		return netlink_create(ctx);
 	error = may_create(family, ctx->type, ctx->protocol);
 	return error ? ANSWER(refuse(container, error)) : PASS;
 }
 
-static __always_inline int put_in_zone(struct socket_call *ctx)
+static __always_inline int furnish(struct socket_call *ctx)
 {
-	struct container *container = current_container();
 	struct bpf_sock *sk = ctx->sk;
 
-	if (!container || !sk || !in_host_network())
+	if (!sk || !ctx->zone)
 		return PASS;
-	ctx->zone = container->zone;
 	/* Only datagrams carry addresses. */
 	if (sk->type == SOCK_STREAM || sk->family == AF_UNIX)
 		ctx->skip = BIT(CALL_SENDMSG) | BIT(CALL_RECVMSG);
@@ -49,13 +52,17 @@ static __always_inline int put_in_zone(struct socket_call *ctx)
 SEC("cgroup_syscall/socket/exit")
 int vg_socket_made(struct socket_call *ctx)
 {
-	return put_in_zone(ctx);
+	return furnish(ctx);
 }
 
 SEC("cgroup_syscall/socketpair/exit")
 int vg_pair_made(struct socket_call *ctx)
 {
-	return put_in_zone(ctx);
+	struct container *container = current_container();
+
+	if (container && !has_own_network())
+		ctx->zone = container->zone;
+	return furnish(ctx);
 }
 
 SEC("cgroup_syscall/bind/entry")
@@ -142,6 +149,9 @@ int vg_connect(struct address_call *ctx)
 	number = dial(ctx, sk, family, &to);
 	/* A datagram socket may connect in order to answer, which only the guard can tell. */
 	error = number < 0 ? number : reach(zone, &to, sk->type == SOCK_STREAM);
+	/* The guard would only let it time out. */
+	if (!error && sk->type == SOCK_STREAM && !may_talk(zone, EGRESS, 0, &to))
+		error = -EHOSTUNREACH;
 	if (error)
 		return ANSWER(refuse(in_zone(zone), error));
 	if (sk->type == SOCK_DGRAM &&

@@ -8,12 +8,22 @@
 
 enum { LO = 1, ETH0 };
 
+/* IPv4 addresses are kept mapped. */
+struct address {
+	__be32 words[4];
+};
+
+struct prefix {
+	struct address network, mask;
+};
+
 struct settings {
+	/* The cookie of the host's network namespace. */
 	__u64 netns;
 	/* Bit n allows family n, besides those that are isolated. */
 	__u64 families;
 	struct limit requests;
-	__u32 slots;
+	__u32 netns_inode, slots;
 	__u32 pool4;
 	__be32 pool6[3];
 	__u32 netlink_port, timeout_ms, resolver_port, unprivileged_port, mtu;
@@ -22,9 +32,22 @@ struct settings {
 	/* Every node gives each of its slots 1 << port_bits ports, of port_count in all. */
 	__u32 first_port, port_count, port_bits;
 	__u32 overlay_port, takes_shortcuts, has_pods;
+	/* Whether the nodes talk through WireGuard, and their addresses there: a /16 and a /96. */
+	__u32 is_sealed, inner4;
+	__be32 inner6[3];
+	__u32 guarded_count;
+	struct prefix guarded[GUARDED];
 };
 
 const volatile struct settings settings;
+
+/* What the agent has last seen of the host. */
+struct facts {
+	/* The inode of the containers' network namespace, and the index of WireGuard's device. */
+	__u32 empty_netns, tunnel;
+	/* How much of connection tracking is the tenants'. */
+	__u32 room;
+};
 
 struct counts {
 	__u64 packets, bytes;
@@ -56,17 +79,14 @@ struct container {
 	__u8 tenant_name[64], name[64], id[ID_SIZE], cgroup_path[PATH_SIZE];
 };
 
-/* IPv4 addresses are kept mapped. */
-struct address {
-	__be32 words[4];
-};
-
 struct rule {
 	struct address network, mask;
 	__u16 first_port, last_port;
 	/* 0 is any. Both kinds of ICMP are 1. */
 	__u8 protocol;
-	__u8 allow, to_host, reserved;
+	__u8 allow, to_host;
+	/* Whether its network lies within a guarded one. */
+	__u8 is_explicit;
 };
 
 struct rules {
@@ -102,6 +122,14 @@ TABLE(policies, HASH, BPF_F_NO_PREALLOC, __u64, struct rules, 1);
 TABLE(callers, LRU_HASH, 0, __u32, struct caller, 8192);
 TABLE(notes, SK_STORAGE, BPF_F_NO_PREALLOC, int, struct note, 0);
 TABLE(serial, ARRAY, 0, __u32, __u64, 1);
+TABLE(facts, ARRAY, 0, __u32, struct facts, 1);
+
+static __always_inline struct facts known(void)
+{
+	struct facts *found = bpf_map_lookup_elem(&facts, &(__u32){0});
+
+	return found ? *found : (struct facts){};
+}
 
 static __always_inline __u32 slot_of(__u32 zone)
 {
@@ -154,10 +182,10 @@ static __always_inline struct container *current_container(void)
 	return slot ? in_slot(slot) : NULL;
 }
 
-/* A task that has made a namespace of its own is left alone there. */
-static __always_inline int in_host_network(void)
+/* A container can make a network namespace only below a user namespace. It is left alone there. */
+static __always_inline int has_own_network(void)
 {
-	return task()->nsproxy->net_ns->net_cookie == settings.netns;
+	return task()->nsproxy->net_ns->user_ns->level;
 }
 
 /* Counts a refusal. */

@@ -48,6 +48,8 @@ enum Command {
         #[command(flatten)]
         pins: BpfDir,
     },
+    /// Check that the running kernel has this release's patches
+    Probe,
     /// The OCI hook, for the createRuntime and poststop stages
     Hook {
         #[command(flatten)]
@@ -114,6 +116,7 @@ pub fn run(Arguments { command, runtime, json }: Arguments, status: &mut ExitCod
             vpnguard_service::daemon::remove(&runtime.dir, PART, &folder, || teardown::dismantle(&folder))
         }
         Command::Hook { pins, pod } => hook::run(&runtime.dir, &pins.of(PART), pod).map(|()| String::new()),
+        Command::Probe => require_hooks().map(|()| String::new()),
         Command::Cni => Ok(cni::run(&runtime.dir, status)),
         Command::Runtime { pins, program, arguments } => {
             *status = handler::run(&program, &arguments, &runtime.dir, &pins.pins)?;

@@ -1,7 +1,7 @@
 //! The agent. Containers are isolated whether or not it runs, but only it lets new ones start.
 
 use crate::kernel::programs::{Program, Tables, load};
-use crate::kernel::records::{self, Records};
+use crate::kernel::{namespace, policies, records, records::Records};
 use crate::kubernetes::follower::{self, Follower};
 use crate::options::host::{Containers, MAX_TENANTS};
 use crate::{agent::Agent, cluster::member::Member, cluster::node, kernel::host, kernel::nat, survey};
@@ -24,8 +24,8 @@ pub struct Daemon {
     views: Views,
     warnings: Vec<Problem>,
     follower: Option<Follower>,
-    /// Why the overlay cannot be set up.
-    overlay_problem: Option<String>,
+    /// Why the overlay or the namespace cannot be set up.
+    problems: Vec<String>,
 }
 
 impl AsMut<State> for Daemon {
@@ -49,10 +49,14 @@ impl Daemon {
         claim_pool(&folder, &options)?;
         let programs = load_programs(&folder, &options)?;
         let mut roster = Roster::new(options.clone(), records::slots(&folder)?, now());
-        let state = State { records: Records::open(&folder, &mut roster)?, shared: Shared::new(roster) };
+        let state = State {
+            records: Records::open(&folder, &mut roster)?,
+            shared: Shared::new(roster),
+            tunnel: Default::default(),
+        };
         let views = Views::build(&folder, &programs, &options)?;
         let agent = Agent::new(state, Links::new(folder.clone(), programs), member);
-        let mut daemon = Self { config, folder, agent, views, warnings, follower, overlay_problem: None };
+        let mut daemon = Self { config, folder, agent, views, warnings, follower, problems: Vec::new() };
         daemon.install(&options)?;
         host::require_lsm(&options.pool)?;
         server::start(daemon.agent.state.shared.clone(), Tables::open(&daemon.folder)?)?;
@@ -61,7 +65,7 @@ impl Daemon {
 
     /// Returns the warnings.
     fn install(&mut self, options: &Containers) -> Result<Vec<String>> {
-        self.agent.state.records.set_policies(options)?;
+        policies::set(&self.agent.state.records.tables, options)?;
         // It is tried again, and until then the addresses only rest longer.
         self.agent.reclaim().unwrap_or_else(|error| log!("warning: {error:#}"));
         self.follow_links()?;
@@ -99,7 +103,7 @@ impl Service for Daemon {
 
     fn status(&self) -> Result<Status> {
         let warnings = self.warnings.iter().map(Problem::to_string).chain(self.views.warnings.clone());
-        survey::status(&self.agent, self.follower.as_ref(), self.overlay_problem.clone(), warnings)
+        survey::status(&self.agent, self.follower.as_ref(), self.problems.clone(), warnings)
     }
 
     fn answer(&mut self, request: Value) -> Result<Value> {
@@ -125,7 +129,9 @@ impl Service for Daemon {
                     .as_ref()
                     .ok_or(off.into())
                     .and_then(|follower| follower.identify(*pod))
-                    .and_then(|start| self.agent.admit(start));
+                    .and_then(|start| self.agent.admit(start))
+                    // It has no network until its NetworkPolicies are in place.
+                    .and_then(|started| self.follow_api().map(|()| started));
                 json!(self.count_start(admitted)?)
             }
             Request::Join(cgroups) => json!(self.agent.confirm_pod_by_cgroup(&cgroups)?),
@@ -155,14 +161,20 @@ impl Service for Daemon {
             roster.entries().filter_map(|(_, entry)| Some(top_of(&entry.run.as_ref()?.cgroup_path))),
         );
         let (pool, rules) = (roster.options().pool.clone(), nat::ruleset(&roster));
+        let has_pods = roster.options().kubernetes.enable;
         drop(roster);
+        // The DaemonSet's pod cannot make it, and the runtime handler will.
+        let made = namespace::ensure().or_else(|error| if has_pods { Ok(()) } else { Err(error) });
+        let (inode, room) = (namespace::inode().unwrap_or(0) as u32, policies::room()?);
+        self.agent.state.records.tables.note(|facts| (facts.empty_netns, facts.room) = (inode, room))?;
         // The guard comes first, since the routes make the pool reachable.
         self.agent.links.converge(tops.into_iter(), &self.agent.state.records.tables)?;
         host::converge_routes(Some(&pool))?;
         self.agent.translation.mend(rules)?;
         // Its address may have yet to come up.
-        self.overlay_problem =
-            node::converge_overlay(&self.agent.state).err().map(|error| format!("{error:#}"));
+        let errors =
+            [made, node::converge_overlay(&mut self.agent.state)].into_iter().filter_map(Result::err);
+        self.problems = errors.map(|error| format!("{error:#}")).collect();
         Ok(())
     }
 

@@ -34,6 +34,12 @@ pub fn write(status: &Status, page: &mut Page) {
         totals.dropped_requests as f64,
     );
 
+    let tracked = status
+        .tracked_connections
+        .iter()
+        .map(|(tenant, &count)| (format!("tenant=\"{tenant}\""), count as f64));
+    page.family("containers_tracked_connections", "A tenant's entries in connection tracking.", tracked);
+
     if let Some(cluster) = &status.cluster {
         page.single(
             "containers_cluster_joined",

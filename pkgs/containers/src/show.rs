@@ -120,9 +120,10 @@ pub fn status(status: &Status) -> String {
     for (number, node) in status.cluster.iter().flat_map(|cluster| &cluster.nodes) {
         let state = if node.alive { "alive" } else { "its lease has ended" };
         lines.push(format!(
-            "node {number:<5} {} at {}: {state}",
+            "node {number:<5} {} at {}: {state}, {}",
             node.name.escape_debug(),
-            joined(&node.addresses)
+            joined(&node.addresses),
+            if node.encrypted { "encrypted" } else { "not encrypted" }
         ));
     }
     lines.extend(status.kubernetes.iter().map(|kubernetes| {
@@ -141,11 +142,14 @@ pub fn options(options: &Containers) -> String {
         format!("containers: {} tenant(s), room for {}\n", options.tenants.len(), options.own_slots().len());
     if let Some(cluster) = options.cluster() {
         let (node, ports, overlay) = (cluster.node, cluster.ports(), cluster.overlay_port);
-        text += &format!(
-            "  as node {node}, it takes UDP port {overlay} and ports {} to {}\n",
-            ports.start,
-            ports.end - 1
-        );
+        text += &match cluster.encryption.enable {
+            true => format!("  as node {node}, it talks WireGuard on UDP port {}\n", cluster.encryption.port),
+            false => format!(
+                "  as node {node}, it talks IN CLEAR on UDP port {overlay} and ports {} to {}\n",
+                ports.start,
+                ports.end - 1
+            ),
+        };
     }
     for (name, tenant) in &options.tenants {
         let ports = joined(tenant.containers.values().flat_map(|one| &one.publish).map(published));

@@ -88,6 +88,8 @@ pub struct Status {
     /// The running ones, as TENANT/NAME.
     pub containers: BTreeMap<String, Counts>,
     pub free_addresses: usize,
+    /// Entries in connection tracking, by tenant.
+    pub tracked_connections: BTreeMap<String, u64>,
     pub cluster: Option<ClusterStatus>,
     pub kubernetes: Option<KubernetesStatus>,
     #[serde(flatten)]
@@ -102,6 +104,7 @@ pub struct Node {
     pub addresses: Vec<Host>,
     /// Whether its lease stands.
     pub alive: bool,
+    pub encrypted: bool,
 }
 
 #[derive(Deserialize, Serialize)]

@@ -1,7 +1,7 @@
 //! The agent's status, read from the kernel.
 
 use crate::status::{Container, Counts, Status, Totals};
-use crate::{agent::Agent, cluster::node, kernel::cgroup, kernel::nat::TABLE};
+use crate::{agent::Agent, cluster::node, kernel::cgroup, kernel::nat::TABLE, kernel::policies};
 use crate::{kubernetes::follower::Follower, options::policy::HostPorts, roster::Entry, roster::Roster};
 use crate::{state::State, values::Label};
 use anyhow::Result;
@@ -65,10 +65,10 @@ pub fn list(state: &State, follower: Option<&Follower>) -> Result<Vec<Container>
     );
     drop(roster);
     let api = follower.map(|follower| follower.watcher.state());
-    let pods = api.as_ref().map(|state| state.api.pods()).unwrap_or_default();
+    let pods = api.as_ref().map(|state| state.api.local_pods()).unwrap_or_default();
     for (slot, run, container) in &mut all {
         let pod = Label::parse(&container.name).and_then(|name| pods.get(&name));
-        container.pod = pod.map(|(namespace, name)| format!("{namespace}/{name}"));
+        container.pod = pod.map(|pod| format!("{}/{}", pod.metadata.namespace, pod.metadata.name));
         let ports = tables.ports.get(slot)?.filter(|_| container.node.is_some()).unwrap_or_default();
         container
             .listeners
@@ -85,14 +85,14 @@ pub fn list(state: &State, follower: Option<&Follower>) -> Result<Vec<Container>
         };
         container.problems.extend(cgroup::strayed_to(run).map(|now| {
             format!(
-                "NOT isolated: its hooks are for the cgroup {}, but it runs in {now}; restart it",
+                "it has no network: its hooks are for the cgroup {}, but it runs in {now}; restart it",
                 run.cgroup_path
             )
         }));
         if tables.cgroups.get(&run.cgroup)? != Some(*slot) {
             container
                 .problems
-                .push("NOT isolated: the kernel does not know its cgroup; restart the agent".into());
+                .push("it has no network: the kernel does not know its cgroup; restart the agent".into());
         }
     }
     all.sort_by_key(|(.., one)| one.full_name());
@@ -102,7 +102,7 @@ pub fn list(state: &State, follower: Option<&Follower>) -> Result<Vec<Container>
 pub fn status(
     agent: &Agent,
     follower: Option<&Follower>,
-    overlay_problem: Option<String>,
+    setup_problems: Vec<String>,
     warnings: impl Iterator<Item = String>,
 ) -> Result<Status> {
     let (containers, hooks) = (list(&agent.state, follower)?, agent.links.describe());
@@ -117,13 +117,17 @@ pub fn status(
     problems.extend(
         (!agent.translation.holds()).then(|| format!("the nftables table {TABLE} is not as it was loaded")),
     );
-    problems.extend(overlay_problem);
-    let cluster = agent.member.as_ref().map(|member| node::status(member, &mut problems));
+    problems.extend(setup_problems);
+    let cluster = agent.member.as_ref().map(|member| node::status(&agent.state, member, &mut problems));
     let kubernetes = follower.map(|follower| follower.status(&mut problems));
     let ping_groups = std::fs::read_to_string("/proc/sys/net/ipv4/ping_group_range").unwrap_or_default();
     let no_ping = ping_groups.split_whitespace().eq(["1", "0"]);
     let shared = &agent.state.shared;
+    let tenants = Vec::from_iter(shared.roster().options().tenants.keys().cloned());
+    let tracked =
+        |tenant: &Label| Ok((tenant.to_string(), policies::tracked(&agent.state.records.tables, tenant)?));
     Ok(Status {
+        tracked_connections: tenants.iter().map(tracked).collect::<Result<_>>()?,
         pid: std::process::id(),
         healthy: problems.is_empty(),
         hooks,

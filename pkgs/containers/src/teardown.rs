@@ -2,7 +2,7 @@
 
 use crate::kernel::host::{self, Translation};
 use crate::kernel::{cgroup, links, records};
-use crate::{cluster::overlay, options::host::Containers, roster::Run, subnets::stable_id};
+use crate::{cluster::overlay, cluster::tunnel, options::host::Containers, roster::Run, subnets::stable_id};
 use anyhow::{Context, Result, bail};
 use std::{fs, path::Path};
 
@@ -14,10 +14,13 @@ pub fn dismantle(folder: &Path) -> Result<()> {
     let running = Vec::from_iter(entries.filter(|entry| entry.run.as_ref().is_some_and(lives)));
     if let Some(first) = running.first() {
         let (count, name) = (running.len(), format!("{}/{}", first.tenant, first.name));
-        bail!("{count} running container(s), such as {name}, would get the host's network; stop them first");
+        bail!(
+            "{count} running container(s), such as {name}, would keep sockets on the host's network; stop them first"
+        );
     }
     Translation::remove()?;
     overlay::remove()?;
+    tunnel::remove()?;
     host::converge_routes(None)?;
     links::detach_all(folder)
 }

@@ -1,5 +1,6 @@
 //! Text that ends up in rules, files and requests. Each type admits only what is safe there.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use vpnguard_options::{choices, made_of, strings};
 
 fn is_label(text: &str) -> bool {
@@ -13,6 +14,8 @@ strings! {
         |text: &str| text.len() <= 120 && text.split('.').all(is_label);
     Sysctl: "a name below net, such as \"net.core.somaxconn\"",
         |text: &str| text.starts_with("net.") && text.len() <= 120 && text.split('.').all(is_label);
+    PublicKey: "a WireGuard key, in base64",
+        |text: &str| BASE64_STANDARD.decode(text).is_ok_and(|key| key.len() == 32);
     Server: "https:// and a host with its port, such as \"https://192.0.2.10:2379\"",
         |text: &str| text.strip_prefix("https://").is_some_and(is_server);
 }
@@ -28,4 +31,15 @@ choices! {
     Family: "\"alg\" or \"vsock\"", Alg = "alg", Vsock = "vsock";
     EtcFile: "\"hostname\", \"hosts\" or \"resolv.conf\"",
         Hostname = "hostname", Hosts = "hosts", Resolver = "resolv.conf";
+}
+
+impl Transport {
+    /// In an IPv4 header.
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Ping => 1,
+            Self::Tcp => 6,
+            Self::Udp => 17,
+        }
+    }
 }

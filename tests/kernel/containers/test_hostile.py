@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import probes, tenants
+from harness import containers, probes, tenants
 from harness.crun import PINS
 from harness.tenants import OUTSIDE, evaluate
 
@@ -60,7 +60,15 @@ def test_it_is_refused(found, name):
     assert found[name] == REFUSALS[name] and set(found) == set(REFUSALS)
 
 
-def test_without_the_hook_the_attempts_succeed(host):
+def test_without_the_hook_none_succeeds(host):
+    host.launch("unhooked", containers.in_empty_namespace(host.spec("unhooked")))
+    found = attempts(host, "unhooked")
+    host.delete("unhooked")
+    assert {name: result for name, result in found.items() if any(word in str(result) for word in SUCCESSES)} == {}
+    assert found["undeclared_outbound"] == ["ENETDOWN"]
+
+
+def test_on_the_hosts_network_the_attempts_succeed(host):
     host.launch("bare", host.spec("bare"))
     # The others lead nowhere without the hook.
     names = [name for name in REFUSALS if not any(word in name for word in ("our_", "gateway", "seen", "pktinfo"))]
@@ -106,11 +114,11 @@ def test_the_outside_reaches_only_what_is_published(host):
 
 
 @pytest.mark.parametrize(
-    ("kept", "creation"),
-    [("vg_socket_made vg_pair_made", "works"), ("none", "EPERM")],
-    ids=["sockets still get a zone", "every hook is gone"],
+    ("kept", "refusal"),
+    [("vg_socket", "EPERM"), ("none", "ENETUNREACH")],
+    ids=["sockets are still made in the host's namespace", "every hook is gone"],
 )
-def test_with_the_rewriting_programs_detached_the_second_line_refuses(host, kept, creation):
+def test_with_the_rewriting_programs_detached_the_second_line_refuses(host, kept, refusal):
     # A running agent would put them back.
     environment = f"VICTIM='{' '.join(victim(host))}'"
     host.signal_agent("STOP")
@@ -118,9 +126,8 @@ def test_with_the_rewriting_programs_detached_the_second_line_refuses(host, kept
         others = f"ls | grep -vxF -e {kept.replace(' ', ' -e ')}"
         host.machine.succeed(f"cd {PINS}/cgroup-$(stat -c %i /sys/fs/cgroup/machine); rm $({others})")
         tenants.wait_for(host.machine, "assert socket.gethostname() == 'the-host'", "red-a")
-        assert evaluate(host.machine, "new('') and 'works'", "red-a") == creation
         found = probes.results(host, "red-a", "hostile", environment=environment)
-        assert evaluate(host.machine, "ask('127.0.0.1')", "red-a") == "EPERM"
+        assert evaluate(host.machine, "ask('127.0.0.1')", "red-a") == refusal
     finally:
         host.signal_agent("CONT")
     assert {name: result for name, result in found.items() if any(word in str(result) for word in SUCCESSES)} == {}

@@ -73,16 +73,24 @@ def annotated(value):
     return lambda config: config.update(annotations={"vpnguard.container": value} if value else {})
 
 
+def on_the_hosts_network(change):
+    return lambda config: (config["linux"]["namespaces"].pop(), change(config))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (annotated("green/a"), "tenants.green: there is no such tenant"),
         (annotated("red/a"), "already running, as red-a"),
         (annotated("red/a b"), "write TENANT or TENANT/NAME"),
-        (annotated(""), "it would have the host's network"),
+        (annotated(""), "it has no tenant"),
+        (on_the_hosts_network(annotated("")), "it would have the host's network"),
+        # As a pod with hostNetwork would be, whose annotations are passed on.
+        (on_the_hosts_network(annotated("blue/intruder")), "--network=ns:/run/netns/vpnguard"),
+        (lambda config: config["linux"].update(sysctl={"net.ipv4.tcp_sack": "1"}), "for the whole host"),
         (lambda config: config["process"].update(capabilities={"bounding": ["CAP_NET_RAW"]}), "with CAP_NET_RAW"),
         (without("pid"), "its own PID namespace"),
-        (lambda config: config["linux"]["namespaces"].append({"type": "network"}), "--network=host"),
+        (lambda config: config["linux"]["namespaces"][-1].pop("path"), "--network=ns:/run/netns/vpnguard"),
         (lambda config: config["linux"].update(cgroupsPath="/machine/red-a/inner"), "it shares the cgroup"),
     ],
 )

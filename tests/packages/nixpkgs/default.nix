@@ -30,6 +30,7 @@ let
     prometheus."bin/promtool" = "/tools/bin/promtool";
     rust.bin = "/tools/rust/bin";
     version-check-hook = { };
+    wireguard-tools."bin/wg" = "/usr/bin/wg";
     zlib = { };
   };
 

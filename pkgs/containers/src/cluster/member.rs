@@ -42,7 +42,11 @@ impl Member {
             state: Mutex::default(),
             changed: Condvar::new(),
             number: options.cluster.node,
-            node: Node { name: name?.trim().into(), addresses: options.cluster.addresses.clone() },
+            node: Node {
+                name: name?.trim().into(),
+                addresses: options.cluster.addresses.clone(),
+                encryption: None,
+            },
             settings: mirror::settings(options),
             boot: json!(boot?.trim()),
             lease: Duration::from_nanos(options.cluster.etcd.lease.0),
@@ -90,7 +94,7 @@ impl Member {
 
     fn may_join(&self, mirror: &Mirror) -> Result<()> {
         self.agrees(mirror)?;
-        let (number, Node { name, addresses }) = (self.number, &self.node);
+        let (number, Node { name, addresses, .. }) = (self.number, &self.node);
         let problem = |remedy: String| Err(Problem::new("containers.cluster.node", &number, remedy).into());
         for (other, node) in mirror.nodes().filter_map(|(other, node)| Some((other, node?))) {
             if other == number && node.name != *name {

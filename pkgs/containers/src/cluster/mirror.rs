@@ -4,7 +4,9 @@
 //! So of two hosts that choose one name or address, one fails and chooses again.
 
 use crate::roster::{Entry, Offer, Roster, Run};
-use crate::{generated::ALIASES, options::host::Containers, subnets::Subnets, values::Label};
+use crate::{
+    generated::ALIASES, options::host::Containers, subnets::Subnets, values::Label, values::PublicKey,
+};
 use ipnet::{Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -57,6 +59,17 @@ impl Key {
 pub struct Node {
     pub name: String,
     pub addresses: Vec<Host>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Seal>,
+}
+
+/// A host's end of WireGuard.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Seal {
+    pub key: PublicKey,
+    pub port: u16,
+    /// Those that it has within.
+    pub addresses: [Host; 2],
 }
 
 #[derive(Deserialize, Serialize)]

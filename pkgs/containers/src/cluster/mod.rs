@@ -5,3 +5,4 @@ pub mod member;
 pub mod mirror;
 pub mod node;
 pub mod overlay;
+pub mod tunnel;

@@ -1,6 +1,9 @@
 //! What the agent does as one host of several.
 
-use super::{member::Member, mirror::Change, mirror::Key, mirror::Listeners, overlay};
+use super::{
+    member::Member, mirror::Change, mirror::Key, mirror::Listeners, mirror::Node, overlay, tunnel,
+    tunnel::Peer,
+};
 use crate::generated::types::{address, node, ports};
 use crate::kernel::records::{from_words, words};
 use crate::{roster::Offer, roster::Roster, state::State, status, status::ClusterStatus, values::Label};
@@ -14,6 +17,10 @@ use vpnguard_sys::now;
 const ATTEMPTS: usize = 50;
 /// The longest that a new listener goes unpublished.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// The bytes that each adds to a packet, beside the UDP datagram that carries it.
+const WIREGUARD: u32 = 32;
+const VXLAN: u32 = 22;
+const VXLAN_IN_IPV4: u32 = VXLAN + 28;
 
 fn addresses(node: &node) -> impl Iterator<Item = IpAddr> {
     node.addresses
@@ -48,14 +55,30 @@ fn set_node(state: &State, number: u32, wanted: &[IpAddr], overlay: u32) -> Resu
 }
 
 /// From the pinned table, which outlasts etcd and the agent.
-pub fn converge_overlay(state: &State) -> Result<()> {
+pub fn converge_overlay(state: &mut State) -> Result<()> {
     let options = state.roster().options().clone();
     let Some(cluster) = options.cluster() else { return Ok(()) };
-    let own = Vec::from_iter(cluster.addresses.iter().map(|host| host.0));
+    let (own, inner) = (cluster.ends(), cluster.inner_subnets());
     // The guard must know them even while no interface has them.
     let last = state.records.tables.nodes.get(&cluster.node)?.map_or(0, |node| node.overlay);
     set_node(state, cluster.node, &own, last)?;
-    set_node(state, cluster.node, &own, overlay::converge_device(&options)?)?;
+    let mtu = if let Some(inner) = inner {
+        // An agent that did not encrypt may have left the others' own addresses.
+        for (number, node) in state.records.tables.nodes.entries()? {
+            if addresses(&node).any(|address| inner.number(address) != Some(number)) {
+                set_node(state, number, &[], 0)?;
+            }
+        }
+        overlay::remove_if_other(cluster)?;
+        let mtu = overlay::mtu_behind(cluster, WIREGUARD + VXLAN_IN_IPV4)?;
+        let index = state.tunnel.converge_device(cluster, inner, mtu + VXLAN_IN_IPV4)?;
+        state.records.tables.note(|facts| facts.tunnel = index)?;
+        mtu
+    } else {
+        tunnel::remove()?;
+        overlay::mtu_behind(cluster, VXLAN)?
+    };
+    set_node(state, cluster.node, &own, overlay::converge_device(cluster, mtu)?)?;
     let others = state.records.tables.nodes.entries()?.filter(|&(number, _)| number != cluster.node);
     let end = |node: &node| addresses(node).find(|address| address.is_ipv4() == own[0].is_ipv4());
     overlay::converge_routes(
@@ -80,12 +103,21 @@ fn absorb(state: &mut State, member: &Member) -> Result<u64> {
     }
     state.records.store(&mut roster)?;
     let (revision, nodes) = (mirror.revision, Vec::from_iter(mirror.nodes()));
+    let cluster = roster.options().cluster.clone();
     drop((roster, etcd));
-    let mut has_changed = false;
+    let (mut has_changed, mut peers) = (false, BTreeMap::new());
     for (number, node) in nodes.into_iter().filter(|&(number, _)| number != member.number && number != 0) {
-        let addresses = node.into_iter().flat_map(|node| node.addresses).map(|host| host.0);
-        has_changed |= set_node(state, number, &Vec::from_iter(addresses), 0)?;
+        let peer = node.as_ref().and_then(|node| Peer::of(&cluster, number, node));
+        // Nothing goes in clear, unless both hosts say so.
+        let plain = node.filter(|node| node.encryption.is_none() && !cluster.encryption.enable);
+        let plain = plain.into_iter().flat_map(|node| node.addresses).map(|host| host.0);
+        has_changed |=
+            set_node(state, number, &Vec::from_iter(plain.chain(peer.iter().flat_map(Peer::addresses))), 0)?;
+        peers.extend(peer.map(|peer| (number, peer)));
     }
+    let known =
+        || state.records.tables.node_numbers.keys().into_iter().map(|key| from_words(key.words)).collect();
+    state.tunnel.converge_peers(peers, known)?;
     if has_changed {
         converge_overlay(state)?;
     }
@@ -137,12 +169,25 @@ pub fn forget(state: &State, member: &Member, node: u32) -> Result<()> {
     }
 }
 
-pub fn status(member: &Member, problems: &mut Vec<String>) -> ClusterStatus {
+pub fn status(state: &State, member: &Member, problems: &mut Vec<String>) -> ClusterStatus {
+    let (cluster, unanswered) = (state.roster().options().cluster.clone(), state.tunnel.unanswered());
     let etcd = member.state();
+    for (number, endpoint) in
+        unanswered.into_iter().filter(|one| etcd.mirror.get(&Key::Alive(one.0)).is_some())
+    {
+        problems.push(format!(
+            "node {number} does not answer WireGuard at {endpoint}; let that UDP port through"
+        ));
+    }
     let standing = member.standing(&etcd).map_err(|error| problems.push(format!("{error:#}")));
     let nodes = etcd.mirror.nodes().filter_map(|(number, node)| {
         let (node, alive) = (node?, etcd.mirror.get(&Key::Alive(number)).is_some());
-        Some((number, status::Node { name: node.name, addresses: node.addresses, alive }))
+        let encrypted = node.encryption.is_some();
+        let agrees = if cluster.encryption.enable { Peer::of(&cluster, number, &node).is_some() } else { !encrypted };
+        problems.extend((alive && !agrees && number != member.number).then(|| {
+            format!("node {number} is cut off: it has an earlier release, or another containers.cluster.encryption; give it this host's")
+        }));
+        Some((number, status::Node { name: node.name, addresses: node.addresses, alive, encrypted }))
     });
     let (revision, nodes) = (etcd.mirror.revision, BTreeMap::from_iter(nodes));
     ClusterStatus { node: member.number, joined: standing.is_ok(), revision, resyncs: etcd.resyncs, nodes }
@@ -158,12 +203,14 @@ fn exchange(daemon: &Mutex<impl AsMut<State>>, member: &Member) -> Result<u64> {
         return Ok(revision);
     }
     let changes = etcd.mirror.corrections(&state.roster(), |slot| listeners(state, slot));
-    let (key, node) = (Key::Node(member.number), json!(member.node));
+    let own = Node { encryption: state.tunnel.seal.clone(), ..member.node.clone() };
+    let is_ready = own.encryption.is_some() == state.roster().options().cluster.encryption.enable;
+    let (key, node) = (Key::Node(member.number), json!(own));
     let is_listed = etcd.mirror.get(&key) == Some(&node);
     // Starts must not wait while etcd does.
     drop((etcd, daemon));
     changes.iter().try_for_each(|change| member.commit(change).map(drop))?;
-    if changes.is_empty() && !is_listed {
+    if changes.is_empty() && is_ready && !is_listed {
         member.put(revision, key, node, 0)?;
     }
     Ok(revision)

@@ -1,7 +1,7 @@
 //! The one VXLAN device, and the routes that lead the other hosts' slots into it.
 
-use crate::{options::cluster::OVERLAY, options::host::Containers};
-use anyhow::{Context, Result};
+use crate::{options::cluster::Cluster, options::cluster::OVERLAY, options::host::Containers};
+use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use std::{collections::BTreeMap, collections::BTreeSet, net::IpAddr};
 use vpnguard_options::Problem;
@@ -27,19 +27,37 @@ pub fn remove() -> Result<()> {
     Devices::read()?.named(OVERLAY).map_or(Ok(()), Device::delete)
 }
 
-/// Returns its index.
-pub fn converge_device(options: &Containers) -> Result<u32> {
-    let (cluster, all) = (&options.cluster, Devices::read()?);
-    let (own, port, hardware) =
-        (cluster.addresses[0].0, cluster.overlay_port, hardware_address(cluster.node));
+fn alias(cluster: &Cluster) -> String {
+    format!("vpnguard:{}:{}:{}", cluster.ends()[0], cluster.overlay_port, hardware_address(cluster.node))
+}
+
+/// One that was made for other options would go on sending in clear.
+pub fn remove_if_other(cluster: &Cluster) -> Result<()> {
+    Devices::read()?
+        .named(OVERLAY)
+        .filter(|device| device.ifalias != alias(cluster))
+        .map_or(Ok(()), Device::delete)
+}
+
+/// Of what crosses the link to the other hosts in a UDP datagram, behind a header of this size.
+pub fn mtu_behind(cluster: &Cluster, header: u32) -> Result<u32> {
+    let all = Devices::read()?;
     let holder = |address: IpAddr| all.0.iter().find(|link| link.addresses().any(|own| own == address));
     let below = cluster.addresses.iter().try_rfold(None, |_, address| holder(address.0).map(Some)).flatten();
     let remedy = "no interface has one of them; write this host's own";
     let below =
         below.ok_or_else(|| Problem::new("containers.cluster.addresses", &cluster.addresses, remedy))?;
-    let mtu = below.mtu - if own.is_ipv4() { 50 } else { 70 };
+    let mtu = below.mtu.saturating_sub(header + if cluster.addresses[0].0.is_ipv4() { 28 } else { 48 });
+    let remedy = format!("{} has too small an MTU to carry IPv6 between containers; raise it", below.name);
+    ensure!(mtu >= 1280, Problem::new("containers.cluster.addresses", &cluster.addresses, remedy));
+    Ok(mtu)
+}
 
-    let (device, alias) = (all.named(OVERLAY), format!("vpnguard:{own}:{port}:{hardware}"));
+/// Returns its index.
+pub fn converge_device(cluster: &Cluster, mtu: u32) -> Result<u32> {
+    let (own, port, hardware) = (cluster.ends()[0], cluster.overlay_port, hardware_address(cluster.node));
+    let all = Devices::read()?;
+    let (device, alias) = (all.named(OVERLAY), alias(cluster));
     let mut commands = String::new();
     if device.is_none_or(|device| device.ifalias != alias) {
         remove()?;

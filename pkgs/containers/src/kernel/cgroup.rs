@@ -61,7 +61,7 @@ pub fn has_crashed(run: &Run) -> bool {
     if run.pid == 0 { is_gone(run) } else { has_ended(run) }
 }
 
-/// A process that is left would become one of the host's, so any doubt counts as life.
+/// A process that is left would keep its sockets, so any doubt counts as life.
 pub fn has_ended(run: &Run) -> bool {
     let events = || fs::read_to_string(folder(&run.cgroup_path).join("cgroup.events"));
     let is_empty = is_gone(run) || events().is_ok_and(|events| events.contains("populated 0"));

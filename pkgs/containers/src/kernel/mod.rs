@@ -3,7 +3,9 @@
 pub mod cgroup;
 pub mod host;
 pub mod links;
+pub mod namespace;
 pub mod nat;
+pub mod policies;
 pub mod programs;
 pub mod records;
 pub mod views;

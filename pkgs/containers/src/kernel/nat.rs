@@ -10,7 +10,7 @@ fn between_hosts(options: &Containers, ip: &str) -> String {
     let Some(cluster) = options.cluster() else { return String::new() };
     let (ports, overlay) =
         (format!("{}-{}", cluster.ports().start, cluster.ports().end - 1), cluster.overlay_port);
-    let own = cluster.addresses.iter().find(|host| host.0.is_ipv4() == (ip == "ip"));
+    let own = cluster.ends().into_iter().find(|end| end.is_ipv4() == (ip == "ip"));
     let [incoming, outgoing] = ["daddr", "saddr"].map(|end| {
         own.map_or(String::new(), |own| {
             format!(

@@ -2,7 +2,8 @@
 
 use crate::generated::skeleton;
 use crate::generated::types::{
-    address, backends, caller, container, membership, node, page, ports, rules, service, settings,
+    address, backends, caller, container, facts, fence, membership, node, page, peer, ports, publication,
+    rules, service, settings, talks,
 };
 use anyhow::{Context, Result, bail};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
@@ -16,6 +17,8 @@ const VERSION: &str = "v1";
 /// From include/uapi/linux/bpf_cgroup_syscall.h, in kernel/patches.
 const PROGRAM_TYPE: u32 = 62;
 const FIRST_HOOK: u32 = 0x1000;
+/// Of `netns` in the context of `socket`, which the last patch adds.
+const NEWEST_FIELD: i16 = 52;
 #[rustfmt::skip]
 const CALLS: [&str; 20] = [
     "socket", "socketpair", "bind", "listen", "connect", "accept", "getsockname", "getpeername", "sendmsg", "recvmsg",
@@ -33,9 +36,13 @@ fn system_call_hook(section: &str) -> Option<u32> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Target {
     Cgroup(u32),
-    Lsm,
+    /// With its kind of attachment.
+    Kernel(u32),
     Lookup,
-    Netfilter { family: u32, hook: u32 },
+    Netfilter {
+        family: u32,
+        hook: u32,
+    },
     Iterator,
 }
 
@@ -54,7 +61,7 @@ impl Program {
         let program = self.fd.as_fd();
         match self.target {
             Target::Cgroup(kind) => Link::on(program, on, kind),
-            Target::Lsm => Link::on(program, None, sys::BPF_LSM_MAC),
+            Target::Kernel(kind) => Link::on(program, None, kind),
             Target::Lookup => {
                 Link::on(program, Some(File::open("/proc/self/ns/net")?.as_fd()), sys::BPF_SK_LOOKUP)
             }
@@ -87,13 +94,15 @@ fn targets(section: &str) -> Vec<(&'static str, Target)> {
     let only = match section {
         "netfilter/in" => return both(libc::NF_INET_LOCAL_IN),
         "netfilter/out" => return both(libc::NF_INET_LOCAL_OUT),
+        "netfilter/after" => return both(libc::NF_INET_POST_ROUTING),
         "netfilter/forward" => return both(libc::NF_INET_FORWARD),
         "cgroup/connect4" => Target::Cgroup(sys::BPF_CGROUP_INET4_CONNECT),
         "cgroup/connect6" => Target::Cgroup(sys::BPF_CGROUP_INET6_CONNECT),
         "cgroup/bind4" => Target::Cgroup(sys::BPF_CGROUP_INET4_BIND),
         "cgroup/bind6" => Target::Cgroup(sys::BPF_CGROUP_INET6_BIND),
         "sk_lookup" => Target::Lookup,
-        _ if section.starts_with("lsm/") => Target::Lsm,
+        _ if section.starts_with("lsm/") => Target::Kernel(sys::BPF_LSM_MAC),
+        _ if section.starts_with("fentry/") => Target::Kernel(sys::BPF_TRACE_FENTRY),
         _ => system_call_hook(section).map_or(Target::Iterator, Target::Cgroup),
     };
     vec![("", only)]
@@ -109,6 +118,12 @@ pub struct Tables {
     pub node_numbers: Table<address, u32>,
     pub ports: Table<u32, ports>,
     pub services: Table<service, backends>,
+    pub facts: Table<u32, facts>,
+    pub published: Table<publication, u32>,
+    pub accounts: Table<u64, u64>,
+    pub fences: Table<u32, fence>,
+    pub talks: Table<u32, talks>,
+    pub peers: Table<peer, u32>,
 }
 
 fn pin(folder: &Path, name: &str) -> std::path::PathBuf {
@@ -127,7 +142,19 @@ impl Tables {
             node_numbers: Table::open(&pin(folder, "node_numbers"))?,
             ports: Table::open(&pin(folder, "ports"))?,
             services: Table::open(&pin(folder, "services"))?,
+            facts: Table::open(&pin(folder, "facts"))?,
+            published: Table::open(&pin(folder, "published"))?,
+            accounts: Table::open(&pin(folder, "accounts"))?,
+            fences: Table::open(&pin(folder, "fences"))?,
+            talks: Table::open(&pin(folder, "talks"))?,
+            peers: Table::open(&pin(folder, "peers"))?,
         })
+    }
+
+    pub fn note(&self, change: impl FnOnce(&mut facts)) -> Result<()> {
+        let mut known = self.facts.get(&0)?.unwrap_or_default();
+        change(&mut known);
+        self.facts.set(&0, &known)
     }
 
     /// What an earlier agent has left.
@@ -147,6 +174,8 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
     maps.members.set_max_entries(settings.slots)?;
     maps.cgroups.set_max_entries(2 * settings.slots)?;
     maps.policies.set_max_entries(policies)?;
+    maps.fences.set_max_entries(settings.slots)?;
+    maps.talks.set_max_entries(settings.slots)?;
     let (nodes, shared_slots) =
         if settings.node == 0 { (1, 1) } else { (settings.slots >> settings.node_bits, settings.slots) };
     maps.nodes.set_max_entries(nodes)?;
@@ -166,6 +195,13 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
     maps.dials.set_pin_path(pin(folder, "dials"))?;
     maps.notes.set_pin_path(pin(folder, "notes"))?;
     maps.serial.set_pin_path(pin(folder, "serial"))?;
+    maps.facts.set_pin_path(pin(folder, "facts"))?;
+    maps.published.set_pin_path(pin(folder, "published"))?;
+    maps.accounts.set_pin_path(pin(folder, "accounts"))?;
+    maps.tracked.set_pin_path(pin(folder, "tracked"))?;
+    maps.fences.set_pin_path(pin(folder, "fences"))?;
+    maps.talks.set_pin_path(pin(folder, "talks"))?;
+    maps.peers.set_pin_path(pin(folder, "peers"))?;
     for mut program in open.open_object_mut().progs_mut() {
         program.set_autoload(settings.node != 0 || !FOR_CLUSTERS.iter().any(|name| program.name() == *name));
         let section = program.section().to_string_lossy();
@@ -203,12 +239,15 @@ pub fn new_page() -> Result<Table<u32, page>> {
 
 /// Other failures are left for the loader to explain.
 pub fn require_hooks() -> Result<()> {
-    if vpnguard_bpf::probe(PROGRAM_TYPE, FIRST_HOOK + 2 * (CALLS.len() as u32 - 1))
-        .is_err_and(|error| error.kind() == ErrorKind::InvalidInput)
-    {
-        bail!(
+    // A caller with no privilege gets EPERM.
+    let error = vpnguard_bpf::probe(PROGRAM_TYPE, FIRST_HOOK, NEWEST_FIELD).err();
+    match error.and_then(|error| error.raw_os_error()) {
+        Some(libc::EINVAL) => bail!(
             "this kernel lacks vpnguard's system call hooks; boot vpnguard-kernel, or one with all of kernel/patches"
-        );
+        ),
+        Some(libc::EACCES) => {
+            bail!("this kernel has an earlier release's patches; reboot into this release's")
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }

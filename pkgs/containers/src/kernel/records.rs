@@ -1,14 +1,13 @@
-//! The roster and the options, as the eBPF programs read them. These maps are all the state there is.
+//! The roster and the settings, as the eBPF programs read them. These maps are all the state there is.
 
-use super::programs::Tables;
-use crate::generated::types::{address, container, limit, membership, rule, rules, settings};
-use crate::options::policy::{self, HostPorts, Outbound};
+use super::{policies, programs::Tables};
+use crate::generated::types::{container, limit, membership, settings};
 use crate::roster::{Entry, Roster, Run, Slot};
-use crate::values::{Family, Label, Transport, Verdict};
+use crate::values::{Family, Label};
 use crate::{options::host::Containers, subnets::Subnets, subnets::stable_id};
 use anyhow::{Context, Result};
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use std::collections::{HashMap, HashSet};
+use ipnet::{Ipv4Net, Ipv6Net};
+use std::{collections::HashMap, fs, os::unix::fs::MetadataExt};
 use std::{net::IpAddr, net::Ipv6Addr, os::fd::AsFd, path::Path};
 use vpnguard_options::{MILLISECOND, SECOND, Text};
 
@@ -42,6 +41,9 @@ pub fn settings(options: &Containers) -> Result<settings> {
     let bit = |family: &Family| if *family == Family::Alg { 1 << 38 } else { 1 << 40 };
     let mut settings = settings {
         netns: vpnguard_sys::network_cookie(std::os::unix::net::UnixDatagram::unbound()?.as_fd())?,
+        netns_inode: fs::metadata("/proc/self/ns/net")?.ino() as u32,
+        guarded_count: crate::options::policy::GUARDED.len() as u32,
+        guarded: policies::guarded(),
         families: options.extra_families.iter().map(bit).fold(0, |all, one| all | one),
         requests: limit {
             packet_cost: (SECOND << 16) / u64::from(requests.per_second),
@@ -65,6 +67,11 @@ pub fn settings(options: &Containers) -> Result<settings> {
         settings.port_bits = cluster.fast_path.ports_per_container.ilog2();
         (settings.overlay_port, settings.takes_shortcuts) =
             (cluster.overlay_port.into(), cluster.fast_path.enable.into());
+        if let Some(Subnets(ipv4, ipv6)) = cluster.inner_subnets() {
+            let [first, second, third, _] = words(ipv6.addr().into());
+            (settings.is_sealed, settings.inner4, settings.inner6) =
+                (1, ipv4.addr().to_bits(), [first, second, third]);
+        }
     }
     Ok(settings)
 }
@@ -102,7 +109,7 @@ fn decode(record: &container) -> Slot {
     Slot { zone, entry }
 }
 
-fn member_id(tenant: &Label, name: &Label) -> u64 {
+pub fn member_id(tenant: &Label, name: &Label) -> u64 {
     stable_id(&format!("{tenant}/{name}"))
 }
 
@@ -140,30 +147,6 @@ fn encode(Slot { zone, entry }: &Slot) -> container {
 pub fn slots(folder: &Path) -> Result<Vec<Slot>> {
     let Some(records) = Tables::records(folder)? else { return Ok(Vec::new()) };
     Ok(records.entries()?.map(|(_, record)| decode(&record)).collect())
-}
-
-fn compile(outbound: &[Outbound], host: &HostPorts) -> rules {
-    let mut compiled = rules::default();
-    for (place, one) in compiled.list.iter_mut().zip(policy::rules(outbound, host)) {
-        let network = one.network.unwrap_or(IpNet::V6(Default::default()));
-        *place = rule {
-            network: address { words: words(network.network()) },
-            mask: address { words: words(network.netmask()) },
-            first_port: one.ports.0,
-            last_port: one.ports.1,
-            protocol: match one.protocol {
-                None => 0,
-                Some(Transport::Ping) => 1,
-                Some(Transport::Tcp) => 6,
-                Some(Transport::Udp) => 17,
-            },
-            allow: (one.verdict == Verdict::Allow).into(),
-            to_host: one.network.is_none().into(),
-            reserved: 0,
-        };
-        compiled.count += 1;
-    }
-    compiled
 }
 
 /// The keys under which a slot is found.
@@ -226,24 +209,5 @@ impl Records {
             self.index(roster, slot)?;
         }
         Ok(())
-    }
-
-    pub fn set_policies(&self, options: &Containers) -> Result<()> {
-        let tenants = options
-            .tenants
-            .iter()
-            .map(|(name, one)| (stable_id(name.as_str()), &one.outbound, &one.host_ports));
-        let members = options
-            .declared()
-            .map(|(tenant, name, one)| (member_id(tenant, name), &one.outbound, &one.host_ports));
-        let all = members
-            .chain(tenants)
-            .filter(|(_, outbound, host)| policy::rules(outbound, host).next().is_some());
-        let (all, policies) = (Vec::from_iter(all), &self.tables.policies);
-        let kept = HashSet::<u64>::from_iter(all.iter().map(|&(owner, ..)| owner));
-        for owner in policies.keys().into_iter().filter(|owner| !kept.contains(owner)) {
-            policies.remove(&owner)?;
-        }
-        all.into_iter().try_for_each(|(owner, outbound, host)| policies.set(&owner, &compile(outbound, host)))
     }
 }

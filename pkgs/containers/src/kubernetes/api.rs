@@ -1,10 +1,9 @@
 //! One host's copy of what Kubernetes' API says, and the tenants and Services that follow from it.
 
+use super::objects::{Metadata, Object};
 use crate::generated::{GATEWAY, MAX_BACKENDS};
 use crate::values::Transport;
 use crate::{options::host::Containers, roster::Names, subnets::stable_id, values::Label};
-use serde::Deserialize;
-use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use vpnguard_options::Text;
@@ -13,85 +12,19 @@ use vpnguard_options::Text;
 pub const TENANT_LABEL: &str = "vpnguard.tenant";
 pub const MAX_PORTS: usize = 12_000;
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-const DNS_PORT: u16 = 53;
+pub const DNS_PORT: u16 = 53;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Namespaces,
-    /// Only this node's.
     Pods,
     Services,
     EndpointSlices,
+    NetworkPolicies,
 }
 
-pub const KINDS: [Kind; 4] = [Kind::Namespaces, Kind::Pods, Kind::Services, Kind::EndpointSlices];
-
-/// The fields that matter, of any kind.
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default)]
-pub struct Object {
-    metadata: Metadata,
-    spec: Spec,
-    ports: Option<Vec<Port>>,
-    endpoints: Option<Vec<Endpoint>>,
-}
-
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default)]
-struct Metadata {
-    namespace: String,
-    name: String,
-    uid: String,
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    #[serde(rename = "clusterIPs")]
-    cluster_ips: Vec<String>,
-    ports: Vec<Port>,
-    session_affinity: String,
-    internal_traffic_policy: String,
-}
-
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default)]
-struct Port {
-    name: String,
-    port: u16,
-    protocol: String,
-}
-
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default, rename_all = "camelCase")]
-struct Endpoint {
-    addresses: Vec<String>,
-    conditions: Conditions,
-    hostname: Option<String>,
-    node_name: String,
-}
-
-#[derive(Default, Deserialize, PartialEq)]
-struct Conditions {
-    ready: Option<bool>,
-}
-
-impl Object {
-    pub fn read(value: &Value) -> Result<Self, serde_json::Error> {
-        Self::deserialize(value)
-    }
-
-    fn key(&self) -> (String, String) {
-        (self.metadata.namespace.clone(), self.metadata.name.clone())
-    }
-
-    /// Of a slice, with each one's IPv4 address.
-    fn ready(&self) -> impl Iterator<Item = (Ipv4Addr, &Endpoint)> {
-        let ready = self.endpoints.iter().flatten().filter(|one| one.conditions.ready != Some(false));
-        ready.filter_map(|one| Some((one.addresses.first()?.parse().ok()?, one)))
-    }
-}
+pub const KINDS: [Kind; 5] =
+    [Kind::Namespaces, Kind::Pods, Kind::Services, Kind::EndpointSlices, Kind::NetworkPolicies];
 
 /// What a pod dials. With network 0, it is some tenant's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,8 +50,9 @@ pub struct Services {
     pub warnings: Vec<String>,
 }
 
-#[derive(Default)]
 pub struct Api {
+    /// The kubelet's name.
+    node: String,
     /// A kind is missing until it has been listed.
     objects: BTreeMap<Kind, BTreeMap<(String, String), Object>>,
     /// Counts the changes that matter.
@@ -131,6 +65,10 @@ pub fn pod_name(name: &str, uid: &str) -> Option<Label> {
 }
 
 impl Api {
+    pub fn new(node: String) -> Self {
+        Self { node, objects: BTreeMap::new(), version: 0 }
+    }
+
     pub fn replace(&mut self, kind: Kind, objects: Vec<Object>) {
         self.objects.insert(kind, objects.into_iter().map(|object| (object.key(), object)).collect());
         self.version += 1;
@@ -152,11 +90,11 @@ impl Api {
         self.objects.len() == KINDS.len()
     }
 
-    fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.objects.get(&kind).into_iter().flat_map(BTreeMap::values)
     }
 
-    fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Object> {
+    pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Object> {
         self.objects.get(&kind)?.get(&(namespace.into(), name.into()))
     }
 
@@ -172,31 +110,38 @@ impl Api {
 
     /// Whether that very pod has been given to this node.
     pub fn has_pod(&self, namespace: &str, name: &str, uid: &str) -> bool {
-        self.get(Kind::Pods, namespace, name).is_some_and(|pod| pod.metadata.uid == uid)
+        self.get(Kind::Pods, namespace, name)
+            .is_some_and(|pod| pod.metadata.uid == uid && pod.spec.node_name == self.node)
     }
 
-    /// Each one's namespace and name, by its name within a tenant.
-    pub fn pods(&self) -> HashMap<Label, (&str, &str)> {
-        let pods = self.all(Kind::Pods).map(|pod| &pod.metadata);
-        pods.filter_map(|pod| Some((pod_name(&pod.name, &pod.uid)?, (&*pod.namespace, &*pod.name)))).collect()
+    /// This node's, by their names within a tenant.
+    pub fn local_pods(&self) -> HashMap<Label, &Object> {
+        let pods = self.all(Kind::Pods).filter(|pod| pod.spec.node_name == self.node);
+        pods.filter_map(|pod| Some((pod_name(&pod.metadata.name, &pod.metadata.uid)?, pod))).collect()
     }
 
-    pub fn services(&self, options: &Containers, node: &str) -> Services {
-        let network = |namespace: &str| Some(options.pod_network(&self.tenant(namespace).ok()?)?.0);
-        let names = self.all(Kind::Namespaces).map(|object| &*object.metadata.name);
-        let networks = BTreeMap::from_iter(names.filter_map(|name| Some((name, network(name)?))));
+    /// Each Service.
+    pub fn with_slices(&self) -> impl Iterator<Item = (&Object, Vec<&Object>)> {
         let mut slices = HashMap::<_, Vec<_>>::new();
         for slice in self.all(Kind::EndpointSlices) {
             let Metadata { namespace, labels, .. } = &slice.metadata;
             slices.entry((namespace, labels.get(SERVICE_LABEL))).or_default().push(slice);
         }
-        let mut services = Services::default();
-        for service in self.all(Kind::Services) {
+        self.all(Kind::Services).map(move |service| {
             let Metadata { namespace, name, .. } = &service.metadata;
-            let Some(&network) = networks.get(&**namespace) else { continue };
-            let slices = slices.remove(&(namespace, Some(name))).unwrap_or_default();
+            (service, slices.remove(&(namespace, Some(name))).unwrap_or_default())
+        })
+    }
+
+    pub fn services(&self, options: &Containers) -> Services {
+        let network = |namespace: &str| Some(options.pod_network(&self.tenant(namespace).ok()?)?.0);
+        let names = self.all(Kind::Namespaces).map(|object| &*object.metadata.name);
+        let networks = BTreeMap::from_iter(names.filter_map(|name| Some((name, network(name)?))));
+        let mut services = Services::default();
+        for (service, slices) in self.with_slices() {
+            let Some(&network) = networks.get(&*service.metadata.namespace) else { continue };
             services.add_names(network, service, &slices);
-            services.add_ports(network, service, &slices, options, node);
+            services.add_ports(network, service, &slices, options, &self.node);
         }
         if services.ports > MAX_PORTS {
             let (count, remedy) = (services.ports, "those past that are not served");
@@ -209,7 +154,7 @@ impl Api {
     }
 }
 
-fn cluster_ip(service: &Object) -> Option<Ipv4Addr> {
+pub fn cluster_ip(service: &Object) -> Option<Ipv4Addr> {
     service.spec.cluster_ips.iter().find_map(|text| text.parse().ok())
 }
 

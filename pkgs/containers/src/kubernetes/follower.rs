@@ -1,9 +1,9 @@
 //! What the agent does for Kubernetes' pods.
 
-use super::{api::Api, api::Backends, api::Frontend, api::pod_name, watch::Watcher};
+use super::{api::Api, api::Backends, api::Frontend, api::pod_name, fences::Fences, watch::Watcher};
 use crate::generated::types::{backend, backends, service};
 use crate::{messages::Pod, messages::Start, state::State, status::KubernetesStatus};
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::{net::SocketAddrV4, sync::Arc, thread, time::Duration};
 use vpnguard_options::Problem;
@@ -20,6 +20,7 @@ pub struct Follower {
     /// The kernel's Services. `None` until those of an earlier agent have been looked through.
     written: Option<BTreeMap<Frontend, Backends>>,
     ports: usize,
+    fences: Fences,
     pub warnings: Vec<String>,
 }
 
@@ -48,7 +49,7 @@ fn value(Backends { list, is_sticky }: &Backends) -> backends {
 
 impl Follower {
     pub fn new(watcher: Arc<Watcher>) -> Self {
-        Self { watcher, written: None, ports: 0, warnings: Vec::new() }
+        Self { watcher, written: None, ports: 0, fences: Fences::default(), warnings: Vec::new() }
     }
 
     pub fn status(&self, problems: &mut Vec<String>) -> KubernetesStatus {
@@ -63,11 +64,12 @@ impl Follower {
 
     /// The runtime says only which pod it is. The API says whose.
     pub fn identify(&self, Pod { namespace, name, uid, run, above }: Pod) -> Result<Start> {
-        let watcher = &self.watcher;
-        let state =
-            watcher.wait_until(|api| api.has_pod(&namespace, &name, &uid) && api.tenant(&namespace).is_ok());
-        if !state.api.has_pod(&namespace, &name, &uid) {
+        let (watcher, is_known) =
+            (&self.watcher, |api: &Api| api.is_whole() && api.has_pod(&namespace, &name, &uid));
+        let state = watcher.wait_until(|api| is_known(api) && api.tenant(&namespace).is_ok());
+        if !is_known(&state.api) {
             state.errors.values().next().map_or(Ok(()), |error| Err(Error::msg(error.clone())))?;
+            ensure!(state.api.is_whole(), "Kubernetes has yet to answer");
             let remedy =
                 format!("Kubernetes has no pod {namespace}/{name} on it; set it to the kubelet's name");
             bail!(Problem::new("containers.kubernetes.node", &watcher.node, remedy));
@@ -78,10 +80,10 @@ impl Follower {
 
     /// Cuts off the pods whose namespace is no longer their tenant's.
     fn evict(agent: &mut State, api: &Api) -> Result<()> {
-        let pods = api.pods();
+        let pods = api.local_pods();
         agent.change(|roster| {
             let strays = roster.entries().filter(|(_, entry)| {
-                let tenant = pods.get(&entry.name).map(|(namespace, _)| api.tenant(namespace));
+                let tenant = pods.get(&entry.name).map(|pod| api.tenant(&pod.metadata.namespace));
                 entry.number != 0 && tenant.is_some_and(|tenant| tenant.as_ref() != Ok(&entry.tenant))
             });
             for slot in Vec::from_iter(strays.map(|(slot, _)| slot)) {
@@ -99,7 +101,8 @@ impl Follower {
         }
         Self::evict(agent, &state.api)?;
         let options = agent.roster().options().clone();
-        let services = state.api.services(&options, watcher.node.as_str());
+        let mut services = state.api.services(&options);
+        services.warnings.extend(self.fences.follow(agent, &state.api)?);
         drop(state);
         agent.roster().service_names = Some(services.names);
 

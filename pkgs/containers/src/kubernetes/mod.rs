@@ -1,5 +1,8 @@
-//! Kubernetes' pods and Services.
+//! Kubernetes' pods, Services and NetworkPolicies.
 
 pub mod api;
+mod fences;
 pub mod follower;
+pub mod objects;
+pub mod policy;
 pub mod watch;

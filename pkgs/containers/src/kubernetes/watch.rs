@@ -1,6 +1,6 @@
 //! Following Kubernetes' API.
 
-use super::api::{Api, KINDS, Kind, Object};
+use super::{api::Api, api::KINDS, api::Kind, objects::Object};
 use crate::https::{Answer, Client, PATIENCE};
 use crate::{options::kubernetes::Kubernetes, values::Domain};
 use anyhow::{Context, Result};
@@ -18,7 +18,6 @@ const RETRY: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(90);
 const PAGE: usize = 500;
 
-#[derive(Default)]
 pub struct State {
     pub api: Api,
     pub errors: BTreeMap<Kind, String>,
@@ -66,8 +65,8 @@ impl Watcher {
             client,
             server,
             has_token,
+            state: Mutex::new(State { api: Api::new(node.to_string()), errors: BTreeMap::new() }),
             node,
-            state: Mutex::default(),
             changed: Condvar::new(),
         }))
     }
@@ -84,12 +83,13 @@ impl Watcher {
 
     fn get(&self, kind: Kind, query: &str) -> Result<Answer> {
         let path = match kind {
-            Kind::Namespaces => "api/v1/namespaces?".into(),
-            Kind::Pods => format!("api/v1/pods?fieldSelector=spec.nodeName%3D{}&", self.node),
-            Kind::Services => "api/v1/services?".into(),
-            Kind::EndpointSlices => "apis/discovery.k8s.io/v1/endpointslices?".into(),
+            Kind::Namespaces => "api/v1/namespaces",
+            Kind::Pods => "api/v1/pods",
+            Kind::Services => "api/v1/services",
+            Kind::EndpointSlices => "apis/discovery.k8s.io/v1/endpointslices",
+            Kind::NetworkPolicies => "apis/networking.k8s.io/v1/networkpolicies",
         };
-        let mut request = Request::get(format!("{}/{path}{query}", self.server));
+        let mut request = Request::get(format!("{}/{path}?{query}", self.server));
         if self.has_token {
             // The kubelet replaces it every hour.
             let token =

@@ -1,9 +1,9 @@
 //! The options of a container host that is one of several.
 
-use super::pool::Pool;
-use crate::{generated::ALIASES, values::Label, values::Server};
-use std::ops::Range;
-use vpnguard_options::{Findings, Host, SECOND, Span, Text, options, secret::Certificate};
+use super::pool::{Pool, check_subnet, known, overlap};
+use crate::{generated::ALIASES, subnets::Subnets, values::Label, values::Server};
+use std::{net::IpAddr, ops::Range};
+use vpnguard_options::{Findings, Host, SECOND, Span, Subnet, Text, options, secret::Certificate};
 
 const MAX_ENDPOINTS: usize = 9;
 
@@ -15,7 +15,14 @@ options! {
         containers_per_node: u32 = 128,
         overlay_port: u16 = 8473,
         fast_path: FastPath = FastPath::default(),
+        encryption: Encryption = Encryption::default(),
         etcd: Etcd = Etcd::default(),
+    }
+    Encryption {
+        enable: bool = true,
+        port: u16 = 8474,
+        subnet: Subnet = known("240.255.0.0/16"),
+        subnet6: Subnet = known("fd76:706e:6776::/96"),
     }
     FastPath { enable: bool = true, first_port: u16 = 13_000, ports_per_container: u32 = 128 }
     Etcd {
@@ -41,6 +48,40 @@ impl Cluster {
         first
             ..first
                 .saturating_add(self.containers_per_node.saturating_mul(self.fast_path.ports_per_container))
+    }
+
+    /// Where each node has the address with its number, if they talk through WireGuard.
+    pub fn inner_subnets(&self) -> Option<Subnets> {
+        Subnets::new(self.encryption.subnet.0, self.encryption.subnet6.0).filter(|_| self.encryption.enable)
+    }
+
+    /// This host's addresses on both paths. The overlay has the first.
+    pub fn ends(&self) -> Vec<IpAddr> {
+        let declared = || self.addresses.iter().map(|host| host.0).collect();
+        self.inner_subnets().map_or_else(declared, |inner| inner.both(self.node).into())
+    }
+
+    /// `taken` are the subnets that have another use.
+    fn check_encryption(&self, taken: &[Subnet], found: &mut Findings) {
+        let Encryption { port, subnet, subnet6, .. } = self.encryption;
+        for (option, subnet, is_ipv4, length) in
+            [("subnet", subnet, true, 16), ("subnet6", subnet6, false, 96)]
+        {
+            let path = format!("cluster.encryption.{option}");
+            let is_used = taken.iter().any(|other| overlap(other.0, subnet.0))
+                || self.addresses.iter().any(|host| subnet.0.contains(&host.0));
+            if check_subnet(&path, subnet, is_ipv4, (length, length), found) && is_used {
+                found.refuse(
+                    &path,
+                    &subnet,
+                    "the pool, a tenant or this host has addresses in it; choose another",
+                );
+            }
+        }
+        found.within("cluster.encryption.port", port, 1..=u16::MAX);
+        if port == self.overlay_port {
+            found.refuse("cluster.encryption.port", &port, "it is cluster.overlayPort; choose another");
+        }
     }
 
     fn check_sizes(&self, slots: u32, found: &mut Findings) {
@@ -72,9 +113,13 @@ impl Cluster {
         &self,
         pool: &Pool,
         published: impl Iterator<Item = (String, u16)>,
+        tenants: impl Iterator<Item = Subnet>,
         found: &mut Findings,
     ) {
         self.check_sizes(pool.slots(), found);
+        if self.encryption.enable {
+            self.check_encryption(&Vec::from_iter(tenants.chain([pool.ipv4, pool.ipv6])), found);
+        }
         let families = Vec::from_iter(self.addresses.iter().map(|host| host.0.is_ipv4()));
         let is_taken = |Host(address): &Host| {
             address.is_loopback() || [pool.ipv4, pool.ipv6].iter().any(|pool| pool.0.contains(address))
@@ -98,6 +143,8 @@ impl Cluster {
                 found.refuse(&path, &port, &reserved);
             } else if port == overlay {
                 found.refuse(&path, &port, "it is cluster.overlayPort; choose another");
+            } else if port == self.encryption.port && self.encryption.enable {
+                found.refuse(&path, &port, "it is cluster.encryption.port; choose another");
             }
         }
 
@@ -117,3 +164,5 @@ impl Cluster {
 
 /// The VXLAN device.
 pub const OVERLAY: &str = "vgoverlay";
+/// The WireGuard device.
+pub const TUNNEL: &str = "vgnodes";

@@ -127,7 +127,8 @@ impl Section for Containers {
                 found.refuse("pool.ipv4", &self.pool.ipv4, remedy);
             }
             let published = self.published().map(|(path, _, one)| (format!("{path}.port"), one.port));
-            self.cluster().inspect(|cluster| cluster.check(&self.pool, published, found));
+            let taken = self.tenants.values().flat_map(|one| [one.subnet, one.subnet6]);
+            self.cluster().inspect(|cluster| cluster.check(&self.pool, published, taken, found));
         }
         for (name, tenant) in &self.tenants {
             tenant.check(&format!("tenants.{name}"), &self.pool, found);

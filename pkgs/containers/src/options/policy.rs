@@ -4,6 +4,23 @@ use crate::{generated::MAX_RULES, values::Transport, values::Verdict};
 use ipnet::IpNet;
 use vpnguard_options::{Findings, Network, Numbers, Ports, options};
 
+/// Link-local addresses, and the others at which clouds hand out a machine's credentials.
+#[rustfmt::skip]
+pub const GUARDED: [&str; 10] = [
+    "169.254.0.0/16", "64:ff9b::a9fe:0/112", // and through NAT64
+    "100.100.100.200/32",                    // Alibaba
+    "168.63.129.16/32",                      // Azure
+    "192.0.0.192/32", "fd00:c1::a9fe:a9fe/128", // Oracle
+    "fd00:ec2::/32",                         // AWS
+    "fd20:ce::254/128",                      // Google
+    "fd00:a9fe:a9fe::1/128",                 // Akamai
+    "fd00:42::42/128",                       // Scaleway
+];
+
+pub fn guarded() -> impl Iterator<Item = IpNet> {
+    GUARDED.into_iter().map(|text| text.parse().expect("it is a network"))
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Rule {
     /// `None` is the host, at the gateway's address.
@@ -11,6 +28,24 @@ pub struct Rule {
     pub protocol: Option<Transport>,
     pub ports: Ports,
     pub verdict: Verdict,
+}
+
+impl Rule {
+    /// Only such a rule allows a guarded address.
+    pub fn is_explicit(&self) -> bool {
+        self.network.is_some_and(|network| guarded().any(|guarded| guarded.contains(&network)))
+    }
+}
+
+/// Who may reach a tenant's pods from outside.
+pub fn clients(networks: &[Network]) -> impl Iterator<Item = Rule> {
+    let ports = Numbers(0, u16::MAX);
+    networks.iter().map(move |network| Rule {
+        network: Some(network.0),
+        protocol: None,
+        ports,
+        verdict: Verdict::Allow,
+    })
 }
 
 /// It is lazy, since a short list of options can come to very many.

@@ -3,9 +3,9 @@
 use super::policy::{HostPorts, Outbound, check_rules};
 use super::pool::{Pool, check_subnet, known, overlap};
 use crate::values::{Label, Transport, Verdict};
-use crate::{generated::GATEWAY, subnets::Subnets};
+use crate::{generated::GATEWAY, generated::MAX_RULES, subnets::Subnets};
 use std::collections::BTreeMap;
-use vpnguard_options::{Findings, Host, Subnet, options};
+use vpnguard_options::{Findings, Host, Network, Subnet, options};
 
 const MAX_NAMESERVERS: usize = 3;
 
@@ -18,6 +18,7 @@ options! {
         outbound: Vec<Outbound> = Vec::new(),
         host_ports: HostPorts = HostPorts::default(),
         nameservers: Vec<Host> = Vec::new(),
+        pod_clients: Vec<Network> = Vec::new(),
     }
     Container {
         address: Option<Host> = None,
@@ -44,6 +45,9 @@ impl Tenant {
         check_rules(path, &self.outbound, &self.host_ports, found);
         if self.nameservers.len() > MAX_NAMESERVERS {
             found.refuse(&at("nameservers"), &self.nameservers, format!("keep to {MAX_NAMESERVERS}"));
+        }
+        if self.pod_clients.len() > MAX_RULES {
+            found.refuse(&at("podClients"), &self.pod_clients, format!("keep to {MAX_RULES}"));
         }
         if !(check_subnet(&at("subnet"), self.subnet, true, (16, 30), found)
             & check_subnet(&at("subnet6"), self.subnet6, false, (64, 64), found))

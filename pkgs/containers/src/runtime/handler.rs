@@ -1,4 +1,4 @@
-//! containerd's runtime handler: an OCI runtime, with the network namespace taken out and the hook put in.
+//! containerd's runtime handler: an OCI runtime, with the empty network namespace and the hook put in.
 
 use super::{complaint, hook, hook::MAX_JSON, pod};
 use anyhow::{Context, Error, Result};
@@ -20,6 +20,7 @@ fn adapt(bundle: &Path, runtime: &Path, pins: &Path) -> Result<()> {
     let [own, runtime, pins] = [&own, runtime, pins].map(Path::to_string_lossy);
     let hook = [&own, "containers", "hook", "--pod", "--runtime-dir", &runtime, "--bpf-dir", &pins];
     pod::adapt(&mut config, &hook).map_err(Error::msg)?;
+    crate::kernel::namespace::ensure()?;
     fs::write(&file, config.to_string()).with_context(|| format!("cannot write {}", file.display()))
 }
 

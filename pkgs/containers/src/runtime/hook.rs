@@ -1,11 +1,11 @@
 //! The OCI hook. It runs when the container's process is in its cgroup, and has yet to run its program.
 
-use super::oci::{Shared, Spec, State};
+use super::oci::{ANNOTATION, Shared, Spec, State};
 use super::{complaint::tell_runtime, mounts::Mount, mounts::furnish};
 use crate::messages::{Request, Start, Started};
 use crate::{PART, generated::MAX_ID, kernel::cgroup, kernel::programs::require_hooks, kernel::views};
-use crate::{roster::Run, values::EtcFile, values::Label};
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use crate::{kernel::namespace as empty, roster::Run, values::EtcFile, values::Label};
+use anyhow::{Context, Error, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::{fs, fs::File, io::Read, io::Write, path::Path, path::PathBuf};
@@ -85,7 +85,22 @@ impl Drop for Draft {
     }
 }
 
+fn is_in_empty_namespace(pid: u32) -> Result<bool> {
+    Ok(Some(namespace(pid, "net")?) == empty::inode())
+}
+
 fn checked_spec(state: &State) -> Result<Spec> {
+    // Only whoever calls the runtime can choose this, so no annotation of a pod or an image is enough.
+    ensure!(
+        is_in_empty_namespace(state.pid)?,
+        "it is not in the containers' empty network namespace; run it with --network=ns:{}",
+        empty::PATH
+    );
+    ensure!(
+        !empty::has_addresses(state.pid),
+        "something has brought a link up in {}; take it down, as with `ip -n vpnguard link set lo down`",
+        empty::PATH
+    );
     let spec: Spec =
         read_json(read::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")?;
     let [mounts, pids, users, cgroups] = ["mnt", "pid", "user", "cgroup"].map(|kind| shares(state.pid, kind));
@@ -108,21 +123,22 @@ fn trees<'a>(pins: &Path, views: impl IntoIterator<Item = (&'a str, &'a str)>) -
 
 fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
     let (pid, identity) = (state.pid, state.identity().map_err(Error::msg)?);
-    let (tenant, name) = match (identity, shares(pid, "net")?) {
-        (None, false) => return Ok(()),
-        (None, true) => return ask(runtime, &Request::Unlabelled),
-        (Some(_), false) => {
-            return Err(anyhow!("it has a network namespace of its own; run it with --network=host"));
+    let (tenant, name) = match identity {
+        Some(identity) => identity,
+        None if shares(pid, "net")? => return ask(runtime, &Request::Unlabelled),
+        None if is_in_empty_namespace(pid)? => {
+            bail!("it has no tenant; annotate it with {ANNOTATION}=TENANT/NAME")
         }
-        (Some(identity), true) => identity,
+        None => return Ok(()),
     };
     check_id(&state.id)?;
     let spec = checked_spec(state)?;
 
-    // podman gives a container on the host's network the host's name.
+    // podman names a container after its id, and others may pass on the host's name.
     let (has_uts, hosts_name) =
         (!shares(pid, "uts")?, fs::read_to_string("/proc/sys/kernel/hostname")?.trim_end().to_string());
-    let is_named = has_uts && !spec.hostname.is_empty() && spec.hostname != hosts_name;
+    let given = if spec.hostname.is_empty() { &hosts_name } else { &spec.hostname };
+    let is_named = has_uts && *given != hosts_name && state.id.get(..12) != Some(given);
     let hostname = if is_named { spec.hostname.clone() } else { name.to_string() };
     let (cgroup_path, mut above) = own_cgroup(pid)?;
     let run = Run {
@@ -133,7 +149,7 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         cgroup_path,
         uts: if is_named { 0 } else { namespace(pid, "uts")? as u32 },
         hostname: hostname.clone(),
-        hidden_name: if has_uts { hosts_name } else { String::new() },
+        hidden_name: if has_uts { given.clone() } else { String::new() },
     };
     let started: Started =
         ask(runtime, &Request::Start(Box::new(Start { tenant, name: name.clone(), run, above })))?;

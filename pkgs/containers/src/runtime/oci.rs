@@ -6,6 +6,8 @@ use std::{collections::HashMap, path::PathBuf};
 use vpnguard_options::Text;
 
 pub const ANNOTATION: &str = "vpnguard.container";
+/// Runtimes set these unasked. The container host has options for them.
+pub const DEFAULT_SYSCTLS: [&str; 2] = ["net.ipv4.ip_unprivileged_port_start", "net.ipv4.ping_group_range"];
 /// In the host's user namespace, each reaches past the hooks or can remove them.
 const FORBIDDEN: [&str; 8] = [
     "CAP_NET_ADMIN",
@@ -36,6 +38,13 @@ pub struct Spec {
     pub root: Root,
     process: Process,
     mounts: Vec<Mount>,
+    linux: Linux,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Linux {
+    sysctl: Option<HashMap<String, String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -81,8 +90,18 @@ impl State {
     }
 }
 
+/// They would be set in the empty namespace, where the container has no socket.
+pub fn check_sysctls<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<(), String> {
+    let is_network = |name: &&String| name.starts_with("net.") || name.starts_with("net/");
+    match names.find(|name| is_network(name) && !DEFAULT_SYSCTLS.contains(&name.as_str())) {
+        Some(name) => Err(format!("the sysctl {name:?} can only be set for the whole host; remove it")),
+        None => Ok(()),
+    }
+}
+
 impl Spec {
     pub fn check(&self, shared: Shared) -> Result<(), String> {
+        check_sysctls(self.linux.sysctl.iter().flat_map(HashMap::keys))?;
         let sets = || self.process.capabilities.values().flatten().flatten();
         let held = FORBIDDEN.into_iter().filter(|name| sets().any(|held| held.eq_ignore_ascii_case(name)));
         let held = Vec::from_iter(held.filter(|_| shared.users));
@@ -99,7 +118,7 @@ impl Spec {
         } else if shared.pids {
             "it could take sockets from the host's processes; give it its own PID namespace".into()
         } else if shared.cgroups && writes_cgroups {
-            "it could leave its cgroup; give it a cgroup namespace, or mount the cgroups read-only".into()
+            "it could change other containers' cgroups; give it a cgroup namespace, or mount the cgroups read-only".into()
         } else {
             return Ok(());
         })

@@ -1,28 +1,25 @@
-//! Making the OCI configuration of a pod's container into that of one with no network namespace.
+//! Making the OCI configuration of a pod's container into that of one in the empty network namespace.
 
+use super::oci::{ANNOTATION, DEFAULT_SYSCTLS, check_sysctls};
+use crate::kernel::namespace;
 use serde_json::{Value, json};
-
-/// containerd sets these unasked. The container host has options for them.
-const DEFAULT_SYSCTLS: [&str; 2] = ["net.ipv4.ip_unprivileged_port_start", "net.ipv4.ping_group_range"];
 
 /// `hook` is the command that must succeed before the container runs.
 pub fn adapt(config: &mut Value, hook: &[&str]) -> Result<(), String> {
     let namespaces = config.pointer_mut("/linux/namespaces").and_then(Value::as_array_mut);
-    let Some(namespaces) = namespaces.filter(|all| all.iter().any(|one| one["type"] == "network")) else {
+    let Some(network) = namespaces.and_then(|all| all.iter_mut().find(|one| one["type"] == "network")) else {
         return Err(
             "the pod asks for the host's network; remove its hostNetwork or its runtimeClassName".into()
         );
     };
-    namespaces.retain(|one| one["type"] != "network");
+    network["path"] = namespace::PATH.into();
 
     if let Some(sysctls) = config.pointer_mut("/linux/sysctl").and_then(Value::as_object_mut) {
         sysctls.retain(|name, _| !DEFAULT_SYSCTLS.contains(&name.as_str()));
-        if let Some(name) = sysctls.keys().find(|name| name.starts_with("net.") || name.starts_with("net/")) {
-            return Err(format!(
-                "the sysctl {name:?} would be set for the whole host; remove it from the pod"
-            ));
-        }
+        check_sysctls(sysctls.keys())?;
     }
+    // containerd can be told to pass on a pod's annotations, and another hook would believe this one.
+    config.get_mut("annotations").and_then(Value::as_object_mut).map(|all| all.remove(ANNOTATION));
 
     // Every container is given it by default. Ping works without it.
     let sets = config.pointer_mut("/process/capabilities").and_then(Value::as_object_mut);

@@ -29,6 +29,10 @@ fn a_bad_option_is_refused_with_a_remedy() {
         (json!({ "fastPath": { "portsPerContainer": 512 } }), "past port 65535"),
         (json!({ "overlayPort": 13000 }), "ports 13000 to 29383 are the fast path's"),
         (json!({ "overlayPort": 80 }), "publish[0].port = 80: it is cluster.overlayPort"),
+        (json!({ "encryption": { "port": 8473 } }), "encryption.port = 8473: it is cluster.overlayPort"),
+        (json!({ "encryption": { "port": 80 } }), "publish[0].port = 80: it is cluster.encryption.port"),
+        (json!({ "encryption": { "subnet": "10.0.0.0/16" } }), "a tenant or this host has addresses in it"),
+        (json!({ "encryption": { "subnet6": "fd01::/64" } }), "write an IPv6 subnet of /96"),
         (json!({ "etcd": { "endpoints": ["http://192.0.2.9:2379"] } }), "https://"),
         (json!({ "etcd": { "endpoints": ["https://[2001:db8::9]:2379"] } }), "only asked by TLS"),
     ] {

@@ -3,11 +3,12 @@
 use crate::roster::{judge, label, start};
 use serde_json::{Value, json};
 use std::collections::HashSet;
-use vpnguard_containers::kubernetes::api::{Api, Frontend, Kind, Object, Services, pod_name};
+use vpnguard_containers::kubernetes::api::{Api, Frontend, Kind, Services, pod_name};
+use vpnguard_containers::kubernetes::objects::Object;
 use vpnguard_containers::{options::host::Containers, roster::Roster, roster::Run, runtime::pod};
 use vpnguard_options::SECOND;
 
-fn options() -> Containers {
+pub fn options() -> Containers {
     let kubernetes = json!({ "enable": true, "server": "https://192.0.2.1:6443" });
     let tenants = json!({ "red": { "subnet": "10.0.0.0/29" }, "blue": {} });
     judge(json!({ "tenants": tenants, "pool": { "ipv4": "240.0.0.0/28" }, "kubernetes": kubernetes }))
@@ -66,7 +67,7 @@ fn services(spec: Value, endpoints: Value) -> Services {
     let mut whole = json!({ "clusterIPs": ["fd00::1", "10.96.0.7"], "ports": [{ "name": "http", "port": 80, "protocol": "TCP" }] });
     whole.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
     let ports = json!([{ "name": "other", "port": 9 }, { "name": "http", "port": 8080 }]);
-    let mut api = Api::default();
+    let mut api = Api::new("a".into());
     for (kind, object) in [
         (Kind::Namespaces, json!({ "metadata": { "name": "shop", "labels": { "vpnguard.tenant": "Red" } } })),
         (Kind::Services, json!({ "metadata": metadata, "spec": whole })),
@@ -74,7 +75,7 @@ fn services(spec: Value, endpoints: Value) -> Services {
     ] {
         api.replace(kind, vec![Object::read(&object).unwrap()]);
     }
-    api.services(&options(), "a")
+    api.services(&options())
 }
 
 /// `None` if the tenant's pods do not have the Service.
@@ -113,22 +114,24 @@ fn services_past_the_limit_are_named() {
 }
 
 #[test]
-fn a_pods_container_loses_its_namespace_and_gains_the_hook() {
+fn a_pods_container_gets_the_empty_namespace_and_the_hook_and_cannot_name_a_tenant() {
     let linux = json!({ "namespaces": [{ "type": "pid" }, { "type": "network", "path": "/x" }], "sysctl": { "net.ipv4.ping_group_range": "0 1", "kernel.shmmax": "1" } });
     let process = json!({ "capabilities": { "bounding": ["CAP_NET_RAW", "CAP_KILL"], "ambient": null } });
-    let mut config =
-        json!({ "linux": linux, "process": process, "hooks": { "createRuntime": [{ "path": "/theirs" }] } });
+    let mut config = json!({ "linux": linux, "process": process, "annotations": { "vpnguard.container": "blue" }, "hooks": { "createRuntime": [{ "path": "/theirs" }] } });
     pod::adapt(&mut config, &["/ours", "hook"]).unwrap();
     assert_eq!(
         config["linux"],
-        json!({ "namespaces": [{ "type": "pid" }], "sysctl": { "kernel.shmmax": "1" } })
+        json!({ "namespaces": [{ "type": "pid" }, { "type": "network", "path": "/run/netns/vpnguard" }], "sysctl": { "kernel.shmmax": "1" } })
     );
     assert_eq!(config["process"]["capabilities"]["bounding"], json!(["CAP_KILL"]));
     assert_eq!(
         config["hooks"]["createRuntime"],
         json!([{ "path": "/ours", "args": ["/ours", "hook"] }, { "path": "/theirs" }])
     );
-    for mut other in [config, json!([]), json!({ "linux": 3 })] {
+    assert_eq!(config["annotations"], json!({}));
+    for mut other in
+        [json!({ "linux": { "namespaces": [{ "type": "pid" }] } }), json!([]), json!({ "linux": 3 })]
+    {
         assert!(pod::adapt(&mut other, &["/ours"]).unwrap_err().contains("hostNetwork"));
     }
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod kubernetes;
+mod policy;
 mod requests;
 mod roster;
 

@@ -1,0 +1,98 @@
+//! What the options let containers reach and be reached by, as the eBPF programs read it.
+
+use super::{programs::Tables, records::member_id, records::words};
+use crate::generated::types::{address, prefix, publication, rule, rules};
+use crate::generated::{GUARDED, MAX_TRACKED};
+use crate::options::policy::{self, Rule};
+use crate::values::{Label, Verdict};
+use crate::{options::host::Containers, subnets::stable_id};
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use std::{collections::HashMap, collections::HashSet, fs};
+
+fn to_prefix(network: IpNet) -> prefix {
+    prefix {
+        network: address { words: words(network.network()) },
+        mask: address { words: words(network.netmask()) },
+    }
+}
+
+pub fn guarded() -> [prefix; GUARDED] {
+    const { assert!(policy::GUARDED.len() <= GUARDED) };
+    let mut networks = policy::guarded().map(to_prefix);
+    std::array::from_fn(|_| networks.next().unwrap_or_default())
+}
+
+fn compile(list: impl Iterator<Item = Rule>) -> rules {
+    let mut compiled = rules::default();
+    for (place, one) in compiled.list.iter_mut().zip(list) {
+        let prefix { network, mask } = to_prefix(one.network.unwrap_or(IpNet::V6(Default::default())));
+        *place = rule {
+            network,
+            mask,
+            first_port: one.ports.0,
+            last_port: one.ports.1,
+            protocol: one.protocol.map_or(0, |protocol| protocol.number()),
+            allow: (one.verdict == Verdict::Allow).into(),
+            to_host: one.network.is_none().into(),
+            is_explicit: one.is_explicit().into(),
+        };
+        compiled.count += 1;
+    }
+    compiled
+}
+
+fn set_rules(tables: &Tables, options: &Containers) -> Result<()> {
+    let members = options.declared().map(|(tenant, name, one)| {
+        (member_id(tenant, name), compile(policy::rules(&one.outbound, &one.host_ports)))
+    });
+    let tenants = options.tenants.iter().flat_map(|(name, one)| {
+        let id = stable_id(name.as_str());
+        [
+            (id, compile(policy::rules(&one.outbound, &one.host_ports))),
+            (!id, compile(policy::clients(&one.pod_clients))),
+        ]
+    });
+    let all = HashMap::<_, _>::from_iter(members.chain(tenants).filter(|(_, rules)| rules.count > 0));
+    for owner in tables.policies.keys().into_iter().filter(|owner| !all.contains_key(owner)) {
+        tables.policies.remove(&owner)?;
+    }
+    all.iter().try_for_each(|(owner, rules)| tables.policies.set(owner, rules))
+}
+
+fn set_published(tables: &Tables, options: &Containers) -> Result<()> {
+    let all = Vec::from_iter(options.declared().flat_map(|(tenant, name, container)| {
+        container.publish.iter().map(|one| publication {
+            member: member_id(tenant, name),
+            address: address { words: one.address.map(|host| words(host.0)).unwrap_or_default() },
+            port: one.port,
+            to: one.to.unwrap_or(one.port),
+            protocol: one.protocol.number().into(),
+        })
+    }));
+    let fields = |one: &publication| (one.member, one.address.words, one.port, one.to, one.protocol);
+    let kept = HashSet::<_>::from_iter(all.iter().map(fields));
+    for gone in tables.published.keys().into_iter().filter(|one| !kept.contains(&fields(one))) {
+        tables.published.remove(&gone)?;
+    }
+    all.iter().try_for_each(|one| tables.published.set(one, &0))
+}
+
+pub fn set(tables: &Tables, options: &Containers) -> Result<()> {
+    set_rules(tables, options)?;
+    set_published(tables, options)
+}
+
+/// How many entries of connection tracking all tenants may have. The host keeps a quarter for itself.
+pub fn room() -> Result<u32> {
+    let text = fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_max");
+    let size: u32 = text.context("the kernel has no connection tracking")?.trim().parse()?;
+    // 0 is no limit.
+    Ok(if size == 0 { MAX_TRACKED } else { (size / 4 * 3).min(MAX_TRACKED) })
+}
+
+/// How many a tenant has, in both directions.
+pub fn tracked(tables: &Tables, tenant: &Label) -> Result<u64> {
+    let id = stable_id(tenant.as_str());
+    Ok(tables.accounts.get(&id)?.unwrap_or(0).wrapping_add(tables.accounts.get(&!id)?.unwrap_or(0)))
+}

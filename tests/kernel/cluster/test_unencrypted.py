@@ -1,0 +1,45 @@
+"""Hosts that are told not to encrypt."""
+
+from harness import tenants, wires
+from harness.tenants import evaluate
+
+ASKING = "[outcome(ask, to, 7, kind, 3) for to in ('10.88.0.21', 'fd88::15') for kind in (1, 2)]"
+
+
+def restart(host, encrypts):
+    host.configure(cluster={"encryption": {"enable": encrypts}})
+    host.stop_agent()
+    host.start_agent()
+
+
+def test_they_talk_in_clear_only_once_both_say_so(both, a, b):
+    restart(a, False)
+    for host in a, b:
+        host.machine.wait_until_succeeds("sleep 1; vpnguard status | grep 'is cut off: .* another containers.cluster'")
+    with wires.on_the_wan() as ways:
+        assert not any(answer.startswith("b ") for answer in evaluate(a.machine, ASKING, "red-a"))
+    assert ways <= {"WireGuard"}
+
+    restart(b, False)
+    for host in a, b:
+        both.wait_until_joined(host)
+    with wires.on_the_wan() as ways:
+        assert evaluate(a.machine, ASKING, "red-a") == ["b 10.88.0.20"] * 2 + ["b fd88::14"] * 2
+        assert evaluate(a.machine, "ping('10.88.0.21')", "red-a") == "10.88.0.21"
+    assert ways == {"fast", "overlay"}
+    # Only a node's address counts, and only at the address that this one has declared.
+    assert wires.inject(a, b, "red/a", "wan0", "192.0.2.1", "192.0.2.2")
+    for outer in ("192.0.2.77", "192.0.2.2"), ("192.0.2.77", "192.0.2.255"), ("192.0.2.1", "10.2.0.1"):
+        assert not wires.inject(a, b, "red/a", "wan0", *outer)
+
+    a.machine.succeed("ip link set wan0 mtu 1380")
+    restart(a, True)
+    assert "too small an MTU" in str(a.status()["problems"])
+    with wires.on_the_wan() as ways:
+        assert not any(answer.startswith("b ") for answer in evaluate(a.machine, ASKING, "red-a"))
+    assert ways == set()
+    a.machine.succeed("ip link set wan0 mtu 1500")
+    restart(b, True)
+    tenants.wait_for(a.machine, "ask('10.88.0.21', patience=5)", "red-a")
+    with wires.within_wireguard(a) as ways:
+        assert evaluate(a.machine, "ask('10.88.0.21')", "red-a") == "b 10.88.0.20"
