@@ -44,6 +44,10 @@ int BPF_PROG(vg_lsm_create, __u32 family, __u32 type, __u32 protocol, int is_ker
 	if (is_kernels || (has_own_network() && family != AF_VSOCK))
 		return 0;
 	container = current_container();
+	/* Without the hook, it would be made where other containers have theirs. */
+	if (container && family == AF_NETLINK &&
+	    !in_force(task()->cgroups->dfl_cgrp, ENTRY(SOCKET)))
+		return refuse(container, -EPERM);
 	if (container)
 		return may_create(family, type, protocol) ? refuse(container, -EPERM) : 0;
 	if (is_stray())

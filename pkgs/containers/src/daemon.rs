@@ -49,11 +49,7 @@ impl Daemon {
         claim_pool(&folder, &options)?;
         let programs = load_programs(&folder, &options)?;
         let mut roster = Roster::new(options.clone(), records::slots(&folder)?, now());
-        let state = State {
-            records: Records::open(&folder, &mut roster)?,
-            shared: Shared::new(roster),
-            tunnel: Default::default(),
-        };
+        let state = State { records: Records::open(&folder, &mut roster)?, shared: Shared::new(roster) };
         let views = Views::build(&folder, &programs, &options)?;
         let agent = Agent::new(state, Links::new(folder.clone(), programs), member);
         let mut daemon = Self { config, folder, agent, views, warnings, follower, problems: Vec::new() };
@@ -172,8 +168,12 @@ impl Service for Daemon {
         host::converge_routes(Some(&pool))?;
         self.agent.translation.mend(rules)?;
         // Its address may have yet to come up.
-        let errors =
-            [made, node::converge_overlay(&mut self.agent.state)].into_iter().filter_map(Result::err);
+        let overlay = self
+            .agent
+            .member
+            .as_ref()
+            .map_or(Ok(()), |member| node::converge_overlay(&self.agent.state, member));
+        let errors = [made, overlay].into_iter().filter_map(Result::err);
         self.problems = errors.map(|error| format!("{error:#}")).collect();
         Ok(())
     }

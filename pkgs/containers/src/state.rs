@@ -1,6 +1,6 @@
 //! The roster, and its copy in the kernel.
 
-use crate::{cluster::tunnel::Tunnel, kernel::records::Records, roster::Roster};
+use crate::{kernel::records::Records, roster::Roster};
 use anyhow::Result;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{sync::atomic::AtomicU64, sync::atomic::Ordering::Relaxed};
@@ -31,7 +31,6 @@ impl Shared {
 pub struct State {
     pub shared: Arc<Shared>,
     pub records: Records,
-    pub tunnel: Tunnel,
 }
 
 impl State {

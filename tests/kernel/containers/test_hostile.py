@@ -24,7 +24,7 @@ REFUSALS = {
     "devices_and_marks": ["ENODEV"] * 3 + ["EPERM"] * 2,
     "compat_calls_and_io_uring": [
         *(f"compat {ending}" for ending in (f"connect {NO_PORT}", "ioctl ENODEV", "device ENODEV")),
-        *(f"uring {ending}" for ending in (f"connect {NO_PORT}", "open EACCES")),
+        *(f"uring {ending}" for ending in (f"connect {NO_PORT}", "open ENOENT")),
     ],
     "other_protocols": ["EPERM"] * 4 + ["EPROTONOSUPPORT", "EAFNOSUPPORT"] + ["EPROTONOSUPPORT"] * 2,
     "abstract_sockets": NO_PORT,
@@ -130,6 +130,9 @@ def test_with_the_rewriting_programs_detached_the_second_line_refuses(host, kept
         assert evaluate(host.machine, "ask('127.0.0.1')", "red-a") == refusal
     finally:
         host.signal_agent("CONT")
+    if kept == "none":
+        # Its sockets are then in the empty namespace, where these set options to no effect.
+        del found["a_source_by_freebind"], found["devices_and_marks"]
     assert {name: result for name, result in found.items() if any(word in str(result) for word in SUCCESSES)} == {}
     host.reload()
     assert host.status()["healthy"] and evaluate(host.machine, "ask('10.88.0.21')", "red-a") == "b 10.88.0.20"

@@ -1,7 +1,7 @@
 //! This host's membership: its copy of etcd's keys, and the lease on its number.
 
-use super::etcd::Etcd;
 use super::mirror::{self, Change, Key, Mirror, Node};
+use super::{etcd::Etcd, tunnel::Tunnel};
 use crate::{https::PATIENCE, options::host::Containers};
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
@@ -27,6 +27,7 @@ pub struct Member {
     changed: Condvar,
     pub number: u32,
     pub node: Node,
+    pub tunnel: Mutex<Tunnel>,
     settings: Value,
     boot: Value,
     lease: Duration,
@@ -47,6 +48,7 @@ impl Member {
                 addresses: options.cluster.addresses.clone(),
                 encryption: None,
             },
+            tunnel: Mutex::default(),
             settings: mirror::settings(options),
             boot: json!(boot?.trim()),
             lease: Duration::from_nanos(options.cluster.etcd.lease.0),

@@ -55,7 +55,7 @@ fn set_node(state: &State, number: u32, wanted: &[IpAddr], overlay: u32) -> Resu
 }
 
 /// From the pinned table, which outlasts etcd and the agent.
-pub fn converge_overlay(state: &mut State) -> Result<()> {
+pub fn converge_overlay(state: &State, member: &Member) -> Result<()> {
     let options = state.roster().options().clone();
     let Some(cluster) = options.cluster() else { return Ok(()) };
     let (own, inner) = (cluster.ends(), cluster.inner_subnets());
@@ -71,7 +71,7 @@ pub fn converge_overlay(state: &mut State) -> Result<()> {
         }
         overlay::remove_if_other(cluster)?;
         let mtu = overlay::mtu_behind(cluster, WIREGUARD + VXLAN_IN_IPV4)?;
-        let index = state.tunnel.converge_device(cluster, inner, mtu + VXLAN_IN_IPV4)?;
+        let index = lock(&member.tunnel).converge_device(cluster, inner, mtu + VXLAN_IN_IPV4)?;
         state.records.tables.note(|facts| facts.tunnel = index)?;
         mtu
     } else {
@@ -117,9 +117,9 @@ fn absorb(state: &mut State, member: &Member) -> Result<u64> {
     }
     let known =
         || state.records.tables.node_numbers.keys().into_iter().map(|key| from_words(key.words)).collect();
-    state.tunnel.converge_peers(peers, known)?;
+    lock(&member.tunnel).converge_peers(peers, known)?;
     if has_changed {
-        converge_overlay(state)?;
+        converge_overlay(state, member)?;
     }
     Ok(revision)
 }
@@ -170,7 +170,7 @@ pub fn forget(state: &State, member: &Member, node: u32) -> Result<()> {
 }
 
 pub fn status(state: &State, member: &Member, problems: &mut Vec<String>) -> ClusterStatus {
-    let (cluster, unanswered) = (state.roster().options().cluster.clone(), state.tunnel.unanswered());
+    let (cluster, unanswered) = (state.roster().options().cluster.clone(), lock(&member.tunnel).unanswered());
     let etcd = member.state();
     for (number, endpoint) in
         unanswered.into_iter().filter(|one| etcd.mirror.get(&Key::Alive(one.0)).is_some())
@@ -203,7 +203,7 @@ fn exchange(daemon: &Mutex<impl AsMut<State>>, member: &Member) -> Result<u64> {
         return Ok(revision);
     }
     let changes = etcd.mirror.corrections(&state.roster(), |slot| listeners(state, slot));
-    let own = Node { encryption: state.tunnel.seal.clone(), ..member.node.clone() };
+    let own = Node { encryption: lock(&member.tunnel).seal.clone(), ..member.node.clone() };
     let is_ready = own.encryption.is_some() == state.roster().options().cluster.encryption.enable;
     let (key, node) = (Key::Node(member.number), json!(own));
     let is_listed = etcd.mirror.get(&key) == Some(&node);
