@@ -1,27 +1,14 @@
 //! What the options let containers reach and be reached by, as the eBPF programs read it.
 
-use super::{programs::Tables, records::member_id, records::words};
+use super::{programs::Tables, records::member_id, records::to_prefix, records::words};
+use crate::generated::MAX_TRACKED;
 use crate::generated::types::{address, prefix, publication, rule, rules};
-use crate::generated::{GUARDED, MAX_TRACKED};
 use crate::options::policy::{self, Rule};
 use crate::values::{Label, Verdict};
 use crate::{options::host::Containers, subnets::stable_id};
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use std::{collections::HashMap, collections::HashSet, fs};
-
-fn to_prefix(network: IpNet) -> prefix {
-    prefix {
-        network: address { words: words(network.network()) },
-        mask: address { words: words(network.netmask()) },
-    }
-}
-
-pub fn guarded() -> [prefix; GUARDED] {
-    const { assert!(policy::GUARDED.len() <= GUARDED) };
-    let mut networks = policy::guarded().map(to_prefix);
-    std::array::from_fn(|_| networks.next().unwrap_or_default())
-}
 
 fn compile(list: impl Iterator<Item = Rule>) -> rules {
     let mut compiled = rules::default();

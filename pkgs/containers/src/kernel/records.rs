@@ -1,12 +1,13 @@
 //! The roster and the settings, as the eBPF programs read them. These maps are all the state there is.
 
-use super::{policies, programs::Tables};
-use crate::generated::types::{container, limit, membership, settings};
+use super::programs::Tables;
+use crate::generated::types::{address, container, limit, membership, prefix, settings};
 use crate::roster::{Entry, Roster, Run, Slot};
 use crate::values::{Family, Label};
+use crate::{generated::GUARDED, options::policy};
 use crate::{options::host::Containers, subnets::Subnets, subnets::stable_id};
 use anyhow::{Context, Result};
-use ipnet::{Ipv4Net, Ipv6Net};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use std::{collections::HashMap, fs, os::unix::fs::MetadataExt};
 use std::{net::IpAddr, net::Ipv6Addr, os::fd::AsFd, path::Path};
 use vpnguard_options::{MILLISECOND, SECOND, Text};
@@ -36,14 +37,27 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }
 
+pub fn to_prefix(network: IpNet) -> prefix {
+    prefix {
+        network: address { words: words(network.network()) },
+        mask: address { words: words(network.netmask()) },
+    }
+}
+
+fn guarded() -> [prefix; GUARDED] {
+    const { assert!(policy::GUARDED.len() <= GUARDED) };
+    let mut networks = policy::guarded().map(to_prefix);
+    std::array::from_fn(|_| networks.next().unwrap_or_default())
+}
+
 pub fn settings(options: &Containers) -> Result<settings> {
     let ([first, second, third, _], requests) = (words(options.pool.ipv6.0.addr()), &options.requests);
     let bit = |family: &Family| if *family == Family::Alg { 1 << 38 } else { 1 << 40 };
     let mut settings = settings {
         netns: vpnguard_sys::network_cookie(std::os::unix::net::UnixDatagram::unbound()?.as_fd())?,
         netns_inode: fs::metadata("/proc/self/ns/net")?.ino() as u32,
-        guarded_count: crate::options::policy::GUARDED.len() as u32,
-        guarded: policies::guarded(),
+        guarded_count: policy::GUARDED.len() as u32,
+        guarded: guarded(),
         families: options.extra_families.iter().map(bit).fold(0, |all, one| all | one),
         requests: limit {
             packet_cost: (SECOND << 16) / u64::from(requests.per_second),
