@@ -144,6 +144,22 @@ def test_tenants_are_kept_apart_even_by_way_of_a_proxy(k8s):
     assert tenants.evaluate(OUTSIDE, asking) == "victim 192.0.2.254"
 
 
+def test_a_router_that_is_no_client_can_tell_a_pod_the_paths_mtu(k8s):
+    near, node = address(k8s, "bank/victim"), k8s.hosts[1]
+    node.machine.succeed(f"nft add rule ip proxy node_port udp dport 30007 dnat to {near}:7")
+    node.reload(tenants={"blue": {"podClients": ["198.18.0.5"]}})
+    script = """
+import struct, vxlan
+client = new('', 2); client.bind(('198.18.0.5', 4000)); client.sendto(b'?', ('192.0.2.1', 30007))
+print(json.dumps(client.recv(99).decode()))
+quoted = vxlan.datagram('192.0.2.1', '198.18.0.5', 4000, b'')[:20] + struct.pack('!4H', 30007, 4000, 8, 0)
+checksum = 0xFFFF - (0x0304 + 1300 + sum(struct.unpack('!14H', quoted))) % 0xFFFF
+new('', 3, 1).sendto(struct.pack('!4H', 0x0304, checksum, 0, 1300) + quoted, ('192.0.2.1', 0))"""
+    assert tenants.printed(OUTSIDE, script) == "victim 198.18.0.5"
+    node.machine.wait_until_succeeds("sleep 1; ip route get 198.18.0.5 | grep 'mtu 1300'", timeout=30)
+    node.reload(tenants={"blue": {"podClients": ["192.0.2.254"]}})
+
+
 def test_an_ordinary_pod_reaches_no_tenant_and_cannot_join_one(k8s):
     near, node = address(k8s, "bank/victim"), k8s.hosts[1].machine
     plain = pod("nobody/plain", "a", runtimeClassName=None)

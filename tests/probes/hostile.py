@@ -115,6 +115,12 @@ def devices_and_marks():
 
 
 @probe
+def encapsulation():
+    """A UDP socket also takes UDP-Lite's level."""
+    return [works(new("", UDP).setsockopt, level, 100, 3) for level in (17, 136)]
+
+
+@probe
 def compat_calls_and_io_uring():
     return output(f"{HERE}/ways")
 

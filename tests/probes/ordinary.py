@@ -208,6 +208,36 @@ def icmpv6_sender():
 
 
 @probe
+def ipv4_options():
+    record = bytes.fromhex("07070400 00000000")
+    sending = outcome(new("", UDP).sendmsg, [b"x"], [(0, s.IP_RETOPTS, record)], 0, (PEER[0], 9))
+    return [outcome(new("").setsockopt, 0, s.IP_OPTIONS, record), sending]
+
+
+@probe
+def clearing_ipv4_options():
+    return outcome(new("").setsockopt, 0, s.IP_OPTIONS, b"")
+
+
+def timestamp(flags):
+    with new("", UDP) as client:
+        client.setsockopt(s.SOL_SOCKET, 37, 0x12 | flags)
+        client.sendto(b"x", (LOOPBACK[0], 9))
+        client.setblocking(False)
+        return outcome(lambda: len(client.recvmsg(99, 200, s.MSG_ERRQUEUE)[0]))
+
+
+@probe
+def timestamped_packets():
+    return timestamp(0)
+
+
+@probe
+def timestamps_alone():
+    return timestamp(1 << 11)
+
+
+@probe
 def binding_to_eth0():
     with new("") as client:
         client.setsockopt(s.SOL_SOCKET, s.SO_BINDTODEVICE, b"eth0")

@@ -23,7 +23,7 @@ enum constant {
 	/* Of all tenants' entries in connection tracking. */
 	MAX_TRACKED = 1 << 19,
 	/* Room for the networks that only a rule of their own allows. */
-	GUARDED = 12,
+	GUARDED = 13,
 	/* Above the server's port and every pid, and below the ports that the kernel picks. */
 	FIRST_PORT = 1 << 30,
 	/* Of a container's id and of its cgroup's path, with the NUL. */

@@ -41,7 +41,7 @@ int BPF_PROG(vg_lsm_create, __u32 family, __u32 type, __u32 protocol, int is_ker
 	const struct cred *cred = task()->cred;
 	struct container *container;
 
-	if (is_kernels || (has_own_network() && family != AF_VSOCK))
+	if (is_kernels || has_own_network())
 		return 0;
 	container = current_container();
 	/* Without the hook, it would be made where other containers have theirs. */

@@ -41,7 +41,8 @@ int vg_set_option(struct option_call *ctx)
 	if (level == SOL_NETLINK && sk->family == AF_NETLINK &&
 	    (name == NETLINK_ADD_MEMBERSHIP || name == NETLINK_DROP_MEMBERSHIP))
 		return ANSWER(0);
-	if (may_set(level, name))
+	/* Servers clear them. Set, they could name or record a route. */
+	if (may_set(level, name) && !(level == SOL_IP && name == IP_OPTIONS && ctx->len))
 		return PASS;
 	if (level == SOL_SOCKET && name == SO_BINDTODEVICE)
 		return ANSWER(bind_to_device(sk, *(char *)value ? index_of(ctx->data) ?: -1 : 0));
@@ -116,7 +117,7 @@ int vg_send_control(struct option_call *ctx)
 			return ANSWER(refuse(in_zone(zone), -EINVAL));
 		v6->ipi6_ifindex = 0;
 		*(struct address *)&v6->ipi6_addr = source;
-	} else if (!may_set(level, name)) {
+	} else if (!may_set(level, name) || (level == SOL_IP && name == IP_RETOPTS)) {
 		return ANSWER(refuse(in_zone(zone), -EPERM));
 	}
 	return PASS;

@@ -113,7 +113,7 @@ static __always_inline int may_create(__u32 family, __u32 type, __u32 protocol)
 	return type == SOCK_RAW || type == SOCK_PACKET ? -EPERM : -ESOCKTNOSUPPORT;
 }
 
-enum { SOL_TCP = 6, SOL_UDP = 17, SOL_IPV6 = 41, SOL_NETLINK = 270 };
+enum { SOL_TCP = 6, SOL_UDP = 17, SOL_IPV6 = 41, SOL_UDPLITE = 136, SOL_NETLINK = 270 };
 enum { SO_BINDTODEVICE = 25, SO_MARK = 36, SO_PROTOCOL = 38, SO_BINDTOIFINDEX = 62 };
 enum { TCP_ULP = 31, UDP_ENCAP = 100, SO_ORIGINAL_DST = 80 };
 
@@ -157,6 +157,7 @@ static __always_inline int may_set(int level, int name)
 	case SOL_TCP:
 		return name != TCP_ULP;
 	case SOL_UDP:
+	case SOL_UDPLITE:
 		return name != UDP_ENCAP;
 	default:
 		return 1;

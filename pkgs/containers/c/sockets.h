@@ -23,11 +23,10 @@ int vg_socket(struct socket_call *ctx)
 	__u32 family = ctx->family;
 	int error;
 
-	/* vsock knows no namespaces. */
-	if (!container || (has_own_network() && family != AF_VSOCK))
+	if (!container || has_own_network())
 		return PASS;
 	ctx->zone = container->zone;
-	if (family == AF_INET || family == AF_INET6 || family == AF_NETLINK)
+	if (family == AF_INET || family == AF_INET6 || family == AF_NETLINK || family == AF_VSOCK)
 		ctx->netns = settings.netns_inode;
 	if (family == AF_NETLINK)
 		return netlink_create(ctx);

@@ -32,6 +32,17 @@ def test_they_talk_in_clear_only_once_both_say_so(both, a, b):
     for outer in ("192.0.2.77", "192.0.2.2"), ("192.0.2.77", "192.0.2.255"), ("192.0.2.1", "10.2.0.1"):
         assert not wires.inject(a, b, "red/a", "wan0", *outer)
 
+    # The overlay uses the first address.
+    for host in a, b:
+        host.configure(cluster={"addresses": [host.site.wan6, host.site.wan]})
+        restart(host, False)
+    tenants.wait_for(a.machine, "ping('10.88.0.21', 5)", "red-a")
+    assert wires.inject(a, b, "red/a", "wan0", "2001:db8::1", "2001:db8::2")
+    for outer in ("2001:db8::77", "2001:db8::2"), ("2001:db8::77", "ff02::1"):
+        assert not wires.inject(a, b, "red/a", "wan0", *outer)
+    for host in a, b:
+        host.configure(cluster={"addresses": [host.site.wan, host.site.wan6]})
+
     a.machine.succeed("ip link set wan0 mtu 1380")
     restart(a, True)
     assert "too small an MTU" in str(a.status()["problems"])

@@ -59,6 +59,8 @@ def astray(host, expression):
 def test_a_process_outside_its_cgroup_has_no_network(host):
     asking = "[outcome(ask, to, 7, kind) for to in ('127.0.0.1', '192.0.2.254', '10.88.0.21') for kind in (1, 2)]"
     assert astray(host, asking + " + [outcome(socket.socket, 40)]") == ["ENETDOWN"] * 7
+    # In a user and a network namespace of its own.
+    assert astray(host, "[__import__('os').unshare(0x50000000), socket.socket(40)]") == "EAFNOSUPPORT"
     assert astray(host, "'wan0' in Path('/proc/1/net/dev').read_text()") is False
 
 

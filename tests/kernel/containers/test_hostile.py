@@ -22,6 +22,7 @@ REFUSALS = {
     "a_source_by_pktinfo": [NO_ROUTE] * 2,
     "a_source_by_freebind": ["EADDRNOTAVAIL"] * 4,
     "devices_and_marks": ["ENODEV"] * 3 + ["EPERM"] * 2,
+    "encapsulation": ["EPERM"] * 2,
     "compat_calls_and_io_uring": [
         *(f"compat {ending}" for ending in (f"connect {NO_PORT}", "ioctl ENODEV", "device ENODEV")),
         *(f"uring {ending}" for ending in (f"connect {NO_PORT}", "open ENOENT")),

@@ -66,25 +66,12 @@ impl Fences {
                 .map(|(zone, (tenant, pod))| (zone, tenant, pod, policies.fence(pod))),
         );
 
-        let (share, mut warnings) =
-            (ROOM / HashSet::<_>::from_iter(fences.iter().map(|one| one.1)).len().max(1), Vec::new());
-        let (mut wanted, mut seen, mut spent) = (HashSet::new(), HashSet::new(), HashMap::new());
-        for (_, tenant, pod, fence) in &fences {
-            for set in fence.permits.iter().map(|one| one.set).filter(|&set| seen.insert(set)) {
-                let (networks, spent) = (&policies.sets[&set], spent.entry(tenant).or_insert(0));
-                if *spent + networks.len() > share {
-                    let namespace = &pod.metadata.namespace;
-                    warnings.push(format!("a NetworkPolicy in {namespace} takes tenant {tenant} past {share} addresses and networks, so a rule of it permits nothing; name fewer"));
-                    continue;
-                }
-                *spent += networks.len();
-                wanted.extend(
-                    networks
-                        .iter()
-                        .map(|one| (halves(set), words(one.addr().into()), 64 + u32::from(one.prefix_len()))),
-                );
-            }
-        }
+        let (sets, mut warnings) =
+            policies.afford(&Vec::from_iter(fences.iter().map(|one| (one.1.as_str(), one.2, &one.3))), ROOM);
+        let wanted = HashSet::from_iter(sets.into_iter().flat_map(|set| {
+            let networks = policies.sets[&set].iter();
+            networks.map(move |one| (halves(set), words(one.addr().into()), 64 + u32::from(one.prefix_len())))
+        }));
         let found =
             || tables.peers.keys().into_iter().map(|key| (key.set, key.address.words, key.bits)).collect();
         let known = self.members.take().unwrap_or_else(found);

@@ -5,7 +5,7 @@ use super::objects::{Block, Labels, Object, Peer, Rule};
 use crate::{options::host::Containers, subnets::stable_id, values::Transport};
 use ipnet::{IpNet, Ipv6Net};
 use serde_json::json;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::{net::IpAddr, net::SocketAddr, ops::RangeInclusive};
 use vpnguard_options::Text;
 
@@ -266,5 +266,24 @@ impl<'a> Policies<'a> {
             }
         }
         fence
+    }
+
+    /// The sets that fit each tenant's equal share of `room`, and a warning for each of the rest.
+    pub fn afford(&self, fences: &[(&str, &Object, &Fence)], room: usize) -> (Vec<u64>, Vec<String>) {
+        let share = room / HashSet::<_>::from_iter(fences.iter().map(|one| one.0)).len().max(1);
+        let (mut kept, mut warnings, mut seen, mut spent) = (vec![], vec![], HashSet::new(), HashMap::new());
+        for (tenant, pod, fence) in fences {
+            for set in fence.permits.iter().map(|one| one.set).filter(|&set| seen.insert(set)) {
+                let (size, spent) = (self.sets[&set].len(), spent.entry(tenant).or_insert(0));
+                if *spent + size > share {
+                    let namespace = &pod.metadata.namespace;
+                    warnings.push(format!("a NetworkPolicy in {namespace} takes tenant {tenant} past {share} addresses and networks, so a rule of it permits nothing; name fewer"));
+                } else {
+                    *spent += size;
+                    kept.push(set);
+                }
+            }
+        }
+        (kept, warnings)
     }
 }

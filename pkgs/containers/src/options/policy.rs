@@ -6,9 +6,11 @@ use vpnguard_options::{Findings, Network, Numbers, Ports, options};
 
 /// Link-local addresses, and the others at which clouds hand out a machine's credentials.
 #[rustfmt::skip]
-pub const GUARDED: [&str; 10] = [
+pub const GUARDED: [&str; 13] = [
     "169.254.0.0/16", "64:ff9b::a9fe:0/112", // and through NAT64
-    "100.100.100.200/32",                    // Alibaba
+    "100.100.100.200/32", "fd00:100::100:200/128", // Alibaba
+    "100.96.0.96/32",                        // Volcengine
+    "100.80.80.80/32",                       // UCloud
     "168.63.129.16/32",                      // Azure
     "192.0.0.192/32", "fd00:c1::a9fe:a9fe/128", // Oracle
     "fd00:ec2::/32",                         // AWS

@@ -138,6 +138,29 @@ fn an_ordinary_pods_service_is_open_where_its_pods_are() {
 }
 
 #[test]
+fn a_tenant_with_too_many_addresses_loses_only_its_own_rule() {
+    let policy = |namespace: &str, count: u8| {
+        let blocks = (0..count).map(|at| json!({ "ipBlock": { "cidr": format!("192.0.2.{}/32", 2 * at) } }));
+        let spec = json!({ "policyTypes": ["Ingress"], "ingress": [{ "from": Vec::from_iter(blocks) }] });
+        Object::read(&json!({ "metadata": { "namespace": namespace, "name": "p" }, "spec": spec })).unwrap()
+    };
+    let (mut api, options) = (api(json!({})), options());
+    api.replace(Kind::NetworkPolicies, vec![policy("shop", 9), policy("bank", 5)]);
+    let mut policies = Policies::new(&api, &options);
+    let [greedy, modest] = [("shop", "240.0.0.2"), ("bank", "240.0.0.6")]
+        .map(|(namespace, name)| api.get(Kind::Pods, namespace, name).unwrap())
+        .map(|pod| (pod, policies.fence(pod)));
+    let fences = [("red", greedy.0, &greedy.1), ("blue", modest.0, &modest.1)];
+    let (kept, warnings) = policies.afford(&fences, 10);
+    assert_eq!(kept, [modest.1.permits.first().unwrap().set]);
+    assert!(
+        matches!(&warnings[..], [one] if one.contains("in shop takes tenant red past 5")),
+        "{warnings:?}"
+    );
+    assert_eq!(policies.afford(&fences, 18).0.len(), 2);
+}
+
+#[test]
 fn all_of_ipv6_holds_none_of_ipv4() {
     let ends = ["[2001:db8::1]:1", "192.0.2.1:1"];
     assert_eq!(egress(json!({ "to": [{ "ipBlock": { "cidr": "::/0" } }] }), TCP, &ends), [ends[0]]);
