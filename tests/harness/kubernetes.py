@@ -33,6 +33,7 @@ options = { BinaryName = "crun" }
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.vpnguard]
 runtime_type = "io.containerd.runc.v2"
 cni_conf_dir = "/etc/cni/vpnguard"
+pod_annotations = ["vpnguard.*"]
 options = { BinaryName = "/usr/local/bin/vpnguard-runtime" }
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.without-plugin]
 runtime_type = "io.containerd.runc.v2"

@@ -174,6 +174,16 @@ def test_an_ordinary_pod_reaches_no_tenant_and_cannot_join_one(k8s):
     k8s.control("delete pod -n nobody plain")
 
 
+def test_a_pods_annotation_picks_no_tenant(k8s):
+    chooser = pod("shop/chooser", "a")
+    chooser["metadata"]["annotations"] = {"vpnguard.container": "blue/chooser"}
+    k8s.apply(chooser)
+    k8s.wait_until_ready("shop/chooser")
+    assert evaluate(k8s, f"ask('{address(k8s, 'bank/victim')}')", "shop/chooser") == "EHOSTUNREACH"
+    assert k8s.hosts[1].inspect("shop/chooser")["tenant"] == "red"
+    k8s.control("delete pod -n shop chooser")
+
+
 def test_only_the_clusters_administrator_decides_on_tenants(k8s):
     def refusal(arguments):
         return OUTSIDE.fail(k8s.kubectl(arguments) + " 2>&1")
