@@ -133,7 +133,7 @@ def test_with_the_rewriting_programs_detached_the_second_line_refuses(host, kept
         host.signal_agent("CONT")
     if kept == "none":
         # Its sockets are then in the empty namespace, where these set options to no effect.
-        del found["a_source_by_freebind"], found["devices_and_marks"]
+        del found["a_source_by_freebind"], found["devices_and_marks"], found["encapsulation"]
     assert {name: result for name, result in found.items() if any(word in str(result) for word in SUCCESSES)} == {}
     host.reload()
     assert host.status()["healthy"] and evaluate(host.machine, "ask('10.88.0.21')", "red-a") == "b 10.88.0.20"
