@@ -8,6 +8,7 @@ from typing import Any
 
 from . import containers, guest, lab
 from .containers import Host
+from .machine import PATIENCE
 from .network import Tree
 from .shell import BUILD
 from .topology import Site
@@ -74,7 +75,9 @@ class CrunHost(Host):
 
     def reload(self, **options: object) -> None:
         self.configure(**options)
-        self.machine.succeed("vpnguard containers reload", timeout=120)
+        # Under KASAN, loading the programs anew takes longer than the command waits.
+        run = self.machine.wait_until_succeeds if PATIENCE > 1 else self.machine.succeed
+        run("vpnguard containers reload", timeout=120)
 
     def spec(self, name: str, command: str = "sleep infinity") -> dict[str, Any]:
         return containers.spec(IMAGE, command, f"/machine/{name}", self.shared)

@@ -82,6 +82,12 @@ def test_the_container_host_passes_its_script(load, monkeypatch):
         machine.succeed("systemctl reload vpnguard-containers", "systemctl stop podman-red-web", timeout=300)
         assert "vpnguard" not in machine.succeed("systemctl --failed")
         assert "red/web stopped" in " ".join(machine.succeed("vpnguard containers").split())
+        switch = "/run/current-system/bin/switch-to-configuration test 2>&1"
+        assert "has this release's patches" in machine.succeed(switch, timeout=400)
+        # As a release would answer whose patches the running kernel lacks.
+        machine.succeed("printf '#!/bin/sh\\nexit 1' >/run/newer; chmod +x /run/newer")
+        machine.succeed("mount --bind /run/newer $(realpath /run/current-system/sw/bin/vpnguard)")
+        assert "run nixos-rebuild boot, and reboot" in machine.fail(switch, timeout=400)
 
 
 def test_three_sites_pass_their_script(load, monkeypatch):

@@ -18,7 +18,8 @@ pub fn run(runtime: &Path, json: bool) -> Result<String> {
                 status
             }
             Err(error) => {
-                errors.push(error);
+                // A part that has run here before is the one to name.
+                errors.insert(if entry.part.folder(runtime).exists() { 0 } else { errors.len() }, error);
                 Value::Null
             }
         };

@@ -116,7 +116,7 @@ pub fn run(Arguments { command, runtime, json }: Arguments, status: &mut ExitCod
             vpnguard_service::daemon::remove(&runtime.dir, PART, &folder, || teardown::dismantle(&folder))
         }
         Command::Hook { pins, pod } => hook::run(&runtime.dir, &pins.of(PART), pod).map(|()| String::new()),
-        Command::Probe => require_hooks().map(|()| String::new()),
+        Command::Probe => require_hooks().map(|()| "the running kernel has this release's patches\n".into()),
         Command::Cni => Ok(cni::run(&runtime.dir, status)),
         Command::Runtime { pins, program, arguments } => {
             *status = handler::run(&program, &arguments, &runtime.dir, &pins.pins)?;

@@ -109,11 +109,15 @@ impl Service for Daemon {
                 Verdict::Allow => Value::Null,
                 refuse => {
                     let remedy = format!(
-                        "it would have the host's network; annotate it with {ANNOTATION}=TENANT/NAME"
+                        "it would have the host's network; run it with --network=ns:{} and annotate it with {ANNOTATION}=TENANT/NAME",
+                        crate::kernel::namespace::PATH
                     );
                     self.count_start(Err(Problem::new("containers.unlabelled", &refuse, remedy).into()))?
                 }
             },
+            Request::Refused(reason) => {
+                self.count_start(Err(anyhow::anyhow!(reason.replace(char::is_control, " "))))?
+            }
             Request::Start(start) => {
                 let admitted = self.agent.admit(*start);
                 json!(self.count_start(admitted)?)

@@ -10,6 +10,8 @@ pub enum Request {
     List,
     /// May a container with no annotation have the host's network?
     Unlabelled,
+    /// The hook has refused one by itself, for this reason.
+    Refused(String),
     Start(Box<Start>),
     Pod(Box<Pod>),
     /// Is one of these cgroups an isolated pod's?

@@ -130,7 +130,11 @@ pub fn status(status: &Status) -> String {
         format!("kubernetes as node {}, with {} ports of Services", kubernetes.node, kubernetes.service_ports)
     }));
     for (place, hooks) in places {
-        lines.push(format!("hooks on {}:", if place.is_empty() { "no cgroup" } else { &place }));
+        lines.push(match place.as_str() {
+            "" if status.healthy => "hooks that await the first container:".into(),
+            "" => "hooks on no cgroup:".into(),
+            _ => format!("hooks on {place}:"),
+        });
         lines.extend(hooks.chunks(5).map(|some| format!("  {}", some.join(" "))));
     }
     lines.extend(status.problems.iter().map(|problem| format!("problem    {problem}")));

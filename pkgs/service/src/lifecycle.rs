@@ -24,7 +24,7 @@ pub fn claim(runtime: &Path, part: Part) -> Result<fs::File> {
     let (folder, name) = (part.folder(runtime), part.noun);
     private_folder(&folder)?;
     let lock = fs::File::open(&folder).with_context(|| format!("cannot use {}", folder.display()))?;
-    lock.try_lock().map_err(|_| anyhow!("another {name} is using {}; stop it first", folder.display()))?;
+    lock.try_lock().map_err(|_| anyhow!("a running {name} is using {}; stop it first", folder.display()))?;
     Ok(lock)
 }
 

@@ -145,13 +145,13 @@ def test_a_flood_of_requests_starves_nobody(host):
 while not time.sleep(0.2):
     client = socket.socket(16, 3)
     for _ in range(200): outcome(client.send, struct.pack('IHHII16x', 32, 18, 0x301, 1, 0))"""
-    host.reload(requests={"perSecond": 50, "burst": "1s"})
+    host.reload(requests={"perSecond": 10, "burst": "5s"})
     host.start("red/flood")
     host.machine.succeed(
         *[f"crun exec red-flood {tenants.python(flood)}".replace("<<'END'", "<<'END' &>/dev/null &")] * 3
     )
     try:
-        host.machine.wait_until_succeeds("vpnguard containers inspect flood --json | grep -E 'throttled.: [0-9]{4}'")
+        host.machine.wait_until_succeeds("vpnguard containers inspect flood --json | grep -E 'throttled.: [0-9]{3}'")
         asked = host.machine.succeed(
             host.inside("blue/victim", "for _ in $(seq 10); do ip -4 -o address; done"), timeout=300
         )

@@ -97,8 +97,8 @@ def on_the_hosts_network(change):
 def test_what_cannot_be_isolated_does_not_start(host, change, message):
     config = host.isolated("red/refused", "echo RAN")
     change(config)
-    printed = host.refusal(config)
-    assert message in printed and "RAN" not in printed
+    before, printed = host.status()["refusedStarts"], host.refusal(config)
+    assert message in printed and "RAN" not in printed and host.status()["refusedStarts"] == before + 1
 
 
 def test_a_refused_reload_changes_nothing(host):

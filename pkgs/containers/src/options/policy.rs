@@ -33,6 +33,13 @@ pub struct Rule {
 }
 
 impl Rule {
+    fn covers(&self, other: &Self) -> bool {
+        self.network.zip(other.network).is_some_and(|(outer, inner)| outer.contains(&inner))
+            && self.protocol.is_none_or(|protocol| Some(protocol) == other.protocol)
+            && self.ports.0 <= other.ports.0
+            && other.ports.1 <= self.ports.1
+    }
+
     /// Only such a rule allows a guarded address.
     pub fn is_explicit(&self) -> bool {
         self.network.is_some_and(|network| guarded().any(|guarded| guarded.contains(&network)))
@@ -107,5 +114,20 @@ pub fn check_rules(path: &str, outbound: &[Outbound], host: &HostPorts, found: &
     if rules(outbound, host).nth(MAX_RULES).is_some() {
         let remedy = "with hostPorts, it has too many combinations of network, protocol and ports";
         found.require(&format!("{path}.outbound"), format!("{remedy}; keep to {}", MAX_RULES));
+        return;
+    }
+    let no_ports = HostPorts::default();
+    for at in (0..outbound.len()).filter(|&at| outbound[at].action == Verdict::Refuse) {
+        let is_overruled = |refusal: Rule| {
+            let first = rules(&outbound[..at], &no_ports).find(|earlier| earlier.covers(&refusal));
+            first.is_some_and(|first| {
+                first.verdict == Verdict::Allow && (first.is_explicit() || !refusal.is_explicit())
+            })
+        };
+        if rules(&outbound[at..=at], &no_ports).any(is_overruled) {
+            let remedy =
+                "an earlier rule allows this, and the first that matches decides; move the refusal up";
+            found.warn(&format!("{path}.outbound[{at}].networks"), &outbound[at].networks, remedy);
+        }
     }
 }

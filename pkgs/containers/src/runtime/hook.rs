@@ -5,7 +5,7 @@ use super::{complaint::tell_runtime, mounts::Mount, mounts::furnish};
 use crate::messages::{Request, Start, Started};
 use crate::{PART, generated::MAX_ID, kernel::cgroup, kernel::programs::require_hooks, kernel::views};
 use crate::{kernel::namespace as empty, roster::Run, values::EtcFile, values::Label};
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::{fs, fs::File, io::Read, io::Write, path::Path, path::PathBuf};
@@ -37,6 +37,11 @@ pub fn ask<T: DeserializeOwned>(runtime: &Path, request: &Request) -> Result<T> 
     let cause =
         |error: Error| if error.is::<NotRunning>() { require_hooks().err().unwrap_or(error) } else { error };
     socket::ask(runtime, PART, request).map_err(cause)
+}
+
+/// Has the agent count and log a refusal that was not its own.
+fn report(runtime: &Path) -> impl Fn(&Error) {
+    move |error| drop(socket::ask::<()>(runtime, PART, &Request::Refused(format!("{error:#}"))))
 }
 
 fn namespace(process: impl std::fmt::Display, kind: &str) -> Result<u64> {
@@ -122,17 +127,17 @@ fn trees<'a>(pins: &Path, views: impl IntoIterator<Item = (&'a str, &'a str)>) -
 }
 
 fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
-    let (pid, identity) = (state.pid, state.identity().map_err(Error::msg)?);
+    let (pid, identity) = (state.pid, state.identity().map_err(Error::msg).inspect_err(report(runtime))?);
     let (tenant, name) = match identity {
         Some(identity) => identity,
         None if shares(pid, "net")? => return ask(runtime, &Request::Unlabelled),
         None if is_in_empty_namespace(pid)? => {
-            bail!("it has no tenant; annotate it with {ANNOTATION}=TENANT/NAME")
+            return Err(anyhow!("it has no tenant; annotate it with {ANNOTATION}=TENANT/NAME"))
+                .inspect_err(report(runtime));
         }
         None => return Ok(()),
     };
-    check_id(&state.id)?;
-    let spec = checked_spec(state)?;
+    let spec = check_id(&state.id).and_then(|()| checked_spec(state)).inspect_err(report(runtime))?;
 
     // podman names a container after its id, and others may pass on the host's name.
     let (has_uts, hosts_name) =
@@ -140,7 +145,7 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
     let given = if spec.hostname.is_empty() { &hosts_name } else { &spec.hostname };
     let is_named = has_uts && *given != hosts_name && state.id.get(..12) != Some(given);
     let hostname = if is_named { spec.hostname.clone() } else { name.to_string() };
-    let (cgroup_path, mut above) = own_cgroup(pid)?;
+    let (cgroup_path, mut above) = own_cgroup(pid).inspect_err(report(runtime))?;
     let run = Run {
         id: state.id.clone(),
         pid,
@@ -169,7 +174,7 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
 
 /// A pod has been enrolled already, and its kubelet writes the files in /etc.
 fn join_pod(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
-    let spec = checked_spec(state)?;
+    let spec = checked_spec(state).inspect_err(report(runtime))?;
     ask::<()>(runtime, &Request::Join(own_cgroup(state.pid)?.1))?;
     furnish(state.pid, &state.bundle.join(&spec.root.path), trees(pins, views::MOUNTS)?)
 }

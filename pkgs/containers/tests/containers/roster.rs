@@ -26,6 +26,30 @@ pub fn start(roster: &mut Roster, tenant: &str, name: &str, now: u64) -> Result<
 }
 
 #[test]
+fn a_refusal_that_comes_too_late_is_pointed_out() {
+    let warnings = |outbound: Value| {
+        let tree =
+            json!({ "containers": { "enable": true, "tenants": { "red": { "outbound": outbound } } } });
+        let checked = Checked::<Containers>::of(&File::parse(tree.to_string().as_bytes()).unwrap()).unwrap();
+        String::from_iter(checked.warnings.iter().map(ToString::to_string))
+    };
+    let (all, web) =
+        (json!({ "networks": ["0.0.0.0/0"] }), json!({ "networks": ["0.0.0.0/0"], "ports": [443] }));
+    let refuse = |address: &str| json!({ "networks": [address], "action": "refuse" });
+    assert!(
+        warnings(json!([all, refuse("192.0.2.3")]))
+            .contains("outbound[1].networks = [\"192.0.2.3\"]: an earlier")
+    );
+    for sound in [
+        json!([refuse("192.0.2.3"), all]),
+        json!([web, refuse("192.0.2.3")]),
+        json!([all, refuse("169.254.0.1")]),
+    ] {
+        assert_eq!(warnings(sound), "");
+    }
+}
+
+#[test]
 fn a_bad_option_is_refused_with_a_remedy() {
     let red = |tenant: Value| json!({ "tenants": { "red": tenant } });
     let web = |container: Value| red(json!({ "containers": { "web": container } }));
