@@ -37,6 +37,8 @@ in
     monitorOnly = flag "Whether to count verdicts and record bans, but drop nothing.";
     dropMalformed = on "Whether packets with cut or impossible headers are dropped. Otherwise they pass with no limit.";
 
+    synCookies = on "Whether a call that the limits have no room for is answered with a SYN cookie. On a gateway, that also needs `wan.shared`.";
+
     allow = network [
       "192.0.2.0/28"
     ] "Sources that pass unfiltered, and so do packets that forge them.";
@@ -61,6 +63,7 @@ in
         ipv6Length = option (types.ints.between 1 64) 48 56 "The length of an IPv6 prefix.";
       };
       unknown = limit "all unknown sources together" 50000 "500Mbit";
+      cookies = limit "the SYN cookies that are sent" 1000000 "600Mbit";
     };
 
     scan = {

@@ -17,9 +17,16 @@ def udp(port: int, data: bytes = b"any data", source_port: int = 40000) -> tuple
     return UDP, struct.pack("!HHHH", source_port, port, 8 + len(data), 0) + data
 
 
-def tcp(port: int, flags: int = SYN) -> tuple[int, bytes]:
+def tcp(port: int, flags: int = SYN, source_port: int = 40000) -> tuple[int, bytes]:
     """Its checksum is wrong, so the machine never answers."""
-    return TCP, struct.pack("!HHIIBBHHH", 40000, port, 1, 1, 0x50, flags, 1000, 0, 0)
+    return TCP, struct.pack("!HHIIBBHHH", source_port, port, 1, 1, 0x50, flags, 1000, 0, 0)
+
+
+def icmp_error(quoted: bytes) -> tuple[int, bytes]:
+    """Says that this frame's packet was too large."""
+    is_ipv6 = quoted[14] >> 4 == 6
+    body = struct.pack("!BBxxI", *((2, 0) if is_ipv6 else (3, 4)), 1300) + quoted[14:]
+    return (58 if is_ipv6 else 1), body
 
 
 def extension(kind: int, inner: tuple[int, bytes], size: int = 8, offset: int = 0) -> tuple[int, bytes]:
@@ -37,16 +44,17 @@ def frame(
     to: str = "",
     macs: str = "ffffffffffff020000000009",
     vlan: int = 7,
+    hops: int = 64,
 ) -> bytes:
     (protocol, body), sender = inner, ip_address(source).packed
     if ":" in source:
         kind, header = (
             0x86DD,
-            struct.pack("!IHBB", 6 << 28, len(body), protocol, 64) + sender + ip_address(to or "2001:db8::1").packed,
+            struct.pack("!IHBB", 6 << 28, len(body), protocol, hops) + sender + ip_address(to or "2001:db8::1").packed,
         )
     else:
         kind, size = 0x800, 20 + len(options)
-        start = struct.pack("!BBHHHBB", 0x40 + size // 4, 0, size + len(body), 1, offset, 64, protocol)
+        start = struct.pack("!BBHHHBB", 0x40 + size // 4, 0, size + len(body), 1, offset, hops, protocol)
         rest = sender + ip_address(to or "192.0.2.1").packed + options
         header = start + checksum(start + rest) + rest
     link = bytes.fromhex(macs) + b"".join(struct.pack("!HH", tag, vlan) for tag in tags)

@@ -52,6 +52,10 @@ class Sieve:
         nmap = f"nmap -n {discovery} --max-retries 0 --max-rtt-timeout 100ms --min-rate 300 -e br0"
         return self.wan.succeed(f"{nmap} -S {self.source(source)} {options} {targets or self.address}")
 
+    def take_xdp_frames(self) -> None:
+        """A veth drops what XDP sends back, unless its other end polls as a card does."""
+        self.wan.succeed(f"ethtool -K {self.port} gro on")
+
     def reload(self, **options: object) -> None:
         self.configure(**options)
         self.machine.succeed("vpnguard filter reload")

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
 /* From an Ethernet frame to the few fields that decisions need. */
 #pragma once
 
@@ -50,6 +51,8 @@ struct packet {
 	__u8 shape;
 	__u8 hop_limit;
 	__u8 is_ip;
+	/* Where the transport's header starts. A later fragment has none. */
+	__u32 transport;
 };
 
 struct cursor {
@@ -140,6 +143,7 @@ static __always_inline enum shape parse_ipv4(struct cursor *cursor, struct packe
 	p->tuple.local[0] = out ? ip->saddr : ip->daddr;
 	p->tuple.protocol = ip->protocol;
 	p->is_ip = 1;
+	p->hop_limit = ip->ttl;
 	/* Offloaded TCP of over 64 KiB claims no length. */
 	__u32 length = bpf_ntohs(ip->tot_len) ?: out ? 0xffff : 0;
 
@@ -242,5 +246,6 @@ static __always_inline enum shape parse(void *start, void *end, struct packet *p
 		p->payload -= 8 + ah[1] * 4;
 		cursor.at += ah[1] * 4;
 	}
+	p->transport = cursor.at - start;
 	return parse_transport(&cursor, p, out, p->payload);
 }

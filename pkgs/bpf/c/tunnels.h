@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
 /* What a gateway tells a filter. The filter pins the table, and the gateway writes it. */
 #pragma once
 

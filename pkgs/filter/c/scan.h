@@ -1,10 +1,15 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
 /* Counts the distinct ports and hosts that a source has tried, and that have not answered.
  *
  * Hashes may collide, so a count can be too low but never too high.
  */
 #pragma once
 
-#include "tables.h"
+#include "listing.h"
+#include "services.h"
+
+/* In place of a kind of scan: the counts have earned a ban, and are cleared when it has ended. */
+#define SENTENCED 0x100
 
 /* Fibonacci hashing, under which neighbouring ports and hosts do not collide. */
 static __always_inline __u8 spread(__u32 value)
@@ -72,7 +77,7 @@ static __always_inline void age(struct sketch *sketch, __u64 keep)
 static __always_inline void turn_window(struct source *source, __u64 now)
 {
 	__u64 ends = READ(source->window_ends),
-	      keep = now < ends + settings.scan_window ? ~0ULL : 0;
+	      keep = ends && now < ends + settings.scan_window ? ~0ULL : 0;
 
 	if (now < ends ||
 	    __sync_val_compare_and_swap(&source->window_ends, ends,
@@ -95,15 +100,46 @@ static __always_inline enum reason style(const struct packet *p)
 	return p->tcp_flags == FIN ? FIN_SCAN : p->tcp_flags ? XMAS_SCAN : NULL_SCAN;
 }
 
-/* Counts an unsolicited packet. Returns the kind of scan that its source is running, or 0. */
-static __always_inline enum reason observe(struct source *source, const struct packet *p, __u64 now)
+/* It takes the next port for each probe, from 33434 or, as mtr and tracepath do, from elsewhere. */
+static __always_inline int is_traceroute(const struct packet *p)
 {
+	__u32 port = bpf_ntohs(p->tuple.local_port);
+
+	return p->tuple.protocol == IPPROTO_UDP && port >= 33000 &&
+	       (p->hop_limit <= 30 || port - 33434 < 256);
+}
+
+/* The question may have left by another link. */
+static __always_inline int is_dns_answer(const struct packet *p)
+{
+	return p->tuple.protocol == IPPROTO_UDP && bpf_ntohs(p->tuple.remote_port) == DNS &&
+	       bpf_ntohs(p->tuple.local_port) >= 1024 && bpf_ntohl(p->words[0]) & 0x8000;
+}
+
+/* Counts an unsolicited packet. Returns the kind of scan that its source is running, or 0. */
+__noinline int observe(struct xdp_md *frame, struct source *source, const struct packet *p,
+		       __u64 now)
+{
+	if (!source || !p)
+		return 0;
+	if (source->scanning == SENTENCED)
+		source->window_ends = 0;
 	turn_window(source, now);
 	/* These find nothing. */
-	if (p->shape == SILENT || p->tcp_flags & RST || is_group(p->tuple.local, p->tuple.ipv6))
+	if (p->shape == SILENT || p->tcp_flags & RST || is_group(p->tuple.local, p->tuple.ipv6) ||
+	    is_dns_answer(p) || is_lease(&p->tuple) || has_visited(&p->tuple, now))
 		return 0;
-	if (mark(&source->ports, port_bit(&p->tuple)) | mark(&source->hosts, host_bit(&p->tuple)) |
-	    source->scanning)
+	enum offer offer = offer_for(frame, &p->tuple, now);
+	int is_tcp = p->tuple.protocol == IPPROTO_TCP;
+
+	if (offer == CONNECTED || (offer == ANSWERING && !is_tcp))
+		return 0;
+	int is_new = mark(&source->hosts, host_bit(&p->tuple));
+
+	/* A service answers a call, but no other kind of probe. */
+	if (!is_traceroute(p) && (!offer || (is_tcp && !is_syn(p))))
+		is_new |= mark(&source->ports, port_bit(&p->tuple));
+	if (is_new || source->scanning)
 		source->scanning = reaches(&source->ports, settings.scan_ports)	  ? style(p)
 				   : reaches(&source->hosts, settings.scan_hosts) ? SWEEP
 										  : 0;

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
 /* The filter's settings and state. Rust's types are generated from these.
  *
  * Pinned tables outlive a release. Changing a layout needs a new VERSION in program.rs.
@@ -47,8 +48,14 @@ enum reason {
 
 enum listing { UNLISTED, DENIED, PROTECTED, ALLOWED };
 
+enum cookie_event { COOKIE_SENT, COOKIE_RETURNED, COOKIE_EVENTS };
+
+/* Only a type that is used gets into the object file. */
+const volatile enum cookie_event cookie_event;
+
 struct settings {
-	struct limit connections, source, prefix, unknown;
+	struct limit connections, source, prefix, unknown, cookies;
+	__u64 secret[2];
 	/* Of a source's key, for IPv4 and IPv6. */
 	__u64 prefix_mask[2];
 	__u64 scan_window;
@@ -59,7 +66,7 @@ struct settings {
 	__u32 scan_ports, scan_hosts;
 	/* Differs between loads, so that flows are looked up in the new lists. */
 	__u32 generation;
-	__u8 monitor_only, pass_malformed, gateway;
+	__u8 monitor_only, pass_malformed, gateway, syn_cookies;
 };
 
 const volatile struct settings settings;
@@ -76,6 +83,7 @@ struct source {
 	__u64 packets, bytes, dropped;
 	__u64 seen;
 	enum verdict verdict;
+	/* A `reason`, or SENTENCED. */
 	__u32 scanning;
 	__u64 over_since, over_last;
 	__u64 window_ends;
@@ -88,15 +96,22 @@ struct ban {
 	__u64 since, until;
 	__u32 offences;
 	enum reason reason;
-	/* We have since sent to it ourselves, so replies are looked for. */
-	__u64 contacted;
+	/* When it last had the benefit of the doubt. */
+	__u64 spared;
 };
 
 /* A source that has shown that its address is its own. */
 struct client {
 	__u64 until;
-	/* The last services that it has used. */
-	__be16 ports[4];
+	/* As in a ban. */
+	__u64 spared;
+};
+
+/* An address and port of ours that has answered somebody. */
+struct service {
+	__u64 until;
+	/* It is a socket of this machine, at that very address and port. */
+	__u64 is_own;
 };
 
 enum flow_state {
@@ -109,12 +124,25 @@ enum flow_state {
 };
 
 struct flow {
-	__u64 since, sent, noted;
-	/* The tick of the clock in which it last passed every check, and what it has paid ahead. */
-	__u64 checked;
+	__u64 since, sent;
+	union {
+		/* While it is open: when its client was last remembered, and the tick of the clock
+		 * in which it last passed every check.
+		 */
+		struct {
+			__u64 noted, checked;
+		};
+		/* While it is answered. */
+		struct bucket bucket;
+	};
+	/* What it has paid ahead. */
 	__s32 packets_paid, bytes_paid;
 	__u32 seq, generation;
-	__u8 state, listing, ours, closing, unused[4];
+	__u8 state, listing, ours, closing;
+	/* It is this machine's, and not forwarded. */
+	__u8 is_own;
+	/* It has earned its source a ban. */
+	__u8 is_misused, unused[2];
 };
 
 struct network {
@@ -130,19 +158,41 @@ struct tally {
 /* These two refuse new entries when full. The loader sets the sizes that are 1 here. */
 TABLE(bans, HASH, 0, __u64, struct ban, 1);
 TABLE(clients, HASH, 0, __u64, struct client, 1);
-/* These three evict the least recently used. */
+/* These five evict the least recently used. */
 TABLE(sources, LRU_HASH, 0, __u64, struct source, 1);
 TABLE(prefixes, LRU_HASH, 0, __u64, struct bucket, 1);
 TABLE(flows, LRU_HASH, 0, struct tuple, struct flow, 1);
+/* By a tuple with no remote end. */
+TABLE(services, LRU_HASH, 0, struct tuple, struct service, 16384);
+/* Until when a source counts as a user of a TCP service, by a tuple with no remote port. */
+TABLE(visits, LRU_HASH, 0, struct tuple, __u64, 65536);
 /* An operator's bans that are wider than a source, or found no room in `bans`. */
 TABLE(blocks, LPM_TRIE, BPF_F_NO_PREALLOC, struct network, struct ban, 4096);
 TABLE(counters, PERCPU_ARRAY, 0, __u32, struct tally, COUNTERS);
+TABLE(cookies, PERCPU_ARRAY, 0, __u32, __u64, COOKIE_EVENTS);
 /* The rest belong to one load. */
 TABLE(trusted, LPM_TRIE, BPF_F_NO_PREALLOC, struct network, enum listing, 1);
 TABLE(denied, LPM_TRIE, BPF_F_NO_PREALLOC, struct network, enum listing, 1);
 
-/* For newcomers, and for datagrams that we have long been answering. Both are easily forged. */
-struct bucket budgets[2];
+/* Each is the size of `settings.unknown`, so that a flood of one kind leaves the others alone. */
+struct {
+	/* Newcomers, datagrams that we have long been answering, calls that have come again, and
+	 * ICMP errors about open connections.
+	 */
+	struct bucket unknown, steady, repeated, errors;
+} budgets;
+
+static const struct source zeroes;
+
+static __always_inline void *find_or_add(void *table, __u64 key)
+{
+	void *value = bpf_map_lookup_elem(table, &key);
+
+	if (value)
+		return value;
+	bpf_map_update_elem(table, &key, &zeroes, BPF_NOEXIST);
+	return bpf_map_lookup_elem(table, &key);
+}
 
 static __always_inline void count(enum verdict verdict, __u32 bytes)
 {
@@ -176,4 +226,30 @@ static __always_inline int in_tunnels(enum tunnel_kind kind, __u64 value)
 	struct tunnel_key key = {kind, 0, value};
 
 	return settings.gateway && bpf_map_lookup_elem(&tunnels, &key);
+}
+
+static __always_inline enum verdict record(struct source *source, enum verdict verdict, __u32 bytes,
+					   __u64 now)
+{
+	source->packets++;
+	source->bytes += bytes;
+	source->dropped += verdict >= DROP_MALFORMED;
+	source->seen = now;
+	source->verdict = verdict;
+	return verdict;
+}
+
+static __always_inline int is_syn(const struct packet *p)
+{
+	return (p->tcp_flags & (SYN | ACK | RST | FIN)) == SYN;
+}
+
+/* Anyone may answer what we send to a group, or call a service, so those have no remote end. */
+static __always_inline struct tuple from_anyone(const struct tuple *tuple)
+{
+	struct tuple open = *tuple;
+
+	__builtin_memset(open.remote, 0, sizeof(open.remote));
+	open.remote_port = 0;
+	return open;
 }

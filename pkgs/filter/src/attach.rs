@@ -8,9 +8,9 @@ use vpnguard_options::Problem;
 use vpnguard_service::links::{Device, Devices};
 
 /// Each interface has these, followed by its index. The last is a symbolic link that holds a text.
-const PINS: [&str; 3] = ["xdp-", "egress-", "why-"];
+const PINS: [&str; 4] = ["xdp-", "egress-", "ingress-", "why-"];
 
-fn pins(folder: &Path, link: &Device) -> [PathBuf; 3] {
+fn pins(folder: &Path, link: &Device) -> [PathBuf; 4] {
     PINS.map(|kind| folder.join(format!("{kind}{}", link.index)))
 }
 
@@ -62,20 +62,27 @@ pub fn extend(folder: &Path, filter: &Program, options: &Options) -> Result<Atta
     let mut done = Attached { new: Vec::new(), reasons: Vec::new(), failures: BTreeMap::new() };
     for (at, name) in options.interfaces.iter().enumerate() {
         let Some(link) = links.named(name.as_str()) else { continue };
-        let [xdp, egress, why] = pins(folder, link);
+        let [xdp, egress, ingress, why] = pins(folder, link);
         let mut attach = || -> Result<()> {
-            // Without it, replies would look like scans.
-            let learner = live(&egress)
-                .is_none()
-                .then(|| Link::attach(filter.egress.as_fd(), link.index, Hook::Egress));
-            let learner =
-                learner.transpose().map_err(|error| anyhow!("cannot attach to its egress: {error}"))?;
+            // Without them, replies would look like scans, and cookies would lead nowhere.
+            let mut helpers = Vec::new();
+            for (pin, program, hook) in
+                [(&egress, &filter.egress, Hook::Egress), (&ingress, &filter.redeemer, Hook::Ingress)]
+            {
+                if live(pin).is_none() {
+                    let new = Link::attach(program.as_fd(), link.index, hook);
+                    helpers.push((
+                        new.map_err(|error| anyhow!("cannot attach to its tc hooks: {error}"))?,
+                        pin.clone(),
+                    ));
+                }
+            }
             if live(&xdp).is_none() {
                 let (new, reason) = attach_xdp(filter, link, options.mode)?;
                 done.new.push((new, xdp.clone()));
                 done.reasons.push((reason, why.clone()));
             }
-            done.new.extend(learner.map(|link| (link, egress.clone())));
+            done.new.extend(helpers);
             Ok(())
         };
         if let Err(error) = attach() {
@@ -110,9 +117,10 @@ fn pinned(folder: &Path) -> impl Iterator<Item = PathBuf> {
 /// Puts these programs in place of the old ones, with no gap.
 pub fn replace(folder: &Path, filter: &Program) -> Result<()> {
     for (link, pin) in pinned(folder).filter_map(|pin| Some((live(&pin)?, pin))) {
-        let is_xdp = pin.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PINS[0]));
-        link.replace(if is_xdp { &filter.ingress } else { &filter.egress }.as_fd())
-            .with_context(|| format!("cannot update {}", pin.display()))?;
+        let name = pin.file_name().unwrap_or_default().to_string_lossy();
+        let mut programs = PINS.iter().zip([&filter.ingress, &filter.egress, &filter.redeemer]);
+        let Some((_, program)) = programs.find(|(kind, _)| name.starts_with(**kind)) else { continue };
+        link.replace(program.as_fd()).with_context(|| format!("cannot update {}", pin.display()))?;
     }
     Ok(())
 }
@@ -137,8 +145,9 @@ pub fn describe(folder: &Path, link: Option<&Device>, failure: Option<&String>) 
             reason: Some("there is no such interface; use the name that `ip link` shows".into()),
         };
     };
-    let [xdp, egress, why] = pins(folder, link);
-    let ours = live(&xdp).and_then(|link| link.program()).filter(|_| live(&egress).is_some());
+    let [xdp, egress, ingress, why] = pins(folder, link);
+    let ours =
+        live(&xdp).and_then(|link| link.program()).filter(|_| live(&egress).and(live(&ingress)).is_some());
     match Xdp::on(link.index).filter(|found| Some(found.program) == ours) {
         Some(Xdp { native: true, .. }) => Interface { mode: Some(XdpMode::Native), reason: None },
         Some(_) => Interface {

@@ -1,6 +1,6 @@
 //! Bans by hand, listing bans, and tidying the two tables that never evict.
 
-use crate::program::types::{ban, reason as Reason};
+use crate::program::types::{ban, listing, reason as Reason};
 use crate::{keys, options::LONGEST_BAN, program::Tables, status};
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
@@ -65,7 +65,7 @@ pub fn ban(tables: &Tables, source: Network, time: Span, now: Nanos) -> Result<S
     let offences =
         tables.bans.get(&key)?.filter(|_| tunnels::of_source(key) == prefix).map_or(0, |old| old.offences)
             + 1;
-    let ban = ban { since: now, until: now + time.0, offences, reason: Reason::MANUAL, contacted: 0 };
+    let ban = ban { since: now, until: now + time.0, offences, reason: Reason::MANUAL, spared: 0 };
     if tunnels::of_source(key) != prefix || tables.bans.set(&key, &ban).is_err() {
         let full = || {
             format!(
@@ -100,6 +100,7 @@ pub fn unban(tables: &Tables, source: Network, now: Nanos) -> Result<String> {
         None => tables
             .denied
             .get(&keys::network(source.0))?
+            .filter(|&found| found == listing::DENIED)
             .map(|_| "it is on a deny list; take it off, or add it to filter.allow".into()),
     };
     match (lifted, still) {

@@ -1,73 +1,166 @@
 //! Lists of addresses, in the forms in which they are published.
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
-use std::net::IpAddr;
-use vpnguard_options::{Network, Text};
+use std::net::{IpAddr, SocketAddr};
 
 pub const MAX_FILE: usize = 64 << 20;
 pub const MAX_ENTRIES: usize = 1_000_000;
 
-fn range(first: &str, last: &str) -> Option<IpSubnets> {
-    match (first.parse().ok()?, last.parse().ok()?) {
+/// Lines that may come before the first entry and be no comment.
+const MAX_HEADING: usize = 20;
+const USUAL: &str = "write one address, prefix or range, or start it with #";
+
+#[derive(Debug, PartialEq)]
+pub enum Content {
+    /// Not even a comment.
+    Blank,
+    List,
+}
+
+/// Some publishers pad each number with zeros, and mean it as decimal.
+fn address(word: &str) -> Option<IpAddr> {
+    let padded = || {
+        let octets = word.split('.').map(|octet| octet.parse().ok().filter(|_| octet.len() == 3));
+        Some(<[u8; 4]>::try_from(octets.collect::<Option<Vec<_>>>()?).ok()?.into())
+    };
+    word.parse().ok().or_else(padded).map(|address: IpAddr| address.to_canonical())
+}
+
+/// The length that a netmask stands for, or a wildcard mask, which is its inverse.
+fn mask(word: &str) -> Option<u8> {
+    let IpAddr::V4(bits) = address(word)? else { return None };
+    let bits = if bits.octets()[0] == 0 { !bits } else { bits };
+    ipnet::ipv4_mask_to_prefix(bits).ok().filter(|&length| length >= 8)
+}
+
+fn network(word: &str) -> Option<IpNet> {
+    let Some((start, length)) = word.split_once('/') else {
+        return address(word).or_else(|| Some(word.parse::<SocketAddr>().ok()?.ip())).map(IpNet::from);
+    };
+    let address = address(start)?;
+    let is_mapped = address.is_ipv4() && start.contains(':');
+    let length = length.parse().ok().or_else(|| mask(length).filter(|_| address.is_ipv4()))?;
+    Some(IpNet::new(address, u8::checked_sub(length, 96 * u8::from(is_mapped))?).ok()?.trunc())
+}
+
+/// `last` may be only the last number of an IPv4 address.
+fn range(first: &str, last: &str) -> Option<Vec<IpNet>> {
+    let short = || address(&format!("{}.{last}", first.rsplit_once('.')?.0));
+    match (address(first)?, address(last).or_else(short)?) {
         (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => {
-            Some(Ipv4Subnets::new(first, last, 0).into())
+            Some(IpSubnets::from(Ipv4Subnets::new(first, last, 0)).collect())
         }
         (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => {
-            Some(Ipv6Subnets::new(first, last, 0).into())
+            Some(IpSubnets::from(Ipv6Subnets::new(first, last, 0)).collect())
         }
         _ => None,
     }
 }
 
-fn read_line(line: &str, out: &mut Vec<IpNet>) -> Option<()> {
+/// Two addresses with no dash may be unrelated, so only whole blocks are taken for a range.
+fn columns(first: &str, last: &str) -> Result<Vec<IpNet>, &'static str> {
+    let is_block = |network: &IpNet| network.prefix_len() <= if network.addr().is_ipv4() { 24 } else { 64 };
+    let found = range(first, last).filter(|all| all.len() == 1 || all.iter().all(is_block));
+    found.ok_or("put a dash between the ends of a range, or each address on a line of its own")
+}
+
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    let words = line.split(|c: char| c.is_whitespace() || c == ',' || c == '|');
+    words.map(|word| word.trim_matches(['"', '\''])).filter(|word| !word.is_empty())
+}
+
+fn read_json(line: &str) -> Option<Vec<IpNet>> {
+    let entry: serde_json::Value = serde_json::from_str(line).ok()?;
+    if entry["type"] == "metadata" { Some(Vec::new()) } else { Some(vec![network(entry["cidr"].as_str()?)?]) }
+}
+
+/// PeerGuardian's form is NAME:FIRST-LAST, where the name may hold anything.
+fn read_named(line: &str) -> Option<Vec<IpNet>> {
+    let (first, last) = line.rsplit_once(':')?.1.split_once('-')?;
+    range(first.trim(), last.trim()).filter(|_| first.contains('.'))
+}
+
+fn read_line(line: &str) -> Result<Vec<IpNet>, &'static str> {
     if line.starts_with('{') {
-        let entry: serde_json::Value = serde_json::from_str(line).ok()?;
-        if entry["type"] != "metadata" {
-            out.push(Network::parse(entry["cidr"].as_str()?)?.0);
-        }
-        return Some(());
+        return read_json(line).ok_or(USUAL);
     }
-    let text = line.split(['#', ';']).next()?.split("//").next()?.replace('-', " - ");
-    let words = Vec::from_iter(
-        text.split([' ', '\t', ','])
-            .map(|word| word.trim_matches('"'))
-            .filter(|word| !word.is_empty())
-            .take(3),
-    );
-    match words[..] {
-        [] => {}
-        // A second address with no dash ends a range too, as in DShield's list.
-        [first, "-", last] | [first, last, ..] if last.parse::<IpAddr>().is_ok() => {
-            out.extend(range(first, last)?)
+    let text = line.split(['#', ';']).next().and_then(|text| text.split("//").next()).unwrap_or_default();
+    let text = text.replace(['-', '\u{2013}'], " - ").replace(" /", "/").replace("/ ", "/");
+    let words = Vec::from_iter(words(&text).take(8));
+    let Some(first) = words.first() else { return Ok(Vec::new()) };
+    let Some(whole) = network(first) else { return read_named(line).ok_or(USUAL) };
+    let masked = |word| network(&format!("{first}/{word}")).filter(|_| mask(word).is_some());
+    let (found, rest) = match words[1..] {
+        ["-", last, ref rest @ ..]
+            if last.starts_with(|c: char| c.is_ascii_digit()) || address(last).is_some() =>
+        {
+            (range(first, last).ok_or(USUAL)?, rest)
         }
-        // Another prefix would be silently left out.
-        [_, second, ..] if Network::parse(second).is_some() => return None,
-        [first, ..] => out.push(Network::parse(first)?.0),
+        // With all bits set, it is also the end of the last range there is.
+        ["255.255.255.255", ..] if whole.addr() >= IpAddr::from([224, 0, 0, 0]) && whole.addr().is_ipv4() => {
+            (columns(first, words[1])?, &words[2..])
+        }
+        ["mask" | "netmask", word, ref rest @ ..] | [word, ref rest @ ..] if masked(word).is_some() => {
+            (Vec::from_iter(masked(word)), rest)
+        }
+        [last, ref rest @ ..] if address(last).is_some() => (columns(first, last)?, rest),
+        [_, ..]
+            if whole.prefix_len() > 8 && (whole.addr().is_unspecified() || whole.addr().is_loopback()) =>
+        {
+            return Err("this is a hosts file, which lists names; use a list of addresses");
+        }
+        ref rest => (vec![whole], rest),
+    };
+    match rest.first().and_then(|word| network(word)) {
+        Some(_) => Err("it has a further address, which would be left out; put each on a line of its own"),
+        None => Ok(found),
     }
-    Some(())
+}
+
+/// A title or a row of column names has no address in it, nor anything like one.
+fn is_heading(line: &str) -> bool {
+    let is_numeric =
+        |word: &str| word.matches('.').count() >= 3 || word.contains("::") || word.matches(':').count() > 2;
+    let mut parts = line.split(|c: char| !c.is_ascii_hexdigit() && c != '.' && c != ':');
+    !line.starts_with(['<', '{'])
+        && !line.starts_with(|c: char| c.is_ascii_digit())
+        && !parts.any(|part| is_numeric(part) && part.contains(|c: char| c.is_ascii_digit()))
 }
 
 /// Adds a file's entries to `out`, or says what is wrong with it.
-pub fn read(bytes: &[u8], out: &mut Vec<IpNet>) -> Result<(), String> {
+pub fn read(bytes: &[u8], out: &mut Vec<IpNet>) -> Result<Content, String> {
     if bytes.len() > MAX_FILE {
         return Err(format!("the file is over {} MiB; is it the right one?", MAX_FILE >> 20));
     }
-    if bytes.starts_with(&[0x1f, 0x8b]) || bytes.starts_with(b"PK") {
+    if [&b"\x1f\x8b"[..], b"PK\x03", b"BZh", b"\xfd7z", b"\x28\xb5\x2f"]
+        .iter()
+        .any(|magic| bytes.starts_with(magic))
+    {
         return Err("the file is compressed; unpack it".into());
     }
     // Lines may end in any way.
     let text = vpnguard_options::read::text(bytes).replace("\r\n", "\n");
+    let (before, mut heading, mut content) = (out.len(), Vec::new(), Content::Blank);
     for (line, number) in text.split(['\n', '\r']).zip(1..) {
         let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        if read_line(line, out).is_none() {
-            let shown = String::from_iter(line.chars().take(60));
-            return Err(format!(
-                "line {number} is {shown:?}; write one address, prefix or range, or start it with #"
-            ));
+        if !line.is_empty() {
+            content = Content::List;
+        }
+        match read_line(line) {
+            Ok(found) => out.extend(found),
+            Err(remedy) => {
+                let complaint =
+                    format!("line {number} is {:?}; {remedy}", String::from_iter(line.chars().take(60)));
+                if out.len() > before || heading.len() == MAX_HEADING || !is_heading(line) {
+                    return Err(complaint);
+                }
+                heading.push(complaint);
+            }
         }
         if out.len() > MAX_ENTRIES {
             return Err(format!("the list passes {MAX_ENTRIES} entries at line {number}; use a shorter one"));
         }
     }
-    Ok(())
+    // Words with no entry after them may be a server's error message.
+    heading.into_iter().next().filter(|_| out.len() == before).map_or(Ok(content), Err)
 }

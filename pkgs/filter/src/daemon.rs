@@ -1,9 +1,9 @@
 //! The filter's daemon. Packets are judged whether or not it runs.
 
-use crate::program::types::verdict as Verdict;
+use crate::program::types::{cookie_event, verdict as Verdict};
 use crate::status::{self, Status, Usage};
 use crate::{PART, attach, bans, events::Events, lists::Lists, load, show, survey};
-use crate::{options::Filter as Options, options::XdpMode, program::Program};
+use crate::{options::Filter as Options, options::XdpMode, program::Program, routers::Routers};
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -22,15 +22,20 @@ struct Daemon {
     filter: Program,
     failures: BTreeMap<Interface, String>,
     events: Events,
-    /// Why a list file could not be read at the start.
+    routers: Routers,
+    /// Why a list file could not be read when it was last tried.
     unread: Option<String>,
 }
 
-fn read(config: &Path) -> Result<(Checked<Options>, Lists)> {
-    let checked = Checked::read(config)?;
-    let mut lists = Lists::of(&checked.options);
-    lists.read_files(&checked.options, |_| true)?;
-    Ok((checked, lists))
+/// With the reason, if they are not whole.
+fn read_lists(options: &Options, folder: &Path) -> (Lists, Result<()>) {
+    let mut lists = Lists::of(options);
+    let read = lists.read_files(options, |_| true).and_then(|()| lists.check_blanks(folder));
+    (lists, read)
+}
+
+fn stale(error: &anyhow::Error) -> String {
+    format!("{error}; the lists are incomplete or old until then")
 }
 
 pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
@@ -39,20 +44,26 @@ pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
 }
 
 fn start(config: PathBuf, folder: PathBuf, checked: Checked<Options>) -> Result<Daemon> {
-    let mut lists = Lists::of(&checked.options);
+    let (mut lists, read) = read_lists(&checked.options, &folder);
     // A missing list must neither be forgotten, nor leave the machine with no filter.
-    let unread = lists
-        .read_files(&checked.options, |_| true)
-        .err()
-        .map(|error| format!("{error}; the lists are incomplete or old until then"));
+    let unread = read.as_ref().err().map(stale);
     if let Some(unread) = &unread {
         log!("error: {unread}");
         lists.keep_old(&folder)?;
     }
     let filter = load::load(&checked.options, &lists, &folder)?;
     let events = Events::new(&filter.tables, now());
-    let mut daemon =
-        Daemon { config, folder, checked, lists, filter, failures: BTreeMap::new(), events, unread };
+    let mut daemon = Daemon {
+        config,
+        folder,
+        checked,
+        lists,
+        filter,
+        failures: BTreeMap::new(),
+        events,
+        routers: Routers::default(),
+        unread,
+    };
     daemon.install()?;
     Ok(daemon)
 }
@@ -60,6 +71,8 @@ fn start(config: PathBuf, folder: PathBuf, checked: Checked<Options>) -> Result<
 impl Daemon {
     /// Puts the loaded programs in force.
     fn install(&mut self) -> Result<()> {
+        self.routers = Routers::default();
+        self.routers.follow(&self.filter.tables, &self.checked.options, &self.lists.deny)?;
         attach::replace(&self.folder, &self.filter)?;
         self.filter.commit(&self.folder)?;
         self.await_gateway();
@@ -104,6 +117,12 @@ impl Service for Daemon {
         if !self.knows_tunnels() {
             warnings.push("the gateway has not named its tunnels, so cells are limited like any packet; start it, with the same --bpf-dir".into());
         }
+        if let Some(name) = load::cookie_obstacle().filter(|_| checked.options.wants_cookies()) {
+            warnings.push(format!(
+                "SYN cookies need net.ipv4.{name}; turn it on and reload, or set filter.synCookies = false"
+            ));
+        }
+        let cookies = |event: cookie_event| tables.cookies.get_all(&event.0).map(|cpus| cpus.iter().sum());
         let count = |verdict| survey::tally(tables, verdict).map(|tally| tally.packets);
         let clients = tables.clients.entries()?.filter(|(_, client)| client.until > now).count();
         let lists = [
@@ -119,6 +138,10 @@ impl Service for Daemon {
             passed: survey::tallies(tables, &survey::PASSES)?,
             dropped: survey::tallies(tables, &survey::DROPS)?,
             bans_made: count(Verdict::BAN_MADE)?,
+            cookies: status::Cookies {
+                sent: cookies(cookie_event::COOKIE_SENT)?,
+                returned: cookies(cookie_event::COOKIE_RETURNED)?,
+            },
             bans: Usage {
                 entries: bans::list(tables, now)?.len(),
                 capacity: tables.bans.capacity(),
@@ -142,12 +165,20 @@ impl Service for Daemon {
             attached.failures.iter().filter(|(name, failure)| self.failures.get(*name) != Some(failure));
         new.for_each(|(_, failure)| log!("error: {failure}"));
         self.failures = attached.failures;
+        self.routers.follow(&self.filter.tables, &self.checked.options, &self.lists.deny)?;
         attach::keep_only(&self.folder, &self.checked.options.interfaces)
     }
 
     fn reload(&mut self) -> Result<Vec<String>> {
-        let prepare = || {
-            let (checked, lists) = read(&self.config)?;
+        let mut prepare = || {
+            let checked = Checked::<Options>::read(&self.config)?;
+            let (lists, read) = read_lists(&checked.options, &self.folder);
+            // Whoever updates a list may never see the refusal.
+            let files = |options: &Options| [options.allow_files.clone(), options.deny_files.clone()];
+            if files(&checked.options) == files(&self.checked.options) {
+                self.unread = read.as_ref().err().map(stale).or(self.unread.take());
+            }
+            read?;
             let filter = load::load(&checked.options, &lists, &self.folder)?;
             let mut attached = attach::extend(&self.folder, &filter, &checked.options)?;
             match attached.failures.iter().find(|(name, _)| !self.failures.contains_key(*name)) {
@@ -166,7 +197,8 @@ impl Service for Daemon {
         self.events.poll(&self.filter.tables, &self.checked.options, now())?;
         if second.is_multiple_of(CHECK_EVERY) {
             bans::tidy(&self.filter.tables, self.checked.options.bans.forget, now())?;
-            if self.unread.is_some() && read(&self.config).is_ok() {
+            let is_whole = |checked: Checked<Options>| read_lists(&checked.options, &self.folder).1.is_ok();
+            if self.unread.is_some() && Checked::read(&self.config).is_ok_and(is_whole) {
                 self.reload()?;
             }
         }

@@ -9,7 +9,10 @@ use vpnguard_service::log;
 /// The kernel's cheap clock may be this far behind ours.
 const LAG: Nanos = 50 * MILLISECOND;
 const NEWS: [(Verdict, &str); 4] = [
-    (Verdict::DROP_UNKNOWN_LIMIT, "unknown sources are over limits.unknown; known clients go on"),
+    (
+        Verdict::DROP_UNKNOWN_LIMIT,
+        "unknown sources are over limits.unknown; known clients go on, and callers must prove themselves",
+    ),
     (Verdict::DROP_SCAN, "a scan is being dropped without a ban; `vpnguard filter top` shows its source"),
     (Verdict::BANS_FULL, "the table of bans is full, so new offenders are only limited; raise tables.bans"),
     (Verdict::CLIENTS_FULL, "the table of clients is full, so new ones stay unknown; raise tables.clients"),

@@ -14,6 +14,7 @@ mod load;
 mod metrics;
 pub mod options;
 mod program;
+mod routers;
 mod show;
 mod status;
 mod survey;

@@ -1,16 +1,25 @@
 //! From the options and the lists to a loaded program.
 
 use crate::program::{self, Program, types};
-use crate::{bans, keys, lists::Lists, options::Filter as Options, options::Limit};
+use crate::{bans, keys, lists::Lists, options::Filter as Options, options::Limit, routers::MAX_ROUTERS};
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use std::path::Path;
+use std::{fs, path::Path, sync::LazyLock};
 use vpnguard_options::{Problem, SECOND};
 use vpnguard_sys::now;
 
+/// It outlasts a reload, and so do the handshakes under way.
+static SECRET: LazyLock<[u64; 2]> = LazyLock::new(|| StdRng::from_os_rng().random());
+
+/// The setting of the kernel's with which it would not take a cookie back.
+pub fn cookie_obstacle() -> Option<&'static str> {
+    let is_on = |name| fs::read(format!("/proc/sys/net/ipv4/{name}")).is_ok_and(|value| value != b"0\n");
+    ["tcp_syncookies", "tcp_sack", "tcp_window_scaling"].into_iter().find(|&name| !is_on(name))
+}
+
 fn settings(options: &Options) -> types::settings {
     let Options { limits, scan, bans, remember, .. } = options;
-    let [connections, source, prefix, unknown] =
+    let [connections, source, prefix, unknown, cookies] =
         limits.all().map(|Limit { packets_per_second, rate, burst, .. }| types::limit {
             packet_cost: (SECOND << 16) / u64::from(packets_per_second),
             byte_cost: ((8 * SECOND) << 16) / rate.0,
@@ -21,6 +30,8 @@ fn settings(options: &Options) -> types::settings {
         source,
         prefix,
         unknown,
+        cookies,
+        secret: *SECRET,
         prefix_mask: [32 - limits.prefix.ipv4_length, 64 - limits.prefix.ipv6_length]
             .map(|host| u64::MAX << host),
         scan_window: scan.window.0,
@@ -38,6 +49,7 @@ fn settings(options: &Options) -> types::settings {
         monitor_only: options.monitor_only.into(),
         pass_malformed: (!options.drop_malformed).into(),
         gateway: options.has_tunnels.into(),
+        syn_cookies: (options.wants_cookies() && cookie_obstacle().is_none()).into(),
         ..Default::default()
     }
 }
@@ -59,7 +71,8 @@ fn check_room(options: &Options, folder: &Path) -> Result<()> {
 
 pub fn load(options: &Options, lists: &Lists, folder: &Path) -> Result<Program> {
     check_room(options, folder)?;
-    let counts = [("trusted", lists.allow.len() + lists.protect.len()), ("denied", lists.deny.len())];
+    let counts =
+        [("trusted", lists.allow.len() + lists.protect.len()), ("denied", lists.deny.len() + MAX_ROUTERS)];
     let sizes = [&options.tables.all()[..], &counts.map(|(name, size)| (name, size as u32))].concat();
     let mut filter = Program::load(folder, settings(options), &sizes)?;
     let (trusted, denied) = (&filter.tables.trusted, &filter.tables.denied);

@@ -45,6 +45,12 @@ pub fn write(status: &Status, page: &mut Page) {
     verdicts("filter_packets_total", "Packets judged.", |tally| tally.packets);
     verdicts("filter_bytes_total", "Bytes judged.", |tally| tally.bytes);
     page.single("filter_bans_total", "Bans that the kernel has made.", status.bans_made as f64);
+    page.single("filter_cookies_sent_total", "SYNs answered with a cookie.", status.cookies.sent as f64);
+    page.single(
+        "filter_cookies_returned_total",
+        "Handshakes that a cookie has completed.",
+        status.cookies.returned as f64,
+    );
 
     let mut tables = |name: &str, help: &str, value: fn(&Usage) -> f64| {
         page.family(

@@ -16,6 +16,7 @@ options! {
         mode: XdpMode = XdpMode::Auto,
         monitor_only: bool = false,
         drop_malformed: bool = true,
+        syn_cookies: bool = true,
         allow: Vec<Network> = Vec::new(),
         allow_files: Vec<FilePath> = Vec::new(),
         protect: Vec<Network> = Vec::new(),
@@ -38,6 +39,7 @@ options! {
         source: SourceLimit = SourceLimit::default(),
         prefix: PrefixLimit = PrefixLimit::default(),
         unknown: UnknownLimit = UnknownLimit::default(),
+        cookies: CookieLimit = CookieLimit::default(),
     }
     ConnectionLimit { packets_per_second: u32 = 2_000_000, rate: Rate = Rate(25_000_000_000), burst: Span = BURST }
     SourceLimit { packets_per_second: u32 = 15_000, rate: Rate = Rate(150_000_000), burst: Span = BURST }
@@ -49,6 +51,7 @@ options! {
         ipv6_length: u32 = 48,
     }
     UnknownLimit { packets_per_second: u32 = 50_000, rate: Rate = Rate(500_000_000), burst: Span = BURST }
+    CookieLimit { packets_per_second: u32 = 1_000_000, rate: Rate = Rate(600_000_000), burst: Span = BURST }
     Scan { enable: bool = true, ports: u32 = 20, hosts: u32 = 16, window: Span = Span(5 * MINUTE) }
     Bans {
         flood_after: Span = Span(2 * SECOND),
@@ -77,7 +80,7 @@ pub struct Limit {
 }
 
 impl Limits {
-    pub fn all(&self) -> [Limit; 4] {
+    pub fn all(&self) -> [Limit; 5] {
         macro_rules! each {
             ($($name:ident),*) => {[$(Limit {
                 name: stringify!($name),
@@ -86,7 +89,7 @@ impl Limits {
                 burst: self.$name.burst,
             }),*]};
         }
-        each!(connections, source, prefix, unknown)
+        each!(connections, source, prefix, unknown, cookies)
     }
 }
 
@@ -98,6 +101,11 @@ impl Tables {
 }
 
 impl Filter {
+    /// A gateway gives strangers no answer, and none at a time that its LAN could move.
+    pub fn wants_cookies(&self) -> bool {
+        self.syn_cookies && (!self.has_tunnels || self.site.as_ref().is_some_and(|site| site.shares_wan))
+    }
+
     fn check_interfaces(&self, found: &mut Findings) {
         if !(1..=MAX_INTERFACES).contains(&self.interfaces.len()) {
             let remedy = format!("list from 1 to {MAX_INTERFACES} interfaces, such as [ \"wan0\" ]");

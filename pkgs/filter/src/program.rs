@@ -10,8 +10,10 @@ use vpnguard_bpf::{Table, skeleton, tunnels::Tunnels, walk};
 
 /// Of the pinned tables' layouts.
 const VERSION: u32 = 1;
-const PINNED: [&str; 8] =
-    ["bans", "clients", "sources", "prefixes", "flows", "blocks", "tunnels", "counters"];
+const PINNED: [&str; 11] = [
+    "bans", "clients", "sources", "prefixes", "flows", "services", "visits", "blocks", "tunnels", "counters",
+    "cookies",
+];
 
 /// Each load has its own. They are pinned only for a daemon that starts without their files.
 const LISTS: [&str; 2] = ["trusted", "denied"];
@@ -24,6 +26,7 @@ pub struct Tables {
     pub clients: Table<u64, client>,
     pub sources: Table<u64, source>,
     pub counters: Table<u32, tally>,
+    pub cookies: Table<u32, u64>,
     pub tunnels: Tunnels,
     pub trusted: Table<network, listing>,
     pub denied: Table<network, listing>,
@@ -33,6 +36,7 @@ pub struct Tables {
 pub struct Program {
     pub ingress: OwnedFd,
     pub egress: OwnedFd,
+    pub redeemer: OwnedFd,
     pub tables: Tables,
     maps: Vec<MapHandle>,
     /// Pinned tables of another size, which those of the same name in `maps` replace.
@@ -80,14 +84,15 @@ impl Program {
                 }
             }
         }
-        let loaded = open.load().context("the kernel refused the filter; it needs Linux 6.12, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN, and memory for filter.tables")?;
+        let loaded = open.load().context("the kernel refused the filter; it needs Linux 6.12 with BTF, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN, and memory for filter.tables")?;
         macro_rules! tables {
             ($($name:ident),*) => { Tables { $($name: Table::new((&loaded.maps.$name).try_into()?)?),* } };
         }
         Ok(Self {
             ingress: loaded.progs.vpnguard_filter.as_fd().try_clone_to_owned()?,
             egress: loaded.progs.vpnguard_learn.as_fd().try_clone_to_owned()?,
-            tables: tables!(bans, blocks, clients, sources, counters, tunnels, trusted, denied),
+            redeemer: loaded.progs.vpnguard_redeem.as_fd().try_clone_to_owned()?,
+            tables: tables!(bans, blocks, clients, sources, counters, cookies, tunnels, trusted, denied),
             maps: loaded.object().maps().map(|map| MapHandle::try_from(&map)).collect::<Result<_, _>>()?,
             copied: vec![HashMap::new(); outgrown.len()],
             outgrown,

@@ -1,7 +1,7 @@
 //! The filter's status, sources and bans, as people read them.
 
 use crate::options::Filter as Options;
-use crate::status::{Ban, Listing, Source, Status, Tally};
+use crate::status::{Ban, Cookies, Listing, Source, Status, Tally};
 use std::collections::BTreeMap;
 use vpnguard_options::{SECOND, Span};
 use vpnguard_service::text::{bytes, part, spaced};
@@ -48,13 +48,17 @@ pub fn status(status: &Status) -> String {
             lists["allow"], lists["protect"], lists["deny"]
         ),
     ]);
+    let Cookies { sent, returned } = status.cookies;
+    lines.extend((sent > 0).then(|| format!("cookies    {sent} sent, {returned} returned")));
     part("filter", status.healthy, lines, &status.warnings)
 }
 
 pub fn options(options: &Options) -> String {
     let names = Vec::from_iter(options.interfaces.iter().map(|name| name.as_str()));
     let mut out = format!("filter: on {}\n", names.join(", "));
-    for limit in options.limits.all() {
+    for limit in
+        options.limits.all().iter().filter(|limit| limit.name != "cookies" || options.wants_cookies())
+    {
         out += &format!(
             "  {:11} {} packets/s and {}, in bursts of {}\n",
             limit.name, limit.packets_per_second, limit.rate, limit.burst

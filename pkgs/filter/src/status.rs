@@ -18,12 +18,20 @@ pub struct Status {
     pub dropped: BTreeMap<String, Tally>,
     /// By the kernel, and not by hand.
     pub bans_made: u64,
+    pub cookies: Cookies,
     pub bans: Usage,
     pub clients: Usage,
     /// The entries in each.
     pub lists: BTreeMap<String, usize>,
     pub memory_bytes: u64,
     pub warnings: Vec<String>,
+}
+
+/// SYN cookies.
+#[derive(Deserialize, Serialize)]
+pub struct Cookies {
+    pub sent: u64,
+    pub returned: u64,
 }
 
 #[derive(Deserialize, Serialize)]

@@ -19,6 +19,8 @@ pub struct Site {
     pub peer_addresses: Vec<Host>,
     /// Whether it hides the timing of its frames.
     pub keeps_time: bool,
+    /// Whether other programs may answer on the WAN.
+    pub shares_wan: bool,
 }
 
 fn valid<T: DeserializeOwned>(list: &Value) -> impl Iterator<Item = T> {
@@ -42,6 +44,7 @@ impl Site {
             peer_subnets: peers.values().flat_map(|peer| valid(&peer["subnets"])).collect(),
             keeps_time: file.peek("/gateway/pacer/waiveTiming") != Some(true)
                 && file.peek::<String>("/gateway/leakage/policy").is_none_or(|policy| policy != "unshaped"),
+            shares_wan: file.peek("/gateway/wan/shared") == Some(true),
             peer_addresses: peers.values().filter_map(address).collect(),
         }))
     }

@@ -120,7 +120,7 @@ def test_a_random_flood_is_held_and_evicts_no_ban_and_no_client(sieve):
     assert (
         set(filter.bans()) == set(hosts("198.18.8.1", 2)) and status["bans"]["refused"] and status["clients"]["refused"]
     )
-    assert given["known"] == 60
+    assert given["known"] == 60 and status["cookies"]["sent"] == 0
     # An operator's ban still finds room.
     filter.machine.succeed("vpnguard filter ban 198.18.8.3")
     assert filter.judge(frame("198.18.8.3", udp(9))) == {"banned": 1}

@@ -32,7 +32,8 @@ def test_each_kind_of_scan_is_banned_and_a_busy_client_is_left_alone(sieve):
         filter.scan("2001:db8:5::2", "-6 -sS -p 1-60", "2001:db8::1")
     expected |= {"192.0.2.254": "SYN scan", "2001:db8:5::/64": "SYN scan"}
     assert {source: ban["reason"] for source, ban in filter.bans().items()} == expected
-    filter.wan.fail(filter.talk("198.18.0.2", 80), filter.talk("2001:db8:5::3", 80))
+    assert "/tcp open" not in " ".join(filter.scan("198.18.0.2", "-sS -p 61-500").split())
+    assert "/tcp open" not in " ".join(filter.scan("192.0.2.254", "-sT -p 100-500").split())
     filter.machine.wait_until_succeeds(f"grep 'banned 198.18.3.2 for 5min: Xmas scan' {filter.machine.log}", timeout=5)
 
 
@@ -42,6 +43,7 @@ def test_sweeps_are_banned(sieve):
     filter.machine.succeed("ip route add local 203.0.113.0/24 dev lo")
     filter.wan.succeed("ip route add 203.0.113.0/24 via 192.0.2.1")
     filter.scan("198.18.0.2", "-sS -p 80", "203.0.113.1-40")
+    filter.machine.succeed("sysctl -qw net.ipv4.icmp_echo_ignore_all=1")
     filter.scan("198.18.1.2", "-sn -PE", "203.0.113.1-40")
     # A client that really uses as many hosts is no sweep.
     filter.wan.succeed("for host in $(seq 20); do vg-client talk tcp 192.0.2.254 203.0.113.$host 0 80; done")

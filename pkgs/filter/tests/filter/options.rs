@@ -36,6 +36,54 @@ fn lists_are_read_as_they_are_published() {
 }
 
 #[test]
+fn a_line_means_what_its_publisher_means() {
+    for (line, expected) in [
+        ("198.51.100.0 255.255.255.0", "198.51.100.0/24"),
+        ("198.51.100.0/255.255.254.0", "198.51.100.0/23"),
+        ("198.51.100.0 netmask 255.255.255.128", "198.51.100.0/25"),
+        ("198.51.100.0,0.0.0.255", "198.51.100.0/24"),
+        ("198.51.100.7 255.255.255.255", "198.51.100.7/32"),
+        ("198.51.100.7 0.0.0.0", "198.51.100.7/32"),
+        ("240.0.0.0 255.255.255.255", "240.0.0.0/4"),
+        ("198.51.100.0 /24", "198.51.100.0/24"),
+        ("198.51.100.0 / 24", "198.51.100.0/24"),
+        ("198.51.100.8-11", "198.51.100.8/30"),
+        ("198.51.100.8 \u{2013} 198.51.100.11", "198.51.100.8/30"),
+        ("198.51.100.7 - a scanner", "198.51.100.7/32"),
+        ("198.51.100.7,2026-01-01", "198.51.100.7/32"),
+        ("198.51.100.7|ssh", "198.51.100.7/32"),
+        ("198.51.100.7\u{a0}ssh", "198.51.100.7/32"),
+        ("198.51.100.7:8080", "198.51.100.7/32"),
+        ("[2001:db8::7]:443", "2001:db8::7/128"),
+        ("::ffff:198.51.100.0/120", "198.51.100.0/24"),
+        ("198.051.100.000 - 198.051.100.255 , 000 , a name", "198.51.100.0/24"),
+        ("Bad Inc, R&D: labs:198.51.100.0-198.51.100.255", "198.51.100.0/24"),
+        ("\"10.0.1.0\",\"10.0.3.255\",\"ZZ\"", "10.0.1.0/24 10.0.2.0/23"),
+    ] {
+        assert_eq!(read(line.as_bytes()).as_deref(), Ok(expected), "{line}");
+    }
+}
+
+#[test]
+fn a_title_and_column_names_are_passed_over_but_an_error_page_is_not() {
+    let headed = "Bad hosts, v1.2 (2026-01-01 10:00:00)\n=====\n\"ip\",\"first seen\"\n198.51.100.7,today\n";
+    assert_eq!(read(headed.as_bytes()).as_deref(), Ok("198.51.100.7/32"));
+    for text in [
+        "Too many requests\n",
+        "<html>\n198.51.100.7\n",
+        "198.51.100\n10.0.0.1",
+        "add set 10.0.0.1\n10.0.0.2",
+    ] {
+        assert!(read(text.as_bytes()).unwrap_err().starts_with("line 1 is"), "{text}");
+    }
+    let content = |text: &str| blocklist::read(text.as_bytes(), &mut Vec::new());
+    assert_eq!(
+        [content("\u{feff} \r\n"), content("# none\n")],
+        [Ok(blocklist::Content::Blank), Ok(blocklist::Content::List)]
+    );
+}
+
+#[test]
 fn a_bad_list_is_refused_with_its_line() {
     for line in [
         "10.0.0.256",
@@ -45,6 +93,14 @@ fn a_bad_list_is_refused_with_its_line() {
         "10.0.0.0/8 11.0.0.0/8",
         "{}",
         "::1 10.0.0.1",
+        "10.0.0.7 198.51.100.9",
+        "10.0.0.2,10.0.0.3,10.0.0.4",
+        "10.0.0.0 255.0.255.0",
+        "10.0.0.9-3",
+        "010.0.0.1",
+        "0.0.0.0 ads.example.org",
+        "!10.0.0.1",
+        "ip,count",
     ] {
         let error = read(format!("10.0.0.1\r\n\r\n{line}\r\n").as_bytes()).unwrap_err();
         assert!(error.starts_with(&format!("line 3 is {line:?}")), "{error}");
@@ -62,6 +118,16 @@ fn refusal(change: &Value) -> String {
     filter.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
     let gateway = json!({ "enable": true, "wan": { "interface": "wan0" }, "lan": { "interface": "lan0", "subnets": [] }, "leakage": {} });
     judge(&json!({ "filter": filter, "gateway": gateway })).err().unwrap_or_default()
+}
+
+#[test]
+fn a_gateway_sends_cookies_only_on_a_shared_wan() {
+    let wants = |gateway: Value| {
+        let tree = json!({ "filter": { "enable": true, "interfaces": ["wan0"] }, "gateway": gateway });
+        judge(&tree).unwrap().options.wants_cookies()
+    };
+    let gateway = |shared| json!({ "enable": true, "wan": { "interface": "wan0", "shared": shared } });
+    assert_eq!([json!({ "enable": false }), gateway(false), gateway(true)].map(wants), [true, false, true]);
 }
 
 #[test]
