@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /* SYN cookies: a call that the limits have no room for is answered here, with nothing kept.
  *
- * The answer's sequence number is a hash of the call, with the caller's options in its low byte.
+ * The answer's sequence number is a hash of the call, with the caller's options in its low 4 bits.
+ * Each such bit doubles the odds of a blind guess, so the options are rounded down to a few values.
  * When it comes back, a program at tc's ingress hands the connection to the listening socket.
  */
 #pragma once
@@ -12,8 +13,9 @@
 /* A cookie is good for one to two of these, which last 17 s each. */
 #define EPOCH(now) ((__u32)((now) >> 34))
 
-enum { SCALE = 0x0f, NO_SCALE = SCALE, MSS_SHIFT = 4, SACK = 0x40, ODD_EPOCH = 0x80 };
-enum { OUR_SCALE = 7 };
+/* SCALE is 0 for neither window scaling nor SACK, and else picks a shift of 5, 7 or 9 with SACK. */
+enum { SCALE = 0x3, USUAL_MSS = 0x4, ODD_EPOCH = 0x8, OPTIONS = 0xf };
+enum { OUR_SCALE = 7, LARGEST_SCALE = 14 };
 enum { OPTION_END, OPTION_NOP, OPTION_MSS, OPTION_SCALE, OPTION_SACK };
 
 /* Until when one that was sent may come back. */
@@ -30,11 +32,16 @@ struct answer {
 	__u8 options[12];
 };
 
-static __always_inline __u32 segment_size(__u32 index, int ipv6)
+static __always_inline __u32 segment_size(__u32 options, int ipv6)
 {
-	if (index == 0)
-		return ipv6 ? 1220 : 536;
-	return index == 1 ? 1240 : (index == 2 ? 1400 : 1460) - (ipv6 ? 20 : 0);
+	if (options & USUAL_MSS)
+		return ipv6 ? 1340 : 1240;
+	return ipv6 ? 1220 : 536;
+}
+
+static __always_inline __u32 shift_of(__u32 options)
+{
+	return 3 + 2 * (options & SCALE);
 }
 
 static __always_inline void count_cookie(enum cookie_event event)
@@ -47,7 +54,15 @@ static __always_inline void count_cookie(enum cookie_event event)
 
 static __always_inline __u32 bake(const struct tuple *tuple, __u32 seq, __u8 options, __u32 epoch)
 {
-	return digest(tuple, seq, 1U << 31 | epoch << 8 | options) << 8 | options;
+	return digest(tuple, seq, 1U << 31 | epoch << 8 | options) << 4 | options;
+}
+
+/* The stack has answered on this port, so the firewall does not hide it. */
+static __always_inline int takes_cookies(const struct tuple *tuple, __u64 now)
+{
+	struct service *service = find_service(tuple, now);
+
+	return service && service->is_own && !service->has_refused;
 }
 
 static __always_inline int returns_cookie(const struct packet *p, __u64 now)
@@ -57,7 +72,8 @@ static __always_inline int returns_cookie(const struct packet *p, __u64 now)
 	if (now > READ(cookies_until) || (p->tcp_flags & (SYN | ACK | RST)) != ACK)
 		return 0;
 	epoch -= (epoch ^ cookie / ODD_EPOCH) & 1;
-	return bake(&p->tuple, p->seq - 1, cookie, epoch) == cookie;
+	return bake(&p->tuple, p->seq - 1, cookie & OPTIONS, epoch) == cookie &&
+	       takes_cookies(&p->tuple, now);
 }
 
 /* Global, so that the verifier does not follow every sequence of options. Returns whether to go on.
@@ -79,7 +95,7 @@ __noinline int read_option(struct xdp_md *frame, struct call *call)
 	if (option[0] == OPTION_MSS)
 		call->mss = option[2] << 8 | option[3];
 	if (option[0] == OPTION_SCALE)
-		call->scale = option[2] < NO_SCALE ? option[2] : NO_SCALE - 1;
+		call->scale = option[2] < LARGEST_SCALE ? option[2] : LARGEST_SCALE;
 	call->sack |= option[0] == OPTION_SACK;
 	call->at += option[0] == OPTION_NOP ? 1 : option[1];
 	return option[0] != OPTION_END;
@@ -103,23 +119,23 @@ static __always_inline void draft(struct answer *answer, const struct packet *p,
 				  const struct call *call, __u32 mss, __u64 now)
 {
 	const struct tuple *tuple = &p->tuple;
-	__u32 index = 0, epoch = EPOCH(now);
+	__u32 epoch = EPOCH(now);
+	__u8 options = (epoch & 1) * ODD_EPOCH;
 
-	for (int larger = 1; larger < 4; larger++)
-		index += call->mss >= segment_size(larger, tuple->ipv6);
-	__u8 options =
-	    call->scale | index << MSS_SHIFT | (call->sack ? SACK : 0) | (epoch & 1) * ODD_EPOCH;
-
+	if (call->mss >= segment_size(USUAL_MSS, tuple->ipv6))
+		options |= USUAL_MSS;
+	for (int scale = 1; scale <= SCALE; scale++)
+		options += call->sack && call->scale >= shift_of(scale);
 	*answer =
 	    (struct answer){{tuple->local_port, tuple->remote_port,
 			     bpf_htonl(bake(tuple, p->seq, options, epoch)), bpf_htonl(p->seq + 1),
 			     .doff = sizeof(*answer) / 4, .syn = 1, .ack = 1, .window = 0xffff},
 			    {OPTION_MSS, 4, mss >> 8, mss, 1, 1, 1, 1, 1, 1, 1, 1}};
-	if (call->sack)
+	if (options & SCALE) {
 		answer->options[6] = OPTION_SACK, answer->options[7] = 2;
-	if (call->scale != NO_SCALE)
-		answer->options[9] = OPTION_SCALE, answer->options[10] = 3,
+		answer->options[9] = OPTION_SCALE, answer->options[10] = 3;
 		answer->options[11] = OUR_SCALE;
+	}
 	__u32 sum = bpf_htons(IPPROTO_TCP) + bpf_htons(sizeof(*answer));
 
 	sum = add_words(sum, tuple->remote, sizeof(tuple->remote) + sizeof(tuple->local));
@@ -158,18 +174,15 @@ __noinline int send_cookie(struct xdp_md *frame, const struct packet *p, __u32 l
 	__u32 ip_size = p->tuple.ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr), mtu = 0;
 	__u32 size = ETH_HLEN + ip_size + sizeof(struct answer);
 	__u64 now = bpf_ktime_get_coarse_ns();
-	struct service *service = find_service(&p->tuple, now);
 	struct answer answer;
 	__u8 macs[3][ETH_ALEN];
 
-	/* The stack has answered on this port, so the firewall does not hide it. */
-	if (!service || !service->is_own || p->transport != ETH_HLEN + ip_size ||
+	if (!takes_cookies(&p->tuple, now) || p->transport != ETH_HLEN + ip_size ||
 	    bpf_xdp_load_bytes(frame, 0, macs, 2 * ETH_ALEN) || (macs[0][0] | macs[1][0]) & 1 ||
 	    bpf_xdp_load_bytes(frame, p->transport, &answer.tcp, sizeof(answer.tcp)) ||
 	    !admit(&cookie_budget, &settings.cookies, size, now))
 		return 0;
-	struct call call = {p->transport + sizeof(answer.tcp), p->transport + 4 * answer.tcp.doff,
-			    .scale = NO_SCALE};
+	struct call call = {p->transport + sizeof(answer.tcp), p->transport + 4 * answer.tcp.doff};
 
 	for (int count = 0; count < 12 && read_option(frame, &call); count++)
 		;
@@ -177,8 +190,14 @@ __noinline int send_cookie(struct xdp_md *frame, const struct packet *p, __u32 l
 	draft(&answer, p, &call,
 	      (mtu < ETH_DATA_LEN ? mtu : ETH_DATA_LEN) - ip_size - sizeof(answer.tcp), now);
 	__builtin_memcpy(macs[2], macs[0], ETH_ALEN);
-	if (bpf_xdp_adjust_tail(frame, size - length) ||
-	    bpf_xdp_store_bytes(frame, 0, macs[1], 2 * ETH_ALEN) || store_ip(frame, &p->tuple) ||
+	__be16 kind = bpf_htons(p->tuple.ipv6 ? ETH_P_IPV6 : ETH_P_IP);
+
+	/* Every driver leaves room before a frame, but not every one behind it. */
+	if ((size > length ? bpf_xdp_adjust_head(frame, length - size)
+			   : bpf_xdp_adjust_tail(frame, size - length)) ||
+	    bpf_xdp_store_bytes(frame, 0, macs[1], 2 * ETH_ALEN) ||
+	    bpf_xdp_store_bytes(frame, 2 * ETH_ALEN, &kind, sizeof(kind)) ||
+	    store_ip(frame, &p->tuple) ||
 	    bpf_xdp_store_bytes(frame, p->transport, &answer, sizeof(answer)))
 		return 0;
 	__u64 until = (__u64)(EPOCH(now) + 2) << 34;
@@ -208,13 +227,12 @@ __noinline int redeem_cookie(struct __sk_buff *skb, const struct packet *p, __u6
 		return 0;
 	struct bpf_sock *socket = find_socket(skb, &p->tuple);
 	__u32 cookie = p->ack - 1;
-	int scales = (cookie & SCALE) != NO_SCALE, failed = 1;
-	struct bpf_tcp_req_attrs attrs = {.mss =
-					      segment_size(cookie >> MSS_SHIFT & 3, p->tuple.ipv6),
+	int scales = !!(cookie & SCALE), failed = 1;
+	struct bpf_tcp_req_attrs attrs = {.mss = segment_size(cookie, p->tuple.ipv6),
 					  .rcv_wscale = scales * OUR_SCALE,
-					  .snd_wscale = scales * (cookie & SCALE),
+					  .snd_wscale = scales * shift_of(cookie),
 					  .wscale_ok = scales,
-					  .sack_ok = !!(cookie & SACK)};
+					  .sack_ok = scales};
 
 	if (socket) {
 		struct sock *listener = (struct sock *)bpf_skc_to_tcp_sock(socket);
@@ -225,8 +243,8 @@ __noinline int redeem_cookie(struct __sk_buff *skb, const struct packet *p, __u6
 	}
 	struct service *service = failed ? find_service(&p->tuple, now) : 0;
 
-	/* Its next callers had better send their SYN again than be reset. */
+	/* As an MPTCP listener does. Its next callers had better call again than be reset. */
 	if (service)
-		service->is_own = 0;
+		service->has_refused = 1;
 	return 0;
 }

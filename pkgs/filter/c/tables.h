@@ -111,7 +111,9 @@ struct client {
 struct service {
 	__u64 until;
 	/* It is a socket of this machine, at that very address and port. */
-	__u64 is_own;
+	__u32 is_own;
+	/* The kernel would not hand it a cookie. */
+	__u32 has_refused;
 };
 
 enum flow_state {

@@ -1,14 +1,14 @@
 //! Lists of addresses, in the forms in which they are published.
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
-use std::net::{IpAddr, SocketAddr};
+use std::{borrow::Cow, net::IpAddr, net::SocketAddr};
 
 pub const MAX_FILE: usize = 64 << 20;
 pub const MAX_ENTRIES: usize = 1_000_000;
 
 /// Lines that may come before the first entry and be no comment.
 const MAX_HEADING: usize = 20;
-const USUAL: &str = "write one address, prefix or range, or start it with #";
+const USUAL: &str = "begin it with one whole address, prefix or range, or with #";
 
 #[derive(Debug, PartialEq)]
 pub enum Content {
@@ -40,7 +40,10 @@ fn network(word: &str) -> Option<IpNet> {
     let address = address(start)?;
     let is_mapped = address.is_ipv4() && start.contains(':');
     let length = length.parse().ok().or_else(|| mask(length).filter(|_| address.is_ipv4()))?;
-    Some(IpNet::new(address, u8::checked_sub(length, 96 * u8::from(is_mapped))?).ok()?.trunc())
+    let found = IpNet::new(address, u8::checked_sub(length, 96 * u8::from(is_mapped))?).ok()?;
+    // A download that stops within "/24" leaves "/2".
+    (found.prefix_len() >= if address.is_ipv4() { 8 } else { 13 } || found == found.trunc())
+        .then(|| found.trunc())
 }
 
 /// `last` may be only the last number of an IPv4 address.
@@ -69,6 +72,25 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
     words.map(|word| word.trim_matches(['"', '\''])).filter(|word| !word.is_empty())
 }
 
+/// A semicolon starts a comment, except where a spreadsheet has put it before a number or an address.
+fn with_commas(line: &str) -> Cow<'_, str> {
+    let is_column = |(before, after): (&str, &str)| {
+        let next = words(after.split(';').next().unwrap_or_default()).next().unwrap_or_default();
+        before.ends_with(|c: char| !c.is_whitespace())
+            && (next.parse::<u8>().is_ok() || network(next).is_some())
+    };
+    if line.split_once(';').is_some_and(is_column) { line.replace(';', ",").into() } else { line.into() }
+}
+
+/// The second column, if it could be the length of a prefix that the first begins.
+fn loose_length(line: &str) -> Option<IpNet> {
+    let line = with_commas(line);
+    let mut words = words(&line);
+    IpNet::new(address(words.next()?)?, words.next()?.parse().ok()?)
+        .ok()
+        .filter(|found| *found == found.trunc())
+}
+
 fn read_json(line: &str) -> Option<Vec<IpNet>> {
     let entry: serde_json::Value = serde_json::from_str(line).ok()?;
     if entry["type"] == "metadata" { Some(Vec::new()) } else { Some(vec![network(entry["cidr"].as_str()?)?]) }
@@ -84,6 +106,7 @@ fn read_line(line: &str) -> Result<Vec<IpNet>, &'static str> {
     if line.starts_with('{') {
         return read_json(line).ok_or(USUAL);
     }
+    let line = &with_commas(line);
     let text = line.split(['#', ';']).next().and_then(|text| text.split("//").next()).unwrap_or_default();
     let text = text.replace(['-', '\u{2013}'], " - ").replace(" /", "/").replace("/ ", "/");
     let words = Vec::from_iter(words(&text).take(8));
@@ -91,7 +114,7 @@ fn read_line(line: &str) -> Result<Vec<IpNet>, &'static str> {
     let Some(whole) = network(first) else { return read_named(line).ok_or(USUAL) };
     let masked = |word| network(&format!("{first}/{word}")).filter(|_| mask(word).is_some());
     let (found, rest) = match words[1..] {
-        ["-", last, ref rest @ ..]
+        ["-" | "to", last, ref rest @ ..]
             if last.starts_with(|c: char| c.is_ascii_digit()) || address(last).is_some() =>
         {
             (range(first, last).ok_or(USUAL)?, rest)
@@ -141,13 +164,23 @@ pub fn read(bytes: &[u8], out: &mut Vec<IpNet>) -> Result<Content, String> {
     // Lines may end in any way.
     let text = vpnguard_options::read::text(bytes).replace("\r\n", "\n");
     let (before, mut heading, mut content) = (out.len(), Vec::new(), Content::Blank);
+    // A second column may be a count. It is no coincidence if it fits every line as a prefix length.
+    let (mut all_fit, mut first_loose) = (true, None);
     for (line, number) in text.split(['\n', '\r']).zip(1..) {
         let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         if !line.is_empty() {
             content = Content::List;
         }
         match read_line(line) {
-            Ok(found) => out.extend(found),
+            Ok(found) => {
+                if all_fit && !found.is_empty() {
+                    let loose = loose_length(line);
+                    all_fit = loose.is_some();
+                    first_loose =
+                        first_loose.or(loose.filter(|loose| *loose != found[0]).map(|loose| (number, loose)));
+                }
+                out.extend(found)
+            }
             Err(remedy) => {
                 let complaint =
                     format!("line {number} is {:?}; {remedy}", String::from_iter(line.chars().take(60)));
@@ -160,6 +193,11 @@ pub fn read(bytes: &[u8], out: &mut Vec<IpNet>) -> Result<Content, String> {
         if out.len() > MAX_ENTRIES {
             return Err(format!("the list passes {MAX_ENTRIES} entries at line {number}; use a shorter one"));
         }
+    }
+    if let Some((number, loose)) = first_loose.filter(|_| all_fit) {
+        return Err(format!(
+            "line {number} seems to have a prefix length in a column of its own; write {loose}"
+        ));
     }
     // Words with no entry after them may be a server's error message.
     heading.into_iter().next().filter(|_| out.len() == before).map_or(Ok(content), Err)

@@ -3,7 +3,7 @@
 use crate::{PART, lists::Lists, metrics, options::Filter, show, status::Status};
 use anyhow::Result;
 use vpnguard_options::Interface;
-use vpnguard_service::{console::Console, metrics::Page, part::Part};
+use vpnguard_service::{console::Console, log, metrics::Page, part::Part};
 
 pub struct FilterConsole;
 
@@ -17,7 +17,10 @@ impl Console for FilterConsole {
     }
 
     fn read_files(options: &Filter, all: bool) -> Result<()> {
-        Lists::of(options).read_files(options, |file| all || file.as_str().starts_with("/nix/store/"))
+        let mut lists = Lists::of(options);
+        lists.read_files(options, |file| all || file.as_str().starts_with("/nix/store/"))?;
+        lists.blanks().for_each(|problem| log!("warning: {problem}"));
+        Ok(())
     }
 
     fn ports(options: Filter) -> Vec<(Interface, String)> {

@@ -51,6 +51,10 @@ impl Lists {
         if problems.is_empty() { Ok(()) } else { Err(vpnguard_options::refusal(&problems)) }
     }
 
+    pub fn blanks(&self) -> impl Iterator<Item = &Problem> {
+        self.blank.iter().map(|(_, problem)| problem)
+    }
+
     /// An empty file may not lift what an earlier load has listed.
     pub fn check_blanks(&self, folder: &Path) -> Result<()> {
         for (is_deny, problem) in &self.blank {

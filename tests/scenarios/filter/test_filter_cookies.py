@@ -38,7 +38,7 @@ def test_a_cookie_makes_a_whole_connection(sieve, address):
     exhaust(filter)
     assert "22/tcp filtered" in " ".join(filter.scan(client, "-6 " * (":" in client) + "-sS -p 22", to).split())
     with filter.undisturbed(f"iperf3 -c {to} -B {client} -t 2 -b 20M --bidir"):
-        control = filter.machine.succeed("ss -Hti state established sport 5201")
+        control = filter.machine.succeed("ss -Htio state established sport 5201")
     cookies = filter.status()["cookies"]
     assert cookies["returned"] == cookies["sent"] > 0
     assert "TCPSynRetrans 0" in " ".join(filter.wan.succeed("nstat -asz TcpExtTCPSynRetrans").split())
@@ -54,8 +54,10 @@ def test_a_guessed_cookie_opens_nothing(sieve):
     filter = sieve()
     filter.serve(22)
     filter.wan.succeed(filter.talk("198.18.1.2", 22))
+    filter.take_xdp_frames()
     exhaust(filter)
-    filter.scan("198.18.2.2", "-sS -p 22")
+    # This SYN is shorter than its answer.
+    assert "22/tcp open" in filter.scan("198.18.2.2", "-sS -p 22")
     given = filter.judge(*(frame("198.18.2.2", tcp(22, ACK, port)) for port in range(5000)))
     assert filter.status()["cookies"] == {"sent": 1, "returned": 0} and "connection" not in given
 

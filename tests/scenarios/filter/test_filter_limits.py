@@ -16,8 +16,8 @@ def hosts(first, count, step=1):
     return [str(ip_address(first) + step * number) for number in range(count)]
 
 
-def scan(source):
-    return [frame(source, tcp(port)) for port in range(1, 22)]
+def scan(source, source_port=40000):
+    return [frame(source, tcp(port, source_port=source_port)) for port in range(1, 22)]
 
 
 def top(filter):
@@ -164,8 +164,8 @@ def test_a_connection_that_we_have_reset_is_open_no_more(sieve):
 
 def test_bans_end_grow_and_are_forgotten(sieve):
     filter = sieve(bans={"time": "1s", "growth": 2, "maxTime": "3s", "forget": "2s"})
-    for offence, seconds, rest in (1, 1, 0), (2, 2, 0), (3, 3, 2), (1, 1, 0):
-        assert filter.judge(*scan("198.18.0.2")) == {"unknown": 19, "banned": 2}
+    for port, (offence, seconds, rest) in enumerate([(1, 1, 0), (2, 2, 0), (3, 3, 2), (1, 1, 0)], 40000):
+        assert filter.judge(*scan("198.18.0.2", port)) == {"unknown": 19, "banned": 2}
         ban = filter.bans()["198.18.0.2"]
         assert (ban["offences"], ban["seconds"]) == (offence, seconds)
         time.sleep(seconds + rest + 0.05)
@@ -232,9 +232,9 @@ def test_monitor_only_counts_and_drops_nothing(sieve):
     filter.serve(22)
     filter.scan("198.18.0.2", "-sS -p 1-60")
     assert not filter.bans()["198.18.0.2"]["enforced"] and "would drop" in filter.machine.succeed("vpnguard status")
-    filter.wan.succeed(filter.talk("198.18.0.2", 22))
+    assert "closed" in filter.scan("198.18.0.2", "-sS -p 61")
     filter.reload(monitorOnly=False)
-    filter.wan.fail(filter.talk("198.18.0.2", 22))
+    assert "filtered" in filter.scan("198.18.0.2", "-sS -p 62")
 
 
 def test_events_are_limited_and_metrics_count_by_verdict(sieve):
