@@ -5,6 +5,7 @@
   buildPackages,
   pkg-config,
   elfutils,
+  openssl,
   zlib,
   linuxHeaders,
   versionCheckHook,
@@ -62,6 +63,7 @@ rustPlatform.buildRustPackage {
   nativeBuildInputs = [ pkg-config ];
   buildInputs = [
     elfutils
+    openssl
     zlib
   ];
   # The wrapped clang adds hardening flags that eBPF does not have.

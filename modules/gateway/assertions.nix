@@ -48,7 +48,10 @@ let
 
   ofCertificate =
     files:
-    [ (outsideStore "certificate.keyFile" files.keyFile) ]
+    map (name: outsideStore "certificate.${name}" files.${name}) [
+      (if files.keyFile == null then "certFile" else "keyFile")
+      "passwordFile"
+    ]
     ++ lib.mapAttrsToList (name: plainPath "certificate.${name}") files;
 
   inLan =

@@ -34,11 +34,17 @@ let
   certificate.options = {
     certFile =
       file required "/run/secrets/a.pem"
-        "The gateway's certificate, then any intermediate ones.";
+        "The gateway's certificate and any intermediate ones, as PEM, DER, PKCS#7 or PKCS#12.";
     keyFile =
-      file required "/run/secrets/a.key"
-        "A run-time file with its private key, without a passphrase.";
-    caFile = file required "/run/secrets/ca.pem" "The authorities whose certificates peers may show.";
+      file optional "/run/secrets/a.key"
+        "A run-time file with its private key. Without it, the key must be in `certFile`.";
+    passwordFile =
+      file optional "/run/secrets/a.password"
+        "A run-time file with the password of a PKCS#12 bundle or of an encrypted key.";
+    caFile =
+      file required "/run/secrets/ca.pem"
+        "The authorities whose certificates peers may show, and any revocation lists.";
+    crlFile = file optional "/run/secrets/ca.crl" "Revocation lists that are not in `caFile`.";
   };
 in
 {
@@ -107,10 +113,12 @@ in
           (types.enum [
             "hybrid"
             "classic"
+            "cnsa"
+            "cnsa-classic"
           ])
           "hybrid"
           "classic"
-          "`hybrid` demands X25519 with ML-KEM-768. `classic` prefers that, but accepts X25519 alone.";
+          "`hybrid` demands X25519 with ML-KEM-768. `classic` prefers that, but accepts X25519 alone. `cnsa` and `cnsa-classic` do the same with P-384 and ML-KEM-1024.";
       rekeyInterval =
         option type.span "1h" "10min"
           "How often the cells' keys change. IKE's own change a quarter as often.";
@@ -118,8 +126,8 @@ in
         option type.span "5min" "1min"
           "How long keys stay in use when a rekey fails. Then the tunnel stops.";
       rotationGrace =
-        option type.span "1h" "0s"
-          "How long a tunnel may run on after its key or options changed, while the peer catches up.";
+        optional type.span "1h"
+          "How long a tunnel may run on after its key or options changed, while the peer catches up. Unset means 5 s for a new shared key, and an hour for other changes. A peer's new `id` always ends it at once.";
       answerStrangers = flag "Whether a call from any address is answered. Only a peer that has no `endpoint` here, and does not run this release of vpnguard or a later one, needs it.";
     };
   };

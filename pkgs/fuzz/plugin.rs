@@ -2,11 +2,11 @@
 #![no_main]
 
 use vpnguard_options::SECOND;
-use vpnguard_tunnel::ike::plugin::{Notice, Request};
+use vpnguard_tunnel::ike::plugin::{Notice, Query, Request};
 use vpnguard_tunnel::{ike::sas::Sas, ike::vici};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = (vici::decode(bytes), Notice::parse(bytes));
+    let _ = (vici::decode(bytes), Notice::parse(bytes), Query::parse(bytes));
     let mut sas = Sas::default();
     for (now, message) in (0..).map(|step| step * SECOND).zip(bytes.split(|&byte| byte == b'|')) {
         match Request::parse(message) {

@@ -361,3 +361,47 @@ tests:
           - exp_labels: { instance: bad, severity: warning, host: m, address: a, reason: forged }
             exp_annotations:
               summary: The host a (m) forges its source, or aims at the gateway's WAN address.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_gateway_problems{instance="good",cause="twins"}', values: 0x40 }
+      - { series: 'vpnguard_gateway_problems{instance="bad",cause="twins"}', values: 1x40 }
+    alert_rule_test:
+      - alertname: VpnguardGatewayProblem
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical, cause: twins }
+            exp_annotations:
+              summary: Traffic does not pass as configured (twins); vpnguard status gives the remedy.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_gateway_certificate_expiry_timestamp_seconds{instance="good"}', values: 2700000x40 }
+      - { series: 'vpnguard_gateway_certificate_expiry_timestamp_seconds{instance="bad"}', values: 2500000x40 }
+    alert_rule_test:
+      - alertname: VpnguardCertificateExpiring
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: The gateway's certificate, or an issuer of it, expires within 30 days; renew it.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_certificate_expiry_timestamp_seconds{instance="good"}', values: 2700000x40 }
+      - { series: 'vpnguard_peer_certificate_expiry_timestamp_seconds{instance="bad"}', values: 2500000x40 }
+    alert_rule_test:
+      - alertname: VpnguardPeerCertificateExpiring
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: The peer's certificate, or an issuer of it, expires within 30 days; its tunnel will end then.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_gateway_revocation_list_expiry_timestamp_seconds{instance="good"}', values: 3000x40 }
+      - { series: 'vpnguard_gateway_revocation_list_expiry_timestamp_seconds{instance="bad"}', values: 1000x40 }
+    alert_rule_test:
+      - alertname: VpnguardRevocationListOverdue
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: A revocation list is overdue, so newer revocations are not enforced; fetch it again.

@@ -42,6 +42,27 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: No cells arrive from this peer; vpnguard status names the cause.
+      - alert: VpnguardGatewayProblem
+        expr: vpnguard_gateway_problems > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Traffic does not pass as configured ({{ $labels.cause }}); vpnguard status gives the remedy.
+      - alert: VpnguardCertificateExpiring
+        expr: vpnguard_gateway_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: The gateway's certificate, or an issuer of it, expires within 30 days; renew it.
+      - alert: VpnguardPeerCertificateExpiring
+        expr: vpnguard_peer_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: The peer's certificate, or an issuer of it, expires within 30 days; its tunnel will end then.
+      - alert: VpnguardRevocationListOverdue
+        expr: vpnguard_gateway_revocation_list_expiry_timestamp_seconds < time()
+        labels: { severity: warning }
+        annotations:
+          summary: A revocation list is overdue, so newer revocations are not enforced; fetch it again.
       - alert: VpnguardRotationUnfinished
         expr: vpnguard_peer_outdated == 1
         for: 15m

@@ -203,6 +203,12 @@ in
         keyFile = pkgs.writeText "key" "";
       };
     };
+    bundleInStore = gateway {
+      certificate = certificate // {
+        certFile = pkgs.writeText "bundle" "";
+        keyFile = null;
+      };
+    };
     noCredential = gateway { peers.b.pskFile = null; };
     managementOnLan = vpnguard { management.interface = "lan0"; } { };
     oddPath = gateway { peers.b.pskFile = "/run/key\nUser=root"; };

@@ -16,6 +16,7 @@ SHARED_WITH_THE_PROGRAM = {
     "overlap6": ("gateway.peers.b.subnets[0]", "overlaps fd00:1::/48"),
     "twoDefaults": ("gateway.peers.b.subnets[0]", "overlaps 0.0.0.0/0"),
     "keyInStore": ("gateway.peers.b.pskFile", "run-time path"),
+    "bundleInStore": ("gateway.certificate.certFile", "run-time path"),
     "privateKeyInStore": ("gateway.certificate.keyFile", "run-time path"),
     "noCredential": ("gateway.peers.b.pskFile", "set gateway.certificate"),
     "tapOntoWan": ("tap.sessions.lan.to.interface", "name a monitoring link"),

@@ -20,7 +20,8 @@ pub fn read_key<T>(
 ) -> Result<T, Problem> {
     let copy = env::var_os("CREDENTIALS_DIRECTORY").map(|folder| PathBuf::from(folder).join(option));
     let path = copy.filter(|copy| copy.exists()).unwrap_or(file.as_str().into());
-    secret::read(&path, parse).map_err(|remedy| Problem::new(&format!("containers.{option}"), file, remedy))
+    secret::read(&path, secret::MAX_FILE, parse)
+        .map_err(|remedy| Problem::new(&format!("containers.{option}"), file, remedy))
 }
 
 fn certificates(bytes: &[u8]) -> Result<Vec<tls::Certificate<'static>>, String> {

@@ -9,9 +9,9 @@ use crate::hosts::census::{self, Note};
 use crate::ike::{connection, doorman::Doorman};
 use crate::peer::{self, Peer, Peers};
 use crate::{datapath::lan, datapath::sockets::Ports, datapath::wan, datapath::workers::Workers, status};
+use crate::{health, status::Cause, status::Trouble, steering::Steering, timekeeper::Timekeeper};
 use crate::{ike::event as ike, ike::supervisor, keys::Keys, modes::Modes, options::sets::Gateway};
 use crate::{plugin_socket::PluginSocket, spi_table::SpiTable, store::Store};
-use crate::{steering::Steering, timekeeper::Timekeeper};
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{net::IpAddr, path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, time::Duration};
@@ -329,9 +329,9 @@ impl Control {
             terms.keeps_time(),
             self.ike.view().charon.map(|charon| charon.pid),
         );
-        let known = gateway.peers.iter().map(|(name, peer)| {
+        let known = gateway.peers.iter().filter_map(|(name, peer)| {
             let address = peer.endpoint.as_ref().and_then(|endpoint| endpoint.as_str().parse().ok());
-            (self.peers[name].id, connection::knocker(gateway, &keys, name), address)
+            Some((self.peers[name].id, connection::knocker(gateway, &keys, name)?, address))
         });
         self.doorman.configure(known.collect(), gateway.ike.answer_strangers, terms.keeps_time());
         let _ = self.modes.census.send(census::options(gateway, &self.peers));
@@ -406,13 +406,22 @@ impl Control {
             .gateway
             .unbounded()
             .or(timing.halted.as_ref().map(|_| "the gateway has halted, since it could not keep to a bound"));
-        let mut warnings = Vec::new();
-        warnings
-            .extend(self.modes.trouble.iter().chain(&view.warning).chain(&self.spi_table.trouble).cloned());
+        let mut problems =
+            Vec::from_iter(self.modes.store.trouble().map(|text| Trouble::new(Cause::State, text)));
+        for (name, peer) in &self.peers {
+            let tunnel = view.tunnels.get(name);
+            // An outdated tunnel is known to carry the old subnets.
+            if let Some(route) = peer.route.as_ref().filter(|_| tunnel.is_some_and(|tunnel| !tunnel.outdated))
+            {
+                problems.extend(health::of_subnets(&self.gateway, name, &route.selectors));
+            }
+            problems.extend(tunnel.and_then(|tunnel| health::of_twins(name, tunnel)));
+        }
+        let mut warnings = Vec::from_iter(view.warning.iter().chain(&self.spi_table.trouble).cloned());
         let outdated = view.tunnels.iter().filter(|(_, tunnel)| tunnel.outdated);
         warnings.extend(outdated.map(|(name, _)| {
             format!(
-                "peer {name} still runs on its previous key or options; update it within ike.rotationGrace"
+                "peer {name} still runs on its previous key or options; update it before ike.rotationGrace ends"
             )
         }));
         warnings.extend(peers.iter().flat_map(|(name, peer)| peer::warnings(name, peer, &self.terms)));
@@ -422,6 +431,9 @@ impl Control {
             config_sha256: String::new(),
             hosts: Vec::new(),
             healthy: timing.halted.is_none() && peers.values().all(|peer| peer.state == status::State::Up),
+            problems,
+            certificate: None,
+            revocation_list: None,
             confined: false,
             locks: status::Locks {
                 dropped_inside: inside.refused,

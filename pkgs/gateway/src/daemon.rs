@@ -12,13 +12,15 @@ use crate::control::{Change, Event, Machine, Parts};
 use crate::cores::{interrupts, placement, placement::Cores, placement::Placement};
 use crate::hosts::census::{self, Census, Note};
 use crate::{
-    PART, confine::confinement::Confinement, confine::host, control::Control, keys, snapshot, store,
+    PART, confine::confinement::Confinement, confine::host, control::Control, health, keys::Keys, snapshot,
+    store,
 };
+use crate::{certificates::life, status::Cause, status::Trouble};
 use crate::{datapath::sockets, ike::supervisor, options::sets::Gateway, status::Request};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::{path::Path, path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, thread, time::Duration};
-use vpnguard_options::{Checked, File, Nanos, Problem, SECOND, TUN};
+use vpnguard_options::{Checked, File, Nanos, Problem, SECOND, TUN, refusal};
 use vpnguard_service::lifecycle::{self, lock, spawn};
 use vpnguard_service::{log, socket, socket::Answers, watch::Watch};
 use vpnguard_sys::{memory, now, process};
@@ -41,7 +43,7 @@ pub struct Paths {
 
 struct Daemon {
     config: PathBuf,
-    keys: Option<PathBuf>,
+    copies: Option<PathBuf>,
     control: mpsc::Sender<Event>,
     ike: supervisor::Handle,
     ports: Arc<sockets::Ports>,
@@ -53,6 +55,7 @@ struct Daemon {
     placement: Mutex<Placement>,
     warnings: Mutex<Vec<String>>,
     digest: Mutex<String>,
+    keys: Mutex<Keys>,
     census: (Arc<Mutex<Census>>, mpsc::Sender<Note>),
     /// What the daemon was not allowed to do for its keys.
     exposures: Vec<String>,
@@ -106,7 +109,8 @@ pub fn run(paths: Paths) -> Result<()> {
     let daemon = Arc::new(Daemon {
         exposures: unlocked.into_iter().chain(unwatched).collect(),
         config: paths.config,
-        keys: paths.keys,
+        copies: paths.keys,
+        keys: Mutex::default(),
         control,
         ike,
         ports,
@@ -139,16 +143,28 @@ impl Answers for Daemon {
         (gateway.hosts, gateway.config_sha256) =
             (lock(&self.census.0).status(false), lock(&self.digest).clone());
         let confinement = lock(&self.confinement);
-        let faults = [host::survey(confinement.gateway()), confinement.ports.faults.clone()].concat();
+        let keys = lock(&self.keys);
+        let ports = confinement.ports.faults.iter().map(|fault| Trouble::new(Cause::Interface, fault));
+        gateway.problems.splice(
+            ..0,
+            host::survey(confinement.gateway()).into_iter().chain(ports).chain(health::of_keys(&keys)),
+        );
+        for name in confinement.gateway().peers.keys() {
+            if let Some((peer, problem)) = gateway.peers.get_mut(name.as_str()).zip(keys.of(name).err()) {
+                peer.cause = Some(problem.to_string());
+            }
+        }
+        gateway.certificate = keys.own().and_then(|own| life::first_to_end(&own.chain));
+        gateway.revocation_list = keys.own().and_then(|own| own.trust.next_list());
         let locks = &mut gateway.locks;
         (locks.firewall, locks.ports) = (confinement.firewall_holds(), confinement.ports.holds());
         (locks.restored, gateway.confined) = (confinement.restored, locks.firewall && locks.ports);
         if !gateway.confined {
             (gateway.bound, gateway.unbounded) = (None, Some("a lock is missing".into()));
         }
-        gateway.healthy &= gateway.confined && faults.is_empty();
+        gateway.healthy &= gateway.confined && gateway.problems.is_empty();
         gateway.warnings.splice(..0, lock(&self.warnings).clone());
-        gateway.warnings.extend(faults.into_iter().chain(self.exposures.clone()));
+        gateway.warnings.extend(keys.notices().into_iter().chain(self.exposures.clone()));
         Ok(json!(gateway))
     }
 
@@ -232,15 +248,26 @@ impl Daemon {
         {
             return Err(problem.into());
         }
-        let keys = keys::read(gateway, self.keys.as_deref())?;
-        self.ike.vet(gateway, &keys)?;
+        let mut keys = Keys::read(gateway, self.copies.as_deref());
+        self.ike.vet(gateway, &mut keys)?;
+        // A start goes ahead for the peers that it can serve. With none, systemd fetches the keys again.
+        let faults = match is_reload {
+            true => keys.new_faults(&lock(&self.keys)),
+            false if gateway.peers.keys().any(|name| keys.of(name).is_ok()) => Vec::new(),
+            false => keys.faults(),
+        };
+        ensure!(faults.is_empty(), refusal(&faults));
         confinement.replace(gateway)?;
         self.attach(&confinement)?;
+        *lock(&self.keys) = keys.clone();
 
         log!("running policy {} with {} peer(s)", gateway.leakage.policy, gateway.peers.len());
         let mut warnings: Vec<String> = checked.warnings.iter().map(Problem::to_string).collect();
         (*lock(&self.warnings), *lock(&self.digest)) = (warnings.clone(), digest);
-        warnings.extend(host::survey(gateway));
+        warnings.extend(
+            host::survey(gateway).into_iter().chain(health::of_keys(&keys)).map(|trouble| trouble.text),
+        );
+        warnings.extend(keys.notices());
         warnings.iter().for_each(|warning| log!("warning: {warning}"));
         let placement = self.placement(gateway);
         // Those that are left of the cores that it was started on, as far as any are.

@@ -1,66 +1,90 @@
-//! Reading the keys that the options name.
+//! Reading the keys that the options name. A bad one costs only the peers that need it.
 
-use crate::{certificate, options::sets::Gateway, options::values::PeerName, psk};
-use anyhow::Result;
+use crate::certificates::{life, own::Own};
+use crate::{options::sets::Gateway, options::values::PeerName, psk};
 use std::{collections::BTreeMap, path::Path};
-use vpnguard_options::{FilePath, Problem, refusal, secret, secret::Secret};
+use vpnguard_options::{Problem, secret, secret::Secret};
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Keys {
-    pub shared: BTreeMap<PeerName, Secret>,
-    /// Our certificate first, then any that lead to the authority.
-    pub chain: Vec<Secret>,
-    /// What strongSwan must call the private key, if it belongs to that certificate.
-    pub key_id: String,
-    pub private: Option<Secret>,
-    pub authorities: Vec<Secret>,
+    shared: BTreeMap<PeerName, Result<Secret, Problem>>,
+    pub certificate: Option<Result<Own, Problem>>,
 }
 
-/// With `copies`, each key is read from the file there that is named after its option.
-pub fn read(gateway: &Gateway, copies: Option<&Path>) -> Result<Keys> {
-    fn one<T: Default>(
-        (option, file, copies): (&str, &FilePath, Option<&Path>),
-        parse: impl Fn(&[u8]) -> Result<T, String>,
-        problems: &mut Vec<Problem>,
-    ) -> T {
-        let path = copies.map_or(file.as_str().into(), |folder| folder.join(option));
-        let parsed = match copies {
-            Some(_) if !path.exists() => Err("the file is missing or empty; put the key there".into()),
-            _ => secret::read(&path, parse),
-        };
-        parsed.unwrap_or_else(|remedy| {
-            problems.push(Problem::new(&format!("gateway.{option}"), file, remedy));
-            T::default()
-        })
+pub enum Key<'a> {
+    Shared(&'a Secret),
+    Certificate(&'a Own),
+}
+
+impl Keys {
+    /// With `copies`, each key is read from the file there that is named after its option.
+    pub fn read(gateway: &Gateway, copies: Option<&Path>) -> Self {
+        let (mut shared, mut holders) = (BTreeMap::new(), Vec::<(Secret, &PeerName)>::new());
+        for (name, peer) in &gateway.peers {
+            let Some(file) = &peer.psk_file else { continue };
+            let option = format!("peers.{name}.pskFile");
+            let mut key = secret::read_option((&option, file), copies, secret::MAX_FILE, psk::psk);
+            // Without an id, the key is all that tells two peers apart.
+            if let Some(own) = key.as_ref().ok().filter(|_| peer.id.is_none()) {
+                match holders.iter().find(|(theirs, _)| theirs == own) {
+                    Some((_, other)) => {
+                        key = Err(format!("peer {other} has the same key; give each peer its own"))
+                    }
+                    None => holders.push((own.clone(), name)),
+                }
+            }
+            shared.insert(
+                name.clone(),
+                key.map_err(|remedy| Problem::new(&format!("gateway.{option}"), file, remedy)),
+            );
+        }
+        let own = |files| Own::read(files, gateway.id.as_ref(), gateway.ike.key_exchange.is_cnsa(), copies);
+        Self { shared, certificate: gateway.certificate.as_ref().map(own) }
     }
 
-    let (mut keys, mut problems) = (Keys::default(), Vec::new());
-    for (name, peer) in &gateway.peers {
-        let Some(file) = &peer.psk_file else { continue };
-        // Without an id, the key is all that tells two peers apart.
-        let parse = |bytes: &[u8]| {
-            let key = psk::psk(bytes)?;
-            let twin = |other: &PeerName| peer.id.is_none() && gateway.peers[other].id.is_none();
-            match keys.shared.iter().find(|(other, theirs)| **theirs == key && twin(other)) {
-                Some((other, _)) => Err(format!("peer {other} has the same key; give each peer its own")),
-                None => Ok(key),
+    pub fn own(&self) -> Option<&Own> {
+        self.certificate.as_ref()?.as_ref().ok()
+    }
+
+    pub fn of(&self, peer: &PeerName) -> Result<Key<'_>, &Problem> {
+        match (self.shared.get(peer), &self.certificate) {
+            (Some(key), _) => key.as_ref().map(Key::Shared),
+            (None, own) => own.as_ref().expect("the options were checked").as_ref().map(Key::Certificate),
+        }
+    }
+
+    /// The shared keys that cannot be used.
+    pub fn bad_keys(&self) -> impl Iterator<Item = &Problem> {
+        self.shared.values().filter_map(|key| key.as_ref().err())
+    }
+
+    /// Why the certificate cannot be used, or is of no use today.
+    pub fn bad_certificate(&self) -> Option<Problem> {
+        self.certificate
+            .as_ref()?
+            .as_ref()
+            .map_or_else(|problem| Some(problem.clone()), |own| own.lapse(life::now()))
+    }
+
+    /// What will go wrong unless someone acts.
+    pub fn notices(&self) -> Vec<String> {
+        self.own().map(|own| own.notices(life::now())).unwrap_or_default()
+    }
+
+    pub fn faults(&self) -> Vec<Problem> {
+        self.bad_keys().cloned().chain(self.bad_certificate()).collect()
+    }
+
+    /// Those that the keys in use do not have too. An old fault must not hold up a revocation.
+    pub fn new_faults(&self, running: &Self) -> Vec<Problem> {
+        let is_old = |new: &Problem| match (self.own(), running.own()) {
+            _ if !new.option.contains(".certificate.") => {
+                running.bad_keys().any(|old| old.option == new.option)
             }
+            (Some(own), Some(old)) => own.chain == old.chain,
+            (_, old) => old.is_none() && running.certificate.is_some(),
         };
-        let key = one((&format!("peers.{name}.pskFile"), file, copies), parse, &mut problems);
-        keys.shared.insert(name.clone(), key);
+        let behind = self.own().zip(running.own()).and_then(|(own, old)| own.behind(old));
+        self.faults().into_iter().filter(|new| !is_old(new)).chain(behind).collect()
     }
-    if let Some(files) = &gateway.certificate {
-        let mut blocks = |option, file, label| {
-            one((option, file, copies), |bytes| secret::pem_blocks(bytes, label), &mut problems)
-        };
-        keys.private = blocks("certificate.keyFile", &files.key_file, "PRIVATE KEY").into_iter().next();
-        keys.authorities = blocks("certificate.caFile", &files.ca_file, "CERTIFICATE");
-        let chain = |bytes: &[u8]| {
-            let chain = secret::pem_blocks(bytes, "CERTIFICATE")?;
-            Ok((certificate::key_id(&chain[0], gateway.id.as_ref())?, chain))
-        };
-        (keys.key_id, keys.chain) =
-            one(("certificate.certFile", &files.cert_file, copies), chain, &mut problems);
-    }
-    if problems.is_empty() { Ok(keys) } else { Err(refusal(&problems)) }
 }

@@ -75,29 +75,33 @@
 //! - What the WAN can say inwards: `tunnel/inbound/delivery.rs`, `tunnel/inbound/backlog.rs`,
 //!   `tunnel/inbound/retime.rs`, `tunnel/wire/shuffle.rs` and `tunnel/inbound_bound.rs`.
 //! - Packet formats: `tunnel/wire/ip.rs`, `tunnel/wire/icmp.rs` and `tunnel/wire/offload.rs`.
-//! - Calling peers: `gateway/ike/supervisor.rs`, `gateway/ike/caller.rs`, `gateway/ike/rotation.rs` and
-//!   `gateway/ike/survey.rs`.
+//! - Calling peers: `gateway/ike/supervisor.rs`, `gateway/ike/caller.rs`, `gateway/ike/rotation.rs`,
+//!   `gateway/ike/survey.rs` and `gateway/ike/twins.rs`.
 //! - Talking to charon: `tunnel/ike/plugin.rs`, `tunnel/ike/vici.rs`, `gateway/plugin_socket.rs` and
 //!   `gateway/ike/event.rs`.
-//! - Reading keys: `gateway/keys.rs`, `gateway/psk.rs` and `gateway/certificate.rs`.
+//! - Reading keys: `gateway/keys.rs`, `gateway/psk.rs`, `gateway/certificates/own.rs` and
+//!   `gateway/certificates/bundle.rs`.
+//! - Who a peer is: `gateway/ike/vouchers.rs`, `gateway/certificates/trust.rs`, `gateway/certificates/life.rs` and
+//!   `gateway/options/identity.rs`.
 //! - Options: `gateway/options/sets.rs`, `gateway/options/values.rs`, `gateway/options/rules.rs`,
 //!   `tunnel/leakage/options.rs`, `tunnel/outbound/options.rs`, `tunnel/inbound/options.rs`,
 //!   `tunnel/path/options.rs` and `tunnel/terms.rs`.
 //! - Who on the LAN does what: `../c/hosts.h` counts and caps, `gateway/hosts/census.rs` reads that, and
 //!   `tunnel/leakage/blame.rs` charges tokens, with `gateway/hosts/name.rs`, `gateway/hosts/owners.rs` and
 //!   `gateway/hosts/limits.rs`.
-//! - Status: `tunnel/counters.rs`, `gateway/peer.rs` and `gateway/status.rs`.
+//! - Status: `tunnel/counters.rs`, `gateway/peer.rs`, `gateway/health.rs` and `gateway/status.rs`.
 //! - Plumbing: `gateway/main.rs`, `gateway/command.rs`, `gateway/datapath/workers.rs`,
 //!   `gateway/datapath/mailbox.rs`, and `gateway/spi_table.rs`, which tells a filter of the tunnels.
 #![deny(unsafe_code)]
 
-mod certificate;
+pub mod certificates;
 pub mod command;
 pub mod confine;
 mod control;
 pub mod cores;
 mod daemon;
 mod datapath;
+mod health;
 mod hosts;
 mod ike;
 pub mod keys;

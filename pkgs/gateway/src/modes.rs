@@ -33,7 +33,7 @@ pub struct Modes {
     /// The wall clock minus the monotonic one.
     epoch: i128,
     /// Why changes cannot be paid for.
-    pub trouble: Option<String>,
+    trouble: Option<String>,
 }
 
 impl Modes {

@@ -1,5 +1,6 @@
 //! What the control thread knows of one peer, and how it reads as status.
 
+use crate::certificates::life;
 use crate::{ike::survey, options::sets, options::values::PeerName, status, status::State};
 use std::{collections::BTreeMap, io, sync::Arc};
 use vpnguard_options::{Nanos, Rate, SECOND, Span};
@@ -50,6 +51,9 @@ pub fn explain(alert: &str) -> &'static str {
         "timeout" => {
             "the peer does not answer; check its endpoint, that UDP ports 500 and 4500 are open, and that it has our address or the same key"
         }
+        "blocked" => {
+            "the peer answers on UDP port 500, but port 4500 is blocked; open or forward it, in both directions"
+        }
         "no-iptfs" => {
             "the peer declined IP-TFS, and plain ESP would leak; it needs vpnguard, or mode = iptfs"
         }
@@ -78,9 +82,16 @@ pub fn warnings(name: &str, peer: &status::Peer, terms: &Terms) -> Vec<String> {
             "it sends no congestion reports, so up to {rate} is sent whatever the WAN's state; congestion.blindRate sets that"
         ));
     }
+    if let Some(notice) = peer.certificate.as_ref().and_then(|certificate| certificate.notice(life::now())) {
+        warn(format!("its certificate {notice}"));
+    }
     if let Some(mtu) = path.mtu {
         let found = if path.mtu_reported { "" } else { " and no ICMP says so" };
         warn(format!("the path's MTU is under leakage.cellSize{found}; cells are cut to {mtu}B"));
+    }
+    // Silence lowers the rate too, but then the peer's `cause` says more.
+    if peer.state != State::Up {
+        return all;
     }
     if path.breaker_tripped {
         warn("the circuit breaker has tripped on heavy loss or silence; ten cells a second are sent until it resets".into());
@@ -145,7 +156,15 @@ impl Peer {
                 let waiting =
                     if options.endpoint.is_some() { "connecting" } else { "waiting for the peer to call" };
                 let trouble = ike.and_then(|tunnel| tunnel.trouble.as_deref());
-                (State::Down, Some(trouble.or(self.alert.as_deref().map(explain)).unwrap_or(waiting).into()))
+                let id = options
+                    .id
+                    .as_ref()
+                    .filter(|_| trouble.is_none() && self.alert.as_deref() == Some("authentication"));
+                let id = id.map_or(String::new(), |id| format!(" (here, its id is {id})"));
+                (
+                    State::Down,
+                    Some(trouble.or(self.alert.as_deref().map(explain)).unwrap_or(waiting).to_string() + &id),
+                )
             }
             _ if self.sending.is_none() => (State::Silent, Some("this gateway has halted its cells".into())),
             _ if self.header.is_none() => (
@@ -161,11 +180,15 @@ impl Peer {
             (_, errno @ 1..) => {
                 (State::Silent, Some(format!("cannot send: {}", io::Error::from_raw_os_error(errno))))
             }
+            _ if age.is_some_and(|age| age < SILENCE) && gauges.path.unheard.get() >= SILENCE => {
+                let cause = "its cells arrive, but ours do not reach it; UDP port 4500 is blocked towards it, or the path is too narrow";
+                (State::Silent, Some(cause.into()))
+            }
             _ if age.is_some_and(|age| age < SILENCE) => (State::Up, None),
             // It has nothing to send. Were it gone, IKE's liveness checks would end the tunnel.
             _ if self.path().peer_kind == PeerKind::Plain => (State::Up, None),
             _ => {
-                let cause = "no cells arrive; the path is down or too narrow, the peer has halted, or it does not pad and is idle";
+                let cause = "no cells arrive; UDP port 4500 is blocked, the path is down or too narrow, or the peer has halted";
                 (State::Silent, Some(cause.into()))
             }
         };
@@ -180,6 +203,7 @@ impl Peer {
             bits_spent: self.bits_spent,
             outdated: ike.is_some_and(|tunnel| tunnel.outdated),
             ike: ike.and_then(|tunnel| tunnel.agreed.clone()),
+            certificate: ike.and_then(|tunnel| tunnel.certificate.clone()),
             queued: (*self.meters.queued).clone(),
             sent: gauges.sent.clone(),
             received: (*self.received).clone(),

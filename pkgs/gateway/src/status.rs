@@ -14,8 +14,13 @@ pub struct Status {
     pub pid: u32,
     /// Of the configuration file in force.
     pub config_sha256: String,
-    /// The LAN is confined, and every peer is up and being sent cells.
+    /// The LAN is confined, every peer is up and being sent cells, and there are no problems.
     pub healthy: bool,
+    pub problems: Vec<Trouble>,
+    /// Of ours, or of an issuer that ends sooner.
+    pub certificate: Option<Expiry>,
+    /// Of the one that is first due to be replaced.
+    pub revocation_list: Option<Expiry>,
     /// Both locks are in place.
     pub confined: bool,
     pub locks: Locks,
@@ -36,6 +41,61 @@ pub struct Status {
     /// Those on the LAN that stand out, or all of them if they are few.
     pub hosts: Vec<Host>,
     pub warnings: Vec<String>,
+}
+
+/// Something that keeps traffic from passing.
+#[derive(Deserialize, Serialize)]
+pub struct Trouble {
+    pub cause: Cause,
+    /// With the remedy.
+    pub text: String,
+}
+
+impl Trouble {
+    pub fn new(cause: Cause, text: impl ToString) -> Self {
+        Self { cause, text: text.to_string() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    Interface,
+    Forwarding,
+    State,
+    Key,
+    Certificate,
+    Subnets,
+    Twins,
+}
+
+impl Cause {
+    pub const ALL: [Self; 7] = [
+        Self::Interface,
+        Self::Forwarding,
+        Self::State,
+        Self::Key,
+        Self::Certificate,
+        Self::Subnets,
+        Self::Twins,
+    ];
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Expiry {
+    pub subject: String,
+    pub expires: String,
+    /// Since 1970.
+    pub expires_seconds: i64,
+}
+
+impl Expiry {
+    /// For its last 30 days.
+    pub fn notice(&self, now: i64) -> Option<String> {
+        let is_near = (1..=30 * 86_400).contains(&(self.expires_seconds - now));
+        is_near.then(|| format!("\"{}\" expires on {}; renew it", self.subject, self.expires))
+    }
 }
 
 /// Its counts are since the daemon started.
@@ -158,7 +218,7 @@ pub struct Pacer {
 pub enum State {
     /// Authentic cells are arriving.
     Up,
-    /// There is an SA, but no cells arrive.
+    /// There is an SA, but cells do not arrive, here or there.
     Silent,
     /// There is no SA.
     Down,
@@ -192,6 +252,8 @@ pub struct Peer {
     /// The tunnel is from before the key or the options changed.
     pub outdated: bool,
     pub ike: Option<Ike>,
+    /// Of the one that it has shown, or of an issuer that ends sooner.
+    pub certificate: Option<Expiry>,
     pub queued: Queued,
     pub sent: Sent,
     pub received: Received,

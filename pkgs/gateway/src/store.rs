@@ -1,12 +1,14 @@
 //! The state file. A thread of its own writes it, since a slow disk must hold up no answer.
 
 use anyhow::{Context, Result};
-use std::{fs, io::ErrorKind, io::Write, path::Path, sync::mpsc};
+use std::{fs, io::ErrorKind, io::Write, path::Path, sync::Arc, sync::Mutex, sync::mpsc, time::Duration};
 use vpnguard_options::{Nanos, read};
-use vpnguard_service::{lifecycle, log};
+use vpnguard_service::{lifecycle, lifecycle::lock, log};
 use vpnguard_tunnel::leakage::{bucket::Bucket, state::State};
 
 const MAX_FILE: usize = 4 << 20;
+/// How often the folder is looked at while there is nothing to save.
+const PATROL: Duration = Duration::from_secs(1);
 
 /// Answers once the state would survive a power cut, or with why it would not.
 pub type Receipt = mpsc::Receiver<Result<(), String>>;
@@ -16,6 +18,18 @@ pub struct Store {
     pub state: State,
     /// Since when missed deadlines cannot have been paid for without the file showing it.
     complete_since: Nanos,
+    /// Why the last write failed, or the next one would.
+    failure: Arc<Mutex<Option<String>>>,
+}
+
+/// It writes only to learn whether a failure is over, so that an idle gateway wears no flash.
+fn probe(file: &Path, has_failed: bool) -> Result<()> {
+    let (folder, trial) = (file.with_file_name("."), file.with_extension("trial"));
+    if !has_failed && rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).is_ok() {
+        return Ok(());
+    }
+    lifecycle::private_folder(&folder)?;
+    write(&trial, "trial").and_then(|()| Ok(fs::remove_file(&trial)?))
 }
 
 impl Store {
@@ -43,23 +57,42 @@ impl Store {
             }
         };
         let (writer, orders) = mpsc::channel();
-        let mut store = Self { writer, state, complete_since };
+        let failure = Arc::<Mutex<Option<String>>>::default();
+        let mut store = Self { writer, state, complete_since, failure: failure.clone() };
         if let Err(error) =
             lifecycle::private_folder(folder).and_then(|()| write(&file, &store.state.encode()))
         {
             log!("warning: {error:#}; adaptive modes are frozen until it can be written");
             (store.complete_since, store.state.deadlines) = (vpnguard_sys::now(), None);
+            *lock(&failure) = Some(format!("{error:#}"));
         }
         lifecycle::spawn("store", move || {
-            while let Ok(first) = orders.recv() {
+            loop {
+                let first = match orders.recv_timeout(PATROL) {
+                    Ok(first) => first,
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                    Err(mpsc::RecvTimeoutError::Timeout) => {
+                        let has_failed = lock(&failure).is_some();
+                        let outcome = probe(&file, has_failed);
+                        *lock(&failure) = outcome.err().map(|error| format!("{error:#}"));
+                        continue;
+                    }
+                };
                 let (mut states, replies): (Vec<_>, Vec<_>) =
                     [first].into_iter().chain(orders.try_iter()).unzip();
                 let outcome =
                     write(&file, &states.pop().unwrap_or_default()).map_err(|error| format!("{error:#}"));
+                *lock(&failure) = outcome.clone().err();
                 replies.iter().for_each(|reply| drop(reply.send(outcome.clone())));
             }
         });
         Ok(store)
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        let remedy =
+            "no token can be spent, so rates are frozen; make the state folder writable, or free some space";
+        lock(&self.failure).as_ref().map(|failure| format!("{failure}; {remedy}"))
     }
 
     /// With none saved, the bucket for missed deadlines was empty at boot.

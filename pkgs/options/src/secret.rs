@@ -20,42 +20,69 @@ pub fn text(bytes: &[u8]) -> Result<Zeroizing<String>, String> {
 }
 
 /// Reads and parses a key file, or gives the remedy.
-pub fn read<T>(path: &Path, parse: impl Fn(&[u8]) -> Result<T, String>) -> Result<T, String> {
-    match read::regular_file(path, MAX_FILE) {
+pub fn read<T>(path: &Path, limit: usize, parse: impl Fn(&[u8]) -> Result<T, String>) -> Result<T, String> {
+    match read::regular_file(path, limit) {
         Err(error) => Err(format!("cannot read it ({error}); put the file there, readable by the daemon")),
-        Ok(bytes) if bytes.len() > MAX_FILE => {
-            Err(format!("the file is over {} KiB; is it the right one?", MAX_FILE >> 10))
+        Ok(bytes) if bytes.len() > limit => {
+            Err(format!("the file is over {} KiB; is it the right one?", limit >> 10))
         }
         Ok(bytes) => parse(&bytes),
     }
 }
 
-/// Each PEM block whose label ends in `label`, with plain line ends. A DER file is one block.
-pub fn pem_blocks(bytes: &[u8], label: &str) -> Result<Vec<Secret>, String> {
-    let text = match text(bytes) {
-        Err(_) if bytes.first() == Some(&0x30) => return Ok(vec![Zeroizing::new(bytes.into())]),
-        text => text?,
-    };
-    let (mut blocks, mut open) = (Vec::new(), None);
-    for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
-        if line.starts_with("-----BEGIN ENCRYPTED") || line.starts_with("Proc-Type: 4,ENCRYPTED") {
-            return Err("the key has a passphrase; store it without one".into());
-        }
-        if line.starts_with("-----BEGIN ") && line.trim_end_matches('-').ends_with(label) {
-            // Full size at once, so that growing leaves no copy behind.
-            open = Some(Zeroizing::new(Vec::with_capacity(text.len() + 1)));
-        }
-        if let Some(block) = &mut open {
-            block.extend(line.bytes().chain(*b"\n"));
-        }
-        if line.starts_with("-----END ") {
-            blocks.extend(open.take());
-        }
+/// With `copies`, it reads the file there that is named after the option.
+pub fn read_option<T>(
+    (option, file): (&str, &FilePath),
+    copies: Option<&Path>,
+    limit: usize,
+    parse: impl Fn(&[u8]) -> Result<T, String>,
+) -> Result<T, String> {
+    match copies.map(|folder| folder.join(option)) {
+        Some(copy) if !copy.exists() => Err("the file is missing or empty; put the key there".into()),
+        copy => read(&copy.unwrap_or(file.as_str().into()), limit, parse),
     }
-    if blocks.is_empty() || open.is_some() {
-        return Err(format!("the file holds no whole {label} block; save it as PEM"));
+}
+
+/// Each PEM block with its label, and with plain line ends.
+pub fn armoured(bytes: &[u8]) -> Result<Vec<(String, Secret)>, String> {
+    let text = Zeroizing::new(read::text(bytes).into_owned());
+    let (mut blocks, mut pieces) = (Vec::new(), text.split("-----BEGIN "));
+    pieces.next();
+    for piece in pieces {
+        let whole = || {
+            let (label, rest) = piece.split_once("-----")?;
+            Some((label, rest.split_once(&format!("-----END {label}-----"))?.0))
+        };
+        let (label, body) = whole().ok_or("a block in the file is cut short; copy the whole file again")?;
+        // Full size at once, so that growing leaves no copy behind.
+        let mut block = Zeroizing::new(Vec::with_capacity(2 * piece.len() + 16));
+        block.extend(format!("-----BEGIN {label}-----\n").bytes());
+        // Only a header has a space in it. Any other is a line end that was lost in copying.
+        let has_headers = body.contains(':');
+        let is_end = |letter: char| letter == '\n' || letter == '\r' || letter == ' ' && !has_headers;
+        for line in body.split(is_end).map(str::trim).filter(|line| !line.is_empty()) {
+            // A blank line must follow this header, and is refused anywhere else.
+            block.extend(line.bytes().chain(*b"\n").chain(line.starts_with("DEK-Info:").then_some(b'\n')));
+        }
+        block.extend(format!("-----END {label}-----\n").bytes());
+        blocks.push((label.into(), block));
     }
     Ok(blocks)
+}
+
+/// Each PEM block whose label ends in `label`.
+pub fn pem_blocks(bytes: &[u8], label: &str) -> Result<Vec<Secret>, String> {
+    let blocks = Vec::from_iter(
+        armoured(bytes)?.into_iter().filter(|(found, _)| found.ends_with(label)).map(|(_, block)| block),
+    );
+    if blocks.iter().any(|block| block.windows(9).any(|word| word == b"ENCRYPTED")) {
+        return Err("the key has a passphrase; store it without one".into());
+    }
+    if blocks.is_empty() {
+        Err(format!("the file holds no {label} block; save it as PEM"))
+    } else {
+        Ok(blocks)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

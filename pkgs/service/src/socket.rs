@@ -9,11 +9,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::{fmt, fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{collections::VecDeque, net::Shutdown, sync::Weak, thread::JoinHandle};
+use std::{fmt, fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
 const STATUS: &str = "status";
 const CONTROL: &str = "control";
 const RELOAD: &str = "reload";
+/// On each socket. Each has a thread, so that one that stalls holds up no other.
+const MOST_CLIENTS: usize = 64;
 
 /// The error when nothing listens.
 #[derive(Debug)]
@@ -70,24 +73,38 @@ pub trait Answers: Send + Sync + 'static {
 fn listen(
     path: &Path,
     mode: u32,
-    answer: impl Fn(&UnixStream) -> Result<Value> + Send + 'static,
+    answer: impl Fn(&UnixStream) -> Result<Value> + Send + Sync + 'static,
 ) -> Result<()> {
     let _ = fs::remove_file(path);
     let listener =
         UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
     fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
-    let reply = move |mut stream: UnixStream| -> Result<()> {
+    let reply = Arc::new(move |mut stream: &UnixStream| -> Result<()> {
         stream.set_read_timeout(Some(Duration::from_secs(1)))?;
         stream.set_write_timeout(Some(Duration::from_secs(1)))?;
-        let reply = answer(&stream).map_err(|error| format!("{error:#}"));
+        let reply = answer(stream).map_err(|error| format!("{error:#}"));
         Ok(stream.write_all(&serde_json::to_vec(&reply)?)?)
-    };
-    // A client that fails has only itself to tell.
-    spawn("admin", move || listener.incoming().flatten().for_each(|stream| drop(reply(stream))));
+    });
+    spawn("admin", move || {
+        let mut clients = VecDeque::<(Weak<UnixStream>, _)>::new();
+        for stream in listener.incoming().flatten().map(Arc::new) {
+            clients.retain(|(client, _)| client.strong_count() > 0);
+            // The oldest is the one that has stalled.
+            if clients.len() == MOST_CLIENTS
+                && let Some((client, thread)) = clients.pop_front()
+            {
+                let _ = client.upgrade().map(|client| client.shutdown(Shutdown::Both));
+                let _ = JoinHandle::join(thread);
+            }
+            let (client, reply) = (Arc::downgrade(&stream), reply.clone());
+            // A client that fails has only itself to tell.
+            clients.push_back((client, spawn("client", move || drop(reply(&stream)))));
+        }
+    });
     Ok(())
 }
 
-pub fn serve(runtime: &Path, part: Part, daemon: &std::sync::Arc<impl Answers>) -> Result<()> {
+pub fn serve(runtime: &Path, part: Part, daemon: &Arc<impl Answers>) -> Result<()> {
     let (folder, controlled, watched) = (part.folder(runtime), daemon.clone(), daemon.clone());
     listen(&folder.join(CONTROL), 0o600, move |stream| {
         let mut line = String::new();

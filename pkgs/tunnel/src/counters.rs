@@ -92,11 +92,11 @@ counters! {
         dropped_selector,
     }
     /// What the WAN allows towards one peer. Zero means unknown.
-    PathGauges { kind, ceiling_bits, rtt_nanos, loss_interval, tripped, breaker_trips, mtu, mtu_by_icmp, mtu_changes }
+    PathGauges { kind, ceiling_bits, rtt_nanos, loss_interval, unheard, tripped, breaker_trips, mtu, mtu_by_icmp, mtu_changes }
     /// Packets from the LAN that belong to no peer.
     LanStrays { dropped_malformed, dropped_selector }
     /// Datagrams from the WAN that belong to no peer, and packets that the kernel would not take.
-    WanStrays { dropped_truncated, dropped_unknown_spi, dropped_ike, dropped_stranger, dropped_checksum, dropped_overflow, dropped_undeliverable }
+    WanStrays { dropped_truncated, dropped_port_zero, dropped_unknown_spi, dropped_ike, dropped_stranger, dropped_checksum, dropped_overflow, dropped_undeliverable }
     /// How well the pacer keeps time.
     Lateness {
         ticks,

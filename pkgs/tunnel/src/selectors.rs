@@ -62,3 +62,16 @@ impl Selectors {
             && self.remote.iter().any(|range| range.contains(&remote))
     }
 }
+
+/// Whether these ranges, together, hold all of a subnet.
+pub fn covers(ranges: &[RangeInclusive<IpAddr>], subnet: &Subnet) -> bool {
+    let mut next = subnet.0.network();
+    while let Some(range) = ranges.iter().find(|range| range.contains(&next)) {
+        next = match *range.end() {
+            end if end >= subnet.0.broadcast() => return true,
+            IpAddr::V4(end) => IpAddr::V4((end.to_bits() + 1).into()),
+            IpAddr::V6(end) => IpAddr::V6((end.to_bits() + 1).into()),
+        };
+    }
+    false
+}

@@ -1,6 +1,7 @@
 """A WAN that misbehaves. Each time the tunnel recovers, data arrives intact, and nothing leaves in clear."""
 
 import glob
+import os
 import time
 
 import pytest
@@ -89,6 +90,28 @@ def test_a_hundred_rekeys_under_load_lose_nothing(sites):
                 net.wait_for(*ends, lambda peer, count=count: peer["sent"]["rekeys"] > count)
     assert_sealed(packets)
     assert len({cell["spi"] for cell in cells(packets)}) > 100
+
+
+@pytest.mark.parametrize("delay", [0, 0.02], ids=["in quick succession", "that cross"])
+def test_rekeys_by_both_ends_at_once_lose_nothing(sites, delay):
+    net = sites(start=False, leakage=SLOW, queue={"delay": "1s"}, inbound={"reorder": {"hold": "300ms"}})
+    if delay:
+        impair(net, "a", delay=delay)
+    net.start()
+    net.wait_for_traffic()
+    swanctl = {
+        name: f"cd {net.gateway[name].home}/run/gateway/charon; {BUILD}/strongswan/sbin/swanctl" for name in "ab"
+    }
+    # strongSwan's timers never rekey an SA that is still replacing another, and it cannot cope with that.
+    states = f"({swanctl['a']} --list-sas; {swanctl['b']} --list-sas) | grep -oE ', [A-Z]+,' | grep -v DELETED | xargs"
+    settle = f'until [ "$({states})" = ", ESTABLISHED, , INSTALLED, , ESTABLISHED, , INSTALLED," ]; do :; done'
+    with net.unbroken("a", "b", 200):
+        for number in range(int(os.environ.get("VPNGUARD_REKEYS", "100"))):
+            what = "--ike" if delay and number % 10 == 9 else "--child"
+            both = (f"({swanctl[name]} --rekey {what} {other}) &" for name, other in ("ab", "ba"))
+            net.wan.succeed(f"{settle}; {' '.join(both)} wait")
+    assert net.gateway["a"].log.read_text().count("rekey collision") >= 500 * delay
+    assert [net.peer(*ends)["received"]["lost"] for ends in ("ab", "ba")] == [0, 0]
 
 
 def test_steps_of_the_clock_lose_nothing_and_earn_no_token(sites, monkeypatch):

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from harness import swan
+from harness.authority import keygen
 from harness.shell import BUILD
 
 KEY = "an-example-key-for-one-test-only"
@@ -61,36 +62,15 @@ def test_one_site_cannot_pose_as_another(sites):
     net.wait_for_traffic("a", "c")
 
 
-def certify(net, name, authority):
-    """Gives a site a certificate from `authority`, saved with CRLF, and has it trust the authority called ca."""
-    folder = net.scratch / f"{name}-{len(list(net.scratch.iterdir()))}"
-    stem = f"{folder}/{name}.example.org"
-    for ca in "ca", authority:
-        net.gateway[name].succeed(f"[ -e {net.scratch}/{ca} ] || vpnguard keygen ca {net.scratch}/{ca}")
-    net.gateway[name].succeed(
-        f"vpnguard keygen certificate {name}.example.org --ca {net.scratch}/{authority} --out {folder}"
-    )
-    net.gateway[name].succeed(f"sed -i 's/$/\\r/' {stem}.pem {stem}.key")
-    files = {"certFile": f"{stem}.pem", "keyFile": f"{stem}.key", "caFile": f"{net.scratch}/ca/ca.pem"}
-    other = "b" if name == "a" else "a"
-    net.configure(
-        name,
-        id=f"{name}.example.org",
-        certificate=files,
-        peers={other: {"pskFile": None, "id": f"{other}.example.org"}},
-    )
-    return files
-
-
 @pytest.mark.parametrize("kind", ["key", "certificate"])
 def test_rotation_loses_no_packet(sites, kind):
     def renew(name, other, key):
         if kind == "key":
             use_key(net, name, other, key)
         else:
-            certify(net, name, "ca")
+            keygen(net, name, "ca")
 
-    net = sites(start=False, leakage={"maxRate": "10Mbit"})
+    net = sites(start=False, leakage={"maxRate": "10Mbit"}, ike={"rotationGrace": "1h"})
     renew("a", "b", KEY)
     renew("b", "a", KEY)
     net.start()
@@ -106,8 +86,8 @@ def test_rotation_loses_no_packet(sites, kind):
     assert numbers == list(range(1600))
 
 
-def test_a_tunnel_on_a_replaced_key_is_cut_after_the_grace(sites):
-    net = sites(ike={"rotationGrace": "2s"})
+def test_a_tunnel_on_a_replaced_key_is_cut_within_seconds(sites):
+    net = sites()
     use_key(net, "a", "b", KEY)
     net.reload("a")
     net.lan["a"].succeed("ping -c1 -w1 10.2.0.10")
@@ -116,20 +96,20 @@ def test_a_tunnel_on_a_replaced_key_is_cut_after_the_grace(sites):
 
 def test_certificates_must_come_from_the_authority(sites):
     net = sites(start=False)
-    own = certify(net, "a", "ca")
-    foreign = certify(net, "b", "rogue")
+    own = keygen(net, "a", "ca")
+    foreign = keygen(net, "b", "rogue")
     net.start()
-    net.wait_for("a", "b", lambda peer: "authentication failed" in peer["cause"])
-    certify(net, "b", "ca")
+    net.wait_for("a", "b", lambda peer: "not in certificate.caFile" in peer["cause"])
+    keygen(net, "b", "ca")
     net.reload("b")
     net.wait_for_traffic()
     assert net.peer("a", "b")["ike"]["remoteId"] == "b.example.org"
 
     net.write(net.gateway["a"], f"{net.scratch}/junk", "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n")
     for change, error in (
-        ({"keyFile": f"{net.scratch}/junk"}, "cannot parse this file"),
+        ({"keyFile": f"{net.scratch}/junk"}, "block is damaged"),
         ({"keyFile": foreign["keyFile"]}, "not the key of certFile"),
-        (foreign, "none of the certificate's alternative names"),
+        (foreign, "it is for b.example.org"),
     ):
         net.configure("a", certificate=own | change)
         assert error in net.gateway["a"].fail("vpnguard gateway reload 2>&1")

@@ -125,3 +125,20 @@ def test_an_icmp_error_stays_inside_where_one_site_is_the_way_to_the_internet(si
             net.lan[exit].succeed(f"ip address delete {source} dev lo")
 
     assert leaks(net, LOCKS[lock], expire) == []
+
+
+def test_a_hubs_tables_wait_neither_for_its_routes_nor_for_its_sets(sites):
+    net = sites(start=False)
+    a, calls = net.gateway["a"], net.scratch / "calls"
+    subnets = [[f"20.{peer}.{number}.0/25" for number in range(250)] for peer in range(8)]
+    net.configure("a", peers={f"p{n}": {"subnets": own, "pskFile": f"/run/{n}"} for n, own in enumerate(subnets)})
+    (a.home / "bin").mkdir()
+    for tool in "ip", "nft":
+        real, spy = a.succeed(f"command -v {tool}").strip(), a.home / "bin" / tool
+        lines = f'case "$*" in *-) text=$(cat); echo {tool} $(grep -c 20.7.249 <<<"$text") >>{calls};; esac'
+        spy.write_text(f'#!/bin/bash\n{lines}\nexec {real} "$@" <<<"$text"\n')
+        spy.chmod(0o755)
+    a.succeed("vpnguard gateway confine")
+    # Each call, with whether it has a peer's subnet.
+    made = [(tool, count != "0") for tool, count in map(str.split, calls.read_text().splitlines())]
+    assert made[:2] == [("nft", False), ("nft", True)] and ("ip", True) in made

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.authority import Authority, install
 from harness.faults import filter_wan, route_site_a
 from harness.network import cells
 from harness.stories import nothing_in_clear
@@ -43,6 +44,22 @@ def test_a_routers_icmp_is_heard_and_rounded_down_to_the_table(sites, a, b):
     net.wan.succeed(f"ip route add {b} dev br0 mtu lock 1333")
     assert_cut_to(net, 1280)
     assert net.peer("a", "b")["path"]["mtuReported"] and net.peer("b", "a")["path"]["mtu"] is None
+
+
+@pytest.mark.parametrize("mtu", [1200, 576])
+def test_a_narrow_path_that_drops_fragments_takes_the_longest_handshake(sites, mtu):
+    net = sites(start=False, ike={"keyExchange": "cnsa"}, **OPTIONS)
+    ca = Authority(net.scratch, "ca")
+    for name, other in "ab", "ba":
+        install(net, name, ca.issue_for(name, key="rsa:3072"))
+        ours, theirs = (
+            [*net.sites[one].subnets, *(f"fd00:{one}:{2 * n}::/64" for n in range(248))] for one in name + other
+        )
+        net.configure(name, lan={"subnets": ours}, peers={other: {"subnets": theirs}})
+    filter_wan(net, f"ip length > {mtu} drop; ip frag-off & 0x3fff != 0 drop")
+    net.start()
+    net.wait_for("a", "b", lambda peer: peer["path"]["mtu"] == mtu)
+    net.wait_for_traffic()
 
 
 def test_the_gateways_own_link_may_be_the_narrow_one(sites):

@@ -3,9 +3,9 @@
 use crate::{check, metrics, show};
 use anyhow::Result;
 use serde_json::Value;
-use vpnguard_gateway::{PART, keys, options::sets::Gateway, status::Status};
-use vpnguard_options::Interface;
-use vpnguard_service::{console::Console, metrics::Page, part::Part};
+use vpnguard_gateway::{PART, keys::Keys, options::sets::Gateway, status::Status};
+use vpnguard_options::{Interface, refusal};
+use vpnguard_service::{console::Console, log, metrics::Page, part::Part};
 
 pub struct GatewayConsole;
 
@@ -23,7 +23,10 @@ impl Console for GatewayConsole {
     }
 
     fn read_files(options: &Gateway, all: bool) -> Result<()> {
-        if all { keys::read(options, None).map(drop) } else { Ok(()) }
+        let keys = if all { Keys::read(options, None) } else { Keys::default() };
+        keys.notices().iter().for_each(|notice| log!("warning: {notice}"));
+        let faults = keys.faults();
+        if faults.is_empty() { Ok(()) } else { Err(refusal(&faults)) }
     }
 
     fn ports(options: Gateway) -> Vec<(Interface, String)> {

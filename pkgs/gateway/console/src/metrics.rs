@@ -1,13 +1,14 @@
 //! The gateway's metrics.
 
 use crate::show;
-use vpnguard_gateway::status::{Host, Peer, State, Status};
+use vpnguard_gateway::status::{Cause, Expiry, Host, Peer, State, Status};
 use vpnguard_service::metrics::{Page, Sample, flag};
 use vpnguard_service::text::spaced;
 use vpnguard_tunnel::{counters::Counter, path::PeerKind};
 
 pub fn write(gateway: &Status, page: &mut Page) {
     whole(gateway, page);
+    health(gateway, page);
     peers(gateway, page);
     drops(gateway, page);
     hosts(gateway, page);
@@ -92,6 +93,29 @@ fn whole(gateway: &Status, page: &mut Page) {
     );
 }
 
+fn health(gateway: &Status, page: &mut Page) {
+    page.single(
+        "gateway_healthy",
+        "Whether every tunnel is up, and there are no problems.",
+        flag(gateway.healthy),
+    );
+    let count =
+        |cause: Cause| gateway.problems.iter().filter(|problem| problem.cause == cause).count() as f64;
+    let problems = Cause::ALL.map(|cause| (format!("cause={}", serde_json::json!(cause)), count(cause)));
+    page.family("gateway_problems", "Things that keep traffic from passing.", problems);
+    let sample = |expiry: &Expiry| (String::new(), expiry.expires_seconds as f64);
+    page.family(
+        "gateway_certificate_expiry_timestamp_seconds",
+        "When the gateway's certificate, or an issuer of it, expires.",
+        gateway.certificate.iter().map(sample),
+    );
+    page.family(
+        "gateway_revocation_list_expiry_timestamp_seconds",
+        "When a revocation list is due to be replaced.",
+        gateway.revocation_list.iter().map(sample),
+    );
+}
+
 fn peers(gateway: &Status, page: &mut Page) {
     let mut each = |name: &str, help: &str, value: fn(&Peer) -> Option<f64>| {
         let sample = |(peer, status)| Some((format!("peer=\"{peer}\""), value(status)?));
@@ -100,6 +124,9 @@ fn peers(gateway: &Status, page: &mut Page) {
     each("up", "Whether authentic cells are arriving.", |p| Some(flag(p.state == State::Up)));
     each("outdated", "Whether the tunnel is from before its key or options changed.", |p| {
         Some(flag(p.outdated))
+    });
+    each("certificate_expiry_timestamp_seconds", "When its certificate, or an issuer of it, expires.", |p| {
+        Some(p.certificate.as_ref()?.expires_seconds as f64)
     });
     each("mode_bytes_per_second", "The rate of the current mode.", |p| {
         Some(p.mode?.bits_per_second as f64 / 8.0)

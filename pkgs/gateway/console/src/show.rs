@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::fmt::Write;
-use vpnguard_gateway::status::{Peer, Status, Timing};
+use vpnguard_gateway::status::{Expiry, Peer, Status, Timing};
 use vpnguard_options::Rate;
 use vpnguard_service::text::{bytes, spaced};
 use vpnguard_tunnel::leakage::shaping::Bound;
@@ -34,11 +34,18 @@ fn drops(label: &str, counters: &impl Serialize) -> Option<String> {
     (!reasons.is_empty()).then(|| format!("  dropped    {label}: {}\n", reasons.join(", ")))
 }
 
+fn expiry(certificate: &Expiry) -> String {
+    format!("  expires    {}, the certificate \"{}\"\n", certificate.expires, certificate.subject)
+}
+
 pub fn gateway(gateway: &Status) -> Result<String> {
     let health = if gateway.healthy { "healthy" } else { "NOT healthy" };
     let mut out = format!("gateway: {health}, policy {}\n", gateway.policy);
     if let Some(cause) = &gateway.timing.halted {
         writeln!(out, "  HALTED     no LAN traffic is carried: {cause}")?;
+    }
+    for problem in &gateway.problems {
+        writeln!(out, "  PROBLEM    {}", problem.text)?;
     }
     writeln!(out, "  leakage    {}", leakage(gateway.bound, gateway.unbounded.as_deref()))?;
     for (lock, holds) in [("firewall ", gateway.locks.firewall), ("port lock", gateway.locks.ports)] {
@@ -56,6 +63,7 @@ pub fn gateway(gateway: &Status) -> Result<String> {
         "  strongSwan {}",
         gateway.charon.as_ref().map_or("not running", |charon| &charon.version)
     )?;
+    out.extend(gateway.certificate.as_ref().map(expiry));
     let (pacer, lateness) = (&gateway.pacer, &gateway.pacer.lateness);
     let cpus = Vec::from_iter(pacer.cpus.iter().map(u16::to_string));
     let place = format!(
@@ -122,8 +130,10 @@ fn peer(name: &str, peer: &Peer) -> Result<String> {
         writeln!(out, "  endpoint   {endpoint}, {heard}")?;
     }
     if let Some(ike) = &peer.ike {
-        writeln!(out, "  keys       {}, {}", ike.key_exchange, ike.cipher)?;
+        let proof = if peer.certificate.is_some() { "certificates" } else { "a shared key" };
+        writeln!(out, "  keys       {}, {}, proven by {proof}", ike.key_exchange, ike.cipher)?;
     }
+    out.extend(peer.certificate.as_ref().map(expiry));
     if let Some(mode) = peer.mode {
         let tokens = peer
             .tokens

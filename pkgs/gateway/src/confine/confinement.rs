@@ -6,6 +6,9 @@ use anyhow::{Context, Result};
 use std::path::PathBuf;
 use vpnguard_service::{links::Devices, log, tool};
 
+/// The kernel takes seconds over the sets of a large hub.
+const QUICK_SUBNETS: usize = 1000;
+
 pub struct Confinement {
     gateway: Gateway,
     /// The table as the kernel listed it just after loading.
@@ -23,7 +26,17 @@ fn listing() -> Result<String> {
 }
 
 fn load_firewall(gateway: &Gateway) -> Result<String> {
-    tool::run("nft", &["-f", "-"], &firewall::ruleset(gateway)).context("cannot load the firewall")?;
+    let load = |gateway| {
+        tool::run("nft", &["-f", "-"], &firewall::ruleset(gateway)).context("cannot load the firewall")
+    };
+    // Rules that know no peer carry nothing, so they come first only where there are none.
+    let sealed = Gateway { peers: Default::default(), ..gateway.clone() };
+    if gateway.peers.values().map(|peer| peer.subnets.len()).sum::<usize>() > QUICK_SUBNETS
+        && listing().is_err()
+    {
+        load(&sealed)?;
+    }
+    load(gateway)?;
     listing()
 }
 
@@ -65,10 +78,14 @@ impl Confinement {
             log!("warning: something else removed the port lock; putting it back");
             self.restored += 1;
         }
-        let converged = converge(&self.gateway, &mut self.ports).map(|devices| self.devices = devices);
-        if !self.firewall_holds() {
+        // The locks come first, since a hub's routes take seconds. Each is tried, whatever becomes of the other.
+        let reloaded = (!self.firewall_holds()).then(|| {
             log!("warning: something else changed or removed the nftables table {TABLE}; loading it again");
-            (self.listing, self.restored) = (load_firewall(&self.gateway)?, self.restored + 1);
+            load_firewall(&self.gateway)
+        });
+        let converged = converge(&self.gateway, &mut self.ports).map(|devices| self.devices = devices);
+        if let Some(listing) = reloaded {
+            (self.listing, self.restored) = (listing?, self.restored + 1);
             host::prepare(&self.gateway)?;
         }
         converged

@@ -1,7 +1,7 @@
 //! What the gateway needs of the machine beyond rules and routes, and noticing when it is not so.
 
 use super::firewall::NEIGHBOURS;
-use crate::options::sets::Gateway;
+use crate::{options::sets::Gateway, status::Cause, status::Trouble};
 use anyhow::{Context, Result};
 use std::fs;
 use vpnguard_options::Problem;
@@ -80,18 +80,18 @@ pub fn prepare(gateway: &Gateway) -> Result<()> {
 }
 
 /// What stops traffic.
-pub fn survey(gateway: &Gateway) -> Vec<String> {
+pub fn survey(gateway: &Gateway) -> Vec<Trouble> {
     let (links, mut faults) = (Devices::read().unwrap_or_default(), Vec::new());
     for (path, name) in
         [("gateway.lan.interface", &gateway.lan.interface), ("gateway.wan.interface", &gateway.wan.interface)]
     {
-        if links.named(name.as_str()).is_none() {
-            faults.push(Problem::new(
-                path,
-                name,
-                "there is no such interface; use the name that `ip link` shows",
-            ));
-        }
+        let remedy = match links.named(name.as_str()) {
+            None => "there is no such interface; use the name that `ip link` shows",
+            Some(link) if !link.has_flag("UP") => "it is down; bring it up",
+            Some(link) if link.has_flag("NO-CARRIER") => "it has no carrier; check its cable",
+            Some(_) => continue,
+        };
+        faults.push(Problem::new(path, name, remedy));
     }
     let inner = gateway.lan.subnets.iter().chain(gateway.peers.values().flat_map(|peer| &peer.subnets));
     for address in links.addresses(gateway.wan.interface.as_str()) {
@@ -105,7 +105,29 @@ pub fn survey(gateway: &Gateway) -> Vec<String> {
     }
     let off = forwarding_off()
         .map(|setting| format!("{} is 0, so nothing is forwarded; set it to 1", name(setting)));
-    faults.iter().map(Problem::to_string).chain(off).collect()
+    let faults = faults.iter().map(|fault| Trouble::new(Cause::Interface, fault));
+    let misfit = misfit_lan(gateway, &links).map(|problem| Trouble::new(Cause::Subnets, problem));
+    faults.chain(misfit).chain(off.map(|text| Trouble::new(Cause::Forwarding, text))).collect()
+}
+
+/// The LAN's hosts can reach only an address of the gateway that lies in `lan.subnets`.
+fn misfit_lan(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
+    let (port, subnets) = (devices.named(gateway.lan.interface.as_str())?, &gateway.lan.subnets);
+    let misfit = |ipv6: bool| {
+        let addresses = Vec::from_iter(port.addresses().filter(|address| address.is_ipv6() == ipv6));
+        let listed = Vec::from_iter(subnets.iter().filter(|subnet| subnet.0.addr().is_ipv6() == ipv6));
+        let fits = addresses.iter().any(|address| listed.iter().any(|subnet| subnet.0.contains(address)));
+        match addresses.first() {
+            _ if fits || listed.is_empty() => None,
+            Some(address) => Some(format!(
+                "{} has the address {address}, which is in none of them; correct one",
+                port.name
+            )),
+            // Hosts may use a link-local address as their IPv6 router.
+            None => (!ipv6).then(|| format!("{} has no address in them; give it one", port.name)),
+        }
+    };
+    Some(Problem::new("gateway.lan.subnets", subnets, misfit(false).or_else(|| misfit(true))?))
 }
 
 fn name(setting: &str) -> String {

@@ -6,10 +6,10 @@ use crate::options::sets::Gateway;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde_json::Value;
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, fs, net::IpAddr};
 use vpnguard_options::{Subnet, TUN};
-use vpnguard_service::links::{Device, Devices, has_ipv6, query};
-use vpnguard_service::tool;
+use vpnguard_service::links::{self, Device, Devices, has_ipv6, query};
+use vpnguard_service::{log, tool};
 use vpnguard_tunnel::LAN_MTU;
 
 /// For peers' subnets, and for a site's default route, which the gateway's own traffic must not take.
@@ -20,6 +20,9 @@ const RULES: [u64; 4] = [30308, 30310, 30311, 30312];
 /// Of packets between the LAN and the tunnels, and of the ICMP errors that quote them. Those have no source when
 /// they are routed, so with a default route at either end of a tunnel they would take the gateway's own.
 pub const INSIDE_MARK: u32 = 0x3000_0036;
+
+/// By which the device is known after a rename.
+const ALIAS: &str = "vpnguard-tunnels";
 
 type Lines = BTreeSet<String>;
 
@@ -38,7 +41,22 @@ fn difference(object: &str, add: &str, present: &Lines, wanted: &Lines) -> Strin
 }
 
 pub fn make_device(gateway: &Gateway) -> Result<()> {
-    batch(&[], &device(gateway, &Devices::read()?))
+    let mut devices = Devices::read()?;
+    // The daemon holds the device itself, whatever it is called.
+    if let Some(renamed) = devices.0.iter().find(|device| device.ifalias == ALIAS && device.name != TUN) {
+        log!("warning: something else renamed {TUN}; giving it its name back");
+        devices.named(TUN).map_or(Ok(()), Device::delete)?;
+        links::set(&renamed.name, &["down"])?;
+        links::set(&renamed.name, &["name", TUN])?;
+        devices = Devices::read()?;
+    }
+    batch(&[], &device(gateway, &devices))?;
+    // Its routes need IPv6, even where that is off for every other interface.
+    let setting = format!("/proc/sys/net/ipv6/conf/{TUN}/disable_ipv6");
+    if fs::read_to_string(&setting).is_ok_and(|value| value.trim() == "1") {
+        fs::write(&setting, "0").with_context(|| format!("cannot write {setting}"))?;
+    }
+    batch(&[], &addresses(gateway, &Devices::read()?))
 }
 
 pub fn converge(gateway: &Gateway) -> Result<()> {
@@ -66,15 +84,19 @@ fn device(gateway: &Gateway, links: &Devices) -> String {
         commands += &format!("tuntap add dev {TUN} mode tun vnet_hdr {queues}\n");
         commands.extend(has_ipv6().then(|| format!("link set {TUN} addrgenmode none\n")));
     }
-    if tun.is_none_or(|tun| tun.mtu as usize != LAN_MTU || !tun.has_flag("UP")) {
-        commands += &format!("link set {TUN} mtu {LAN_MTU} up\n");
+    if tun.is_none_or(|tun| tun.mtu as usize != LAN_MTU || !tun.has_flag("UP") || tun.ifalias != ALIAS) {
+        commands += &format!("link set {TUN} mtu {LAN_MTU} alias {ALIAS} up\n");
     }
-    // It borrows the LAN's addresses, so that the gateway's own pings and ICMP errors fit the selectors.
+    commands
+}
+
+/// It borrows the LAN's addresses, so that the gateway's own pings and ICMP errors fit the selectors.
+fn addresses(gateway: &Gateway, links: &Devices) -> String {
     let line = |address: IpAddr| format!("{} dev {TUN}", IpNet::from(address));
     let inside = |address: &IpAddr| gateway.lan.subnets.iter().any(|subnet| subnet.0.contains(address));
     let wanted = links.addresses(gateway.lan.interface.as_str()).filter(inside).map(line).collect();
-    let present = tun.into_iter().flat_map(Device::addresses).map(line).collect();
-    commands + &difference("address", "replace", &present, &wanted)
+    let present = links.addresses(TUN).map(line).collect();
+    difference("address", "replace", &present, &wanted)
 }
 
 /// A prefix as `ip` prints it, which leaves out a host's length.

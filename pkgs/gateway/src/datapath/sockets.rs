@@ -9,7 +9,7 @@ use vpnguard_sys::udp::Udp;
 use vpnguard_tunnel::wire::outer::Path;
 
 pub const IKE_PORT: u16 = 500;
-const CELL_PORT: u16 = 4500;
+pub const CELL_PORT: u16 = 4500;
 
 pub const COUNT: usize = 6;
 /// The indices of the cell port.

@@ -18,7 +18,7 @@ use vpnguard_tunnel::{REVIEW_INTERVAL, counters::Counter, counters::Strain, outb
 
 /// Each kind's name in the status, and how many may leave in a round.
 pub const KINDS: [(kind, &str, usize); kind::REFUSED.0 as usize] = [
-    (kind::IKE, "ike", 160),
+    (kind::IKE, "ike", 320),
     (kind::ARP_REQUEST, "arpRequest", 32),
     (kind::ARP_REPLY, "arpReply", 16),
     (kind::SOLICITATION, "solicitation", 32),

@@ -218,6 +218,10 @@ impl Receiver {
     }
 
     fn take(&mut self, group: &Datagrams, overflows: u32, datagram: &mut [u8]) {
+        // Nothing can be sent back to it, so no tunnel may move there.
+        if group.source.port() == 0 {
+            return self.shared.strays.dropped_port_zero.add_shared(1);
+        }
         let spi = match datagram.first_chunk() {
             Some(spi) => u32::from_be_bytes(*spi),
             None => {

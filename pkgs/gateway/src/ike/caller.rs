@@ -1,7 +1,9 @@
 //! When to call a peer, and at which address. It never gives up.
 
 use crate::{datapath::sockets::IKE_PORT, options::values::Endpoint};
-use std::{net::IpAddr, net::ToSocketAddrs, thread::JoinHandle, time::Duration, time::Instant};
+use std::{
+    net::IpAddr, net::SocketAddr, net::ToSocketAddrs, thread::JoinHandle, time::Duration, time::Instant,
+};
 use vpnguard_service::lifecycle::spawn;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -17,11 +19,19 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Called while the peer has no tunnel. Returns an address when it is time to call it.
-    pub fn poll(&mut self, endpoint: &Endpoint) -> Option<IpAddr> {
+    fn pause(&mut self) {
+        self.not_before =
+            Some(Instant::now() + (FIRST_PAUSE * (1 << self.attempts.min(8))).min(LONGEST_PAUSE));
+        self.attempts = self.attempts.wrapping_add(1);
+    }
+
+    /// Called while the peer has no tunnel of the current kind. Returns an address when it is time to call it.
+    /// One that has no endpoint is called where its `outdated` tunnel ends, since it cannot know that it should call.
+    pub fn poll(&mut self, endpoint: Option<&Endpoint>, outdated: Option<SocketAddr>) -> Option<SocketAddr> {
         if self.not_before.is_some_and(|time| Instant::now() < time) {
             return None;
         }
+        let Some(endpoint) = endpoint else { return outdated.inspect(|_| self.pause()) };
         let found = match (endpoint.as_str().parse(), &self.lookup) {
             (Ok(address), _) => Ok(vec![address]),
             (Err(_), Some(_)) => self.lookup.take_if(|lookup| lookup.is_finished())?.join().ok()?,
@@ -33,13 +43,12 @@ impl Caller {
                 return None;
             }
         };
-        self.not_before =
-            Some(Instant::now() + (FIRST_PAUSE * (1 << self.attempts.min(8))).min(LONGEST_PAUSE));
-        self.attempts = self.attempts.wrapping_add(1);
+        self.pause();
         self.trouble =
             found.as_ref().err().map(|error| format!("cannot resolve {endpoint} ({error}); still trying"));
         // Each of a name's addresses gets its turn.
         let addresses = found.ok()?;
-        addresses.get(self.attempts.wrapping_sub(1) as usize % addresses.len().max(1)).copied()
+        let address = addresses.get(self.attempts.wrapping_sub(1) as usize % addresses.len().max(1))?;
+        Some(SocketAddr::new(*address, IKE_PORT))
     }
 }

@@ -1,20 +1,26 @@
 //! One charon process: started with no privileges and no network sockets, and spoken to over vici.
 
 use super::event::{Event, Tell};
+use super::vouchers::Vouchers;
 use crate::{confine::routes, plugin_socket::PluginSocket};
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde_json::Value;
 use std::{fs, io::Read, io::Write, os::unix::net::UnixStream, os::unix::process::CommandExt, thread};
-use std::{path::Path, process::Child, process::Command, sync::Arc, time::Duration, time::Instant};
+use std::{
+    path::Path, process::Child, process::Command, sync::Arc, sync::Mutex, time::Duration, time::Instant,
+};
 use vpnguard_options::{Interface, secret::Secret};
-use vpnguard_service::lifecycle::{private_folder, spawn};
+use vpnguard_service::lifecycle::{lock, private_folder, spawn};
 use vpnguard_sys::process;
-use vpnguard_tunnel::ike::plugin::{MAX_MESSAGE, Notice, Request};
+use vpnguard_tunnel::ike::plugin::{self, MAX_MESSAGE, Notice, Query, Request};
 use vpnguard_tunnel::ike::vici::{self, Message};
 
 /// A charon that takes longer to answer is replaced.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Several times what the largest hub needs. Past it charon ends, and is replaced.
+const MOST_MEMORY: u64 = 1 << 30;
 
 /// Ends the process when dropped.
 struct Process {
@@ -41,8 +47,30 @@ fn read_messages(
     })
 }
 
+/// On the reader's thread, since verifying a chain would hold up the thread that owns the SAs.
+fn answer(query: Query, vouchers: &mut Vouchers) -> String {
+    match query {
+        Query::Vouch(sa, expected, shown) => {
+            vouchers.vouch(sa, expected, &shown).map_or_else(Into::into, |peers| {
+                format!("ok {}", Vec::from_iter(peers.into_iter().map(plugin::group)).join(" "))
+            })
+        }
+        Query::Inherit(old, new) => {
+            vouchers.inherit(old, new);
+            "ok".into()
+        }
+    }
+}
+
 impl Charon {
-    pub fn start(program: &Path, folder: &Path, wan: &Interface, tell: &Tell) -> Result<Self> {
+    pub fn start(
+        program: &Path,
+        folder: &Path,
+        wan: &Interface,
+        tell: &Tell,
+        vouchers: Arc<Mutex<Vouchers>>,
+    ) -> Result<Self> {
+        lock(&vouchers).forget_all();
         private_folder(folder)?;
         fs::write(
             folder.join("strongswan.conf"),
@@ -68,12 +96,17 @@ impl Charon {
             .spawn()
             .with_context(|| format!("cannot run {}", program.display()))?;
 
+        let limit = Rlimit { current: Some(MOST_MEMORY), maximum: Some(MOST_MEMORY) };
+        // If it has ended already, that is reported below.
+        let _ = prlimit(Some(Pid::from_child(&child)), Resource::Data, limit);
+
         let (requests, events) = (Arc::new(requests), Arc::new(events));
         tell(Event::Charon(Some(events.clone())));
         let (for_requests, for_notices) = (tell.clone(), tell.clone());
         let readers = vec![
-            read_messages(requests.clone(), move |message| {
-                for_requests(Event::Request(Request::parse(message), requests.clone()))
+            read_messages(requests.clone(), move |message| match Query::parse(message) {
+                Some(query) => _ = requests.send(answer(query, &mut lock(&vouchers)).as_bytes()),
+                None => for_requests(Event::Request(Request::parse(message), requests.clone())),
             }),
             read_messages(events, move |message| {
                 if let Some(notice) = Notice::parse(message) {

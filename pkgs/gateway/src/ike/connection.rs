@@ -1,16 +1,27 @@
 //! strongSwan's connections and credentials, worked out from the options.
 
+use crate::certificates::own::Own;
+use crate::keys::{Key, Keys};
+use crate::options::identity::{Identity, Name};
 use crate::options::sets::{Gateway, Ike};
-use crate::options::values::{Endpoint, Identity, KeyExchange, PeerName};
-use crate::{keys::Keys, psk};
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use crate::options::values::{Endpoint, KeyExchange, PeerName};
+use crate::{datapath::sockets::CELL_PORT, datapath::sockets::IKE_PORT, psk};
+use openssl::x509::X509;
+use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 use vpnguard_options::{SECOND, Subnet, Text, secret::Secret};
-use vpnguard_tunnel::{ike::knock::Knocker, ike::vici::Message, selectors::PeerId};
+use vpnguard_tunnel::{ike::knock::Knocker, ike::plugin, ike::vici::Message, selectors::PeerId};
+
+/// Time for a deployment that changes a key at both ends at once.
+const KEY_GRACE: Duration = Duration::from_secs(5);
+const GRACE: Duration = Duration::from_secs(3600);
+/// charon names each in its first answer, which cannot be fragmented. It needs one, or peers send no certificate.
+const MOST_AUTHORITIES: usize = 4;
 
 #[derive(Clone, PartialEq)]
 enum Proof {
     Shared(Secret),
-    Certificate { own: Secret, authorities: Vec<Secret> },
+    /// Our chain. Authorities are no part of it, so a new list of them needs no new tunnel.
+    Certificate(Vec<X509>),
 }
 
 #[derive(Clone, PartialEq)]
@@ -18,23 +29,44 @@ pub struct Connection {
     name: PeerName,
     pub peer_id: PeerId,
     pub endpoint: Option<Endpoint>,
-    /// Ours, then the peer's.
+    /// Ours, then the peer's, as charon is told them.
     ids: [String; 2],
+    /// Who the peer must be, if the options say.
+    holder: Option<Name>,
     subnets: [Vec<Subnet>; 2],
     proof: Proof,
     ike: Ike,
 }
 
+fn der(certificate: &X509) -> Vec<u8> {
+    certificate.to_der().expect("it was read from DER")
+}
+
+/// The daemon matches a peer's subject, since charon takes only one spelling of it.
+fn certified(id: &Identity, subject: impl FnOnce() -> String) -> String {
+    match &id.name {
+        Name::Plain(text) => text.clone(),
+        Name::Address(address) => address.to_string(),
+        Name::Subject(_) => subject(),
+    }
+}
+
 impl Connection {
-    pub fn new(gateway: &Gateway, keys: &Keys, name: &PeerName, peer_id: PeerId) -> Self {
-        let (peer, shared) = (&gateway.peers[name], keys.shared.get(name));
-        let ids = match gateway.id.as_ref().zip(peer.id.as_ref()) {
-            Some((ours, theirs)) => [ours.to_string(), theirs.to_string()],
-            None => [(); 2].map(|()| psk::psk_identity(shared.expect("a peer without an id has a key"))),
-        };
-        let proof = match shared {
-            Some(key) => Proof::Shared(key.clone()),
-            None => Proof::Certificate { own: keys.chain[0].clone(), authorities: keys.authorities.clone() },
+    /// `None` for a peer whose key cannot be used.
+    pub fn new(gateway: &Gateway, keys: &Keys, name: &PeerName, peer_id: PeerId) -> Option<Self> {
+        let peer = &gateway.peers[name];
+        let (proof, ids) = match (keys.of(name).ok()?, gateway.id.as_ref().zip(peer.id.as_ref())) {
+            (Key::Shared(key), None) => {
+                (Proof::Shared(key.clone()), [(); 2].map(|()| psk::psk_identity(key)))
+            }
+            (Key::Shared(key), Some((ours, theirs))) => {
+                (Proof::Shared(key.clone()), [ours, theirs].map(Identity::to_string))
+            }
+            (Key::Certificate(own), ids) => {
+                let ((ours, theirs), subject) = (ids?, own.chain[0].subject_name().to_der().ok()?);
+                let ours = certified(ours, || format!("asn1dn:#{}", hex::encode(subject)));
+                (Proof::Certificate(own.chain.clone()), [ours, certified(theirs, || "%any".into())])
+            }
         };
         // A hub offers everything and lets each spoke narrow it, so that a new spoke disturbs no other.
         let everything = ["0.0.0.0/0", "::/0"].into_iter().filter_map(Subnet::parse).collect();
@@ -44,16 +76,22 @@ impl Connection {
                 sorted.sort();
                 sorted
             });
-        Self {
+        Some(Self {
             name: name.clone(),
             peer_id,
             endpoint: peer.endpoint.clone(),
             ids,
+            holder: peer.id.as_ref().map(|id| id.name.clone()),
             subnets,
             proof,
             // charon is not told of this, so a change needs no new tunnel.
             ike: Ike { answer_strangers: false, ..gateway.ike.clone() },
-        }
+        })
+    }
+
+    /// The name in the certificate that the peer must show, if it must.
+    pub fn certified(&self) -> Option<&Name> {
+        self.holder.as_ref().filter(|_| matches!(self.proof, Proof::Certificate(_)))
     }
 
     /// Only the peer is named as owner: a key that also matched our id would be tried for every peer.
@@ -63,8 +101,18 @@ impl Connection {
         Some(message.set("data", key).list("owners", [&self.ids[1]]))
     }
 
-    pub fn rotation_grace(&self) -> Duration {
-        Duration::from_nanos(self.ike.rotation_grace.0)
+    /// How long a tunnel that was made from `old` may stay.
+    pub fn grace(&self, old: &Self) -> Duration {
+        let has_new_key =
+            self.proof != old.proof && (self.certified().is_none() || old.certified().is_none());
+        match self.ike.rotation_grace {
+            _ if self.holder.as_ref().zip(old.holder.as_ref()).is_some_and(|(new, old)| new != old) => {
+                Duration::ZERO
+            }
+            Some(grace) => Duration::from_nanos(grace.0),
+            None if has_new_key => KEY_GRACE,
+            None => GRACE,
+        }
     }
 
     pub fn initiate(&self, label: &str) -> Message {
@@ -72,22 +120,27 @@ impl Connection {
     }
 
     /// `address` is where to call. The peer may call from anywhere, since its key identifies it.
-    pub fn load(&self, label: &str, address: Option<IpAddr>) -> Message {
+    pub fn load(&self, label: &str, address: Option<SocketAddr>) -> Message {
         let exchange = match self.ike.key_exchange {
             KeyExchange::Hybrid => "x25519-ke1_mlkem768",
             KeyExchange::Classic => "x25519-ke1_mlkem768-ke1_none",
+            KeyExchange::Cnsa => "ecp384-ke1_mlkem1024",
+            KeyExchange::CnsaClassic => "ecp384-ke1_mlkem1024-ke1_none",
         };
         let (rekey, grace) = (self.ike.rekey_interval.0 / SECOND, self.ike.rekey_grace.0 / SECOND);
-        let addresses = address.iter().map(IpAddr::to_string).chain(["0.0.0.0/0".into(), "::/0".into()]);
+        let addresses =
+            address.iter().map(|to| to.ip().to_string()).chain(["0.0.0.0/0".into(), "::/0".into()]);
+        let port = address.map_or(IKE_PORT, |to| to.port());
+        let signature = if self.ike.key_exchange.is_cnsa() { "ike:pubkey-sha384-sha512" } else { "pubkey" };
         let end = |message: Message, side: usize| {
             let message = message.set("id", &self.ids[side]);
             match &self.proof {
                 Proof::Shared(_) => message.set("auth", "psk"),
-                Proof::Certificate { own, .. } if side == 0 => {
-                    message.set("auth", "pubkey").list("certs", [own])
+                Proof::Certificate(chain) if side == 0 => {
+                    message.set("auth", signature).list("certs", [der(&chain[0])])
                 }
-                Proof::Certificate { authorities, .. } => {
-                    message.set("auth", "pubkey").list("cacerts", authorities)
+                Proof::Certificate(_) => {
+                    message.set("auth", signature).list("groups", [plugin::group(self.peer_id)])
                 }
             }
         };
@@ -107,6 +160,9 @@ impl Connection {
             message
                 .set("version", "2")
                 .list("remote_addrs", addresses)
+                .set("remote_port", port.to_string())
+                .set("local_port", if port == IKE_PORT { IKE_PORT } else { CELL_PORT }.to_string())
+                .set("send_cert", "always")
                 .list("proposals", [format!("aes256gcm16-prfsha384-{exchange}")])
                 .set("encap", "yes")
                 // INITIAL_CONTACT can destroy the wrong SA when both ends call at once.
@@ -124,27 +180,26 @@ impl Connection {
 }
 
 /// From the shared key, or else from the two names, which a stranger does not know.
-pub fn knocker(gateway: &Gateway, keys: &Keys, name: &PeerName) -> Knocker {
-    if let Some(key) = keys.shared.get(name) {
-        return Knocker::new(key);
+pub fn knocker(gateway: &Gateway, keys: &Keys, name: &PeerName) -> Option<Knocker> {
+    if let Key::Shared(key) = keys.of(name).ok()? {
+        return Some(Knocker::new(key));
     }
-    // The two ends may spell a name differently.
-    let plain = |id: &Identity| {
-        String::from_iter(id.as_str().to_lowercase().chars().filter(char::is_ascii_alphanumeric))
-    };
-    let ids = BTreeSet::from_iter(gateway.id.iter().chain(&gateway.peers[name].id).map(plain));
-    Knocker::new(Vec::from_iter(ids).join(" ").as_bytes())
+    let ids =
+        BTreeSet::from_iter(gateway.id.iter().chain(&gateway.peers[name].id).map(|id| id.name.essence()));
+    Some(Knocker::new(Vec::from_iter(ids).join(" ").as_bytes()))
 }
 
 /// The messages that load our certificate's files, each with its option's name.
-pub fn load_certificates(keys: &Keys) -> Vec<(&'static str, Message)> {
-    let certificate = |data: &Secret| {
-        Message::command("load-cert").set("type", "X509").set("flag", "NONE").set("data", data)
+pub fn load_certificates(own: &Own) -> Vec<(&'static str, Message)> {
+    let load = |one: &X509| {
+        Message::command("load-cert").set("type", "X509").set("flag", "NONE").set("data", der(one))
     };
-    let key = |data: &Secret| ("keyFile", Message::command("load-key").set("type", "any").set("data", data));
-    let chain = keys.chain.iter().map(|data| ("certFile", certificate(data)));
-    chain
-        .chain(keys.authorities.iter().map(|data| ("caFile", certificate(data))))
-        .chain(keys.private.iter().map(key))
+    let authorities = own.trust.authorities.iter().take(MOST_AUTHORITIES).map(|one| ("caFile", load(one)));
+    let key = Message::command("load-key").set("type", "any").set("data", &own.key);
+    own.chain
+        .iter()
+        .map(|one| ("certFile", load(one)))
+        .chain(authorities)
+        .chain([("certFile", key)])
         .collect()
 }

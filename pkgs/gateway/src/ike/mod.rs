@@ -8,3 +8,5 @@ pub mod event;
 pub mod rotation;
 pub mod supervisor;
 pub mod survey;
+pub mod twins;
+pub mod vouchers;

@@ -1,6 +1,6 @@
 //! One peer across changes of its key or options: the old tunnel stays until a new one stands.
 
-use super::{caller::Caller, survey, survey::Survey};
+use super::{caller::Caller, survey, survey::Survey, twins::Twins};
 use crate::options::values::PeerName;
 use serde_json::Value;
 use std::{collections::BTreeMap, time::Duration, time::Instant};
@@ -14,9 +14,10 @@ type Labelled<'a> = (&'a str, &'a Value);
 #[derive(Default)]
 pub struct Rotation {
     generation: u32,
-    /// Since when there have been tunnels of an earlier generation.
-    outdated_since: Option<Instant>,
+    /// Until when tunnels of an earlier generation may stay, if there are any.
+    grace_ends: Option<Instant>,
     pub caller: Caller,
+    pub twins: Twins,
 }
 
 pub fn by_peer(listed: &[Value]) -> BTreeMap<&str, Vec<Labelled<'_>>> {
@@ -36,17 +37,18 @@ impl Rotation {
         if self.generation == 0 { peer.to_string() } else { format!("{peer}+{}", self.generation) }
     }
 
-    pub fn superseded(self) -> Self {
-        let outdated_since = self.outdated_since.or_else(|| Some(Instant::now()));
-        Self { generation: self.generation + 1, outdated_since, caller: Caller::default() }
+    /// No later change lengthens the grace of an earlier one.
+    pub fn superseded(self, grace: Duration) -> Self {
+        let grace_ends = self.grace_ends.into_iter().chain([Instant::now() + grace]).min();
+        Self { generation: self.generation + 1, grace_ends, ..Self::default() }
     }
 
     pub fn is_outdated(&self) -> bool {
-        self.outdated_since.is_some()
+        self.grace_ends.is_some()
     }
 
-    /// Old tunnels end once a new one stands, and after `grace` in any case: the old key may be stolen.
-    pub fn review<'a>(&mut self, peer: &PeerName, sas: &[Labelled<'a>], grace: Duration) -> Survey<'a> {
+    /// Old tunnels end once a new one stands, and after the grace in any case: the old key may be stolen.
+    pub fn review<'a>(&mut self, peer: &PeerName, sas: &[Labelled<'a>]) -> Survey<'a> {
         let label = self.label(peer);
         let of = |current: bool| {
             sas.iter()
@@ -61,13 +63,14 @@ impl Rotation {
             self.caller = Caller::default();
         }
         let replaced = found.agreed.is_some() && of(true).any(|sa| survey::age(sa) >= HANDOVER);
-        if self.outdated_since.is_none_or(|since| since.elapsed() >= grace) {
+        if self.grace_ends.is_none_or(|end| Instant::now() >= end) {
             found.forbidden.extend(of(false));
         } else if replaced {
             found.useless.extend(of(false).filter(|sa| sa["state"] == "ESTABLISHED"));
         }
+        found.outdated = of(false).filter(|sa| sa["state"] == "ESTABLISHED").find_map(survey::place);
         found.agreed = found.agreed.or_else(|| survey::survey(of(false)).agreed);
-        self.outdated_since = self.outdated_since.filter(|_| of(false).next().is_some());
+        self.grace_ends = self.grace_ends.filter(|_| of(false).next().is_some());
         found
     }
 }

@@ -1,15 +1,15 @@
 //! The thread that keeps charon running, loaded with our connections, and calling every peer.
 
 use super::connection::{self, Connection};
-use super::survey::Tunnel;
 use super::{charon::Charon, event::Event, event::Tell, rotation, rotation::Rotation, survey};
+use super::{survey::Tunnel, vouchers::Vouchers};
 use crate::{keys::Keys, options::sets::Gateway, options::values::PeerName, status};
 use anyhow::{Context, Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::sync::{Arc, Mutex, mpsc};
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use vpnguard_options::{Interface, Problem};
-use vpnguard_service::{lifecycle::spawn, log};
+use vpnguard_service::{lifecycle::lock, lifecycle::spawn, log};
 use vpnguard_tunnel::{ike::vici::Message, selectors::PeerId};
 
 /// What charon last said.
@@ -23,9 +23,6 @@ pub struct View {
 
 type Certificates = Vec<(&'static str, Message)>;
 
-/// An option of the certificate, and the remedy.
-type Flaw = (&'static str, &'static str);
-
 #[derive(Clone, Default, PartialEq)]
 struct Setup {
     certificates: Certificates,
@@ -33,8 +30,8 @@ struct Setup {
 }
 
 enum Order {
-    /// With the id that the private key must have.
-    Vet(Certificates, String, mpsc::Sender<Result<Option<Flaw>>>),
+    /// Answers with the option whose file charon cannot parse.
+    Vet(Certificates, mpsc::Sender<Result<Option<&'static str>>>),
     Configure(Interface, Setup),
     Stop(mpsc::Sender<()>),
 }
@@ -43,10 +40,16 @@ enum Order {
 pub struct Handle {
     orders: mpsc::Sender<Order>,
     view: Arc<Mutex<View>>,
+    vouchers: Arc<Mutex<Vouchers>>,
+}
+
+fn certificates(keys: &Keys) -> Certificates {
+    keys.own().map(connection::load_certificates).unwrap_or_default()
 }
 
 pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, tell: Tell) -> Handle {
     let ((orders, inbox), view) = (mpsc::channel(), Arc::<Mutex<View>>::default());
+    let vouchers = Arc::<Mutex<Vouchers>>::default();
     let (wan, wanted, loaded, rotations) =
         (gateway.wan.interface.clone(), Setup::default(), Setup::default(), BTreeMap::new());
     let supervisor = Supervisor {
@@ -59,9 +62,10 @@ pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, tell: Tell) -
         loaded,
         rotations,
         view: view.clone(),
+        vouchers: vouchers.clone(),
     };
     spawn("ike", move || supervisor.run(&inbox));
-    Handle { orders, view }
+    Handle { orders, view, vouchers }
 }
 
 impl Handle {
@@ -75,25 +79,25 @@ impl Handle {
     }
 
     /// Has charon parse the certificate's files, before anything depends on them.
-    pub fn vet(&self, gateway: &Gateway, keys: &Keys) -> Result<()> {
+    pub fn vet(&self, gateway: &Gateway, keys: &mut Keys) -> Result<()> {
         let (reply, answer) = mpsc::channel();
-        let _ = self.orders.send(Order::Vet(connection::load_certificates(keys), keys.key_id.clone(), reply));
-        let Some((option, remedy)) = answer.recv()?? else { return Ok(()) };
-        Err(Problem::new(
-            &format!("gateway.certificate.{option}"),
-            &json!(gateway.certificate)[option],
-            remedy,
-        )
-        .into())
+        let _ = self.orders.send(Order::Vet(certificates(keys), reply));
+        if let Some(option) = answer.recv()?? {
+            let (file, remedy) =
+                (&json!(gateway.certificate)[option], "strongSwan cannot parse this file; issue it again");
+            keys.certificate =
+                Some(Err(Problem::new(&format!("gateway.certificate.{option}"), file, remedy)));
+        }
+        Ok(())
     }
 
     pub fn configure(&self, gateway: &Gateway, keys: &Keys, peer_id: impl Fn(&PeerName) -> PeerId) {
-        let connections = gateway
-            .peers
-            .keys()
-            .map(|name| (name.clone(), Connection::new(gateway, keys, name, peer_id(name))));
-        let setup =
-            Setup { certificates: connection::load_certificates(keys), connections: connections.collect() };
+        let connection =
+            |name: &PeerName| Some((name.clone(), Connection::new(gateway, keys, name, peer_id(name))?));
+        let connections = BTreeMap::from_iter(gateway.peers.keys().filter_map(connection));
+        let names = connections.values().filter_map(|one| Some((one.certified()?.clone(), one.peer_id)));
+        lock(&self.vouchers).configure(keys.own().map(|own| own.trust.clone()), names.collect());
+        let setup = Setup { certificates: certificates(keys), connections };
         let _ = self.orders.send(Order::Configure(gateway.wan.interface.clone(), setup));
     }
 
@@ -114,6 +118,7 @@ struct Supervisor {
     loaded: Setup,
     rotations: BTreeMap<PeerName, Rotation>,
     view: Arc<Mutex<View>>,
+    vouchers: Arc<Mutex<Vouchers>>,
 }
 
 impl Supervisor {
@@ -121,9 +126,7 @@ impl Supervisor {
         let mut pause = Duration::MAX;
         loop {
             match orders.recv_timeout(pause) {
-                Ok(Order::Vet(certificates, key_id, reply)) => {
-                    drop(reply.send(self.vet(certificates, &key_id)))
-                }
+                Ok(Order::Vet(certificates, reply)) => drop(reply.send(self.vet(certificates))),
                 Ok(Order::Configure(wan, setup)) => {
                     // charon reads its interface only when it starts.
                     if wan != self.wan {
@@ -162,7 +165,8 @@ impl Supervisor {
 
     fn charon(&mut self) -> Result<&mut Charon> {
         if self.charon.is_none() {
-            let mut charon = Charon::start(&self.program, &self.folder, &self.wan, &self.tell)?;
+            let mut charon =
+                Charon::start(&self.program, &self.folder, &self.wan, &self.tell, self.vouchers.clone())?;
             let (answer, _) = charon.exchange(&Message::command("version"))?;
             let version = answer["version"].as_str().unwrap_or_default().to_string();
             let release: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
@@ -184,18 +188,14 @@ impl Supervisor {
         }
     }
 
-    fn vet(&mut self, certificates: Certificates, key_id: &str) -> Result<Option<Flaw>> {
+    fn vet(&mut self, certificates: Certificates) -> Result<Option<&'static str>> {
         self.charon()?;
         if certificates != self.loaded.certificates {
             // Whatever is loaded here gets cleared by the next `converge`, unless it is wanted by then.
             self.loaded.certificates.extend(certificates.iter().cloned());
             for (option, message) in certificates {
-                let (answer, _) = self.charon()?.exchange(&message)?;
-                if answer["success"] != "yes" {
-                    return Ok(Some((option, "strongSwan cannot parse this file; issue or export it again")));
-                }
-                if answer["id"].as_str().is_some_and(|id| id != key_id) {
-                    return Ok(Some((option, "this is not the key of certFile; install the two together")));
+                if self.charon()?.command(&message)?.is_some() {
+                    return Ok(Some(option));
                 }
             }
         }
@@ -211,13 +211,15 @@ impl Supervisor {
         let differs = |from: &Setup, name: &PeerName, connection: &Connection| {
             from.connections.get(name) != Some(connection)
         };
-        for (name, _) in old.connections.iter().filter(|(name, connection)| differs(&new, name, connection)) {
+        for (name, before) in
+            old.connections.iter().filter(|(name, connection)| differs(&new, name, connection))
+        {
             let rotation = self.rotations.remove(name).unwrap_or_default();
             self.must(&Message::command("unload-conn").set("name", rotation.label(name)))?;
             // Refused for a peer that has no shared key.
             self.charon()?.command(&Message::command("unload-shared").set("id", name.as_str()))?;
-            if new.connections.contains_key(name) {
-                self.rotations.insert(name.clone(), rotation.superseded());
+            if let Some(connection) = new.connections.get(name) {
+                self.rotations.insert(name.clone(), rotation.superseded(connection.grace(before)));
             }
         }
         let cleared = old.certificates != new.certificates;
@@ -246,27 +248,42 @@ impl Supervisor {
         let (mut settled, mut forbidden) = (true, Vec::new());
         for (name, connection) in &self.loaded.connections {
             let rotation = self.rotations.entry(name.clone()).or_default();
-            let found = rotation.review(
-                name,
-                &sas.remove(name.as_str()).unwrap_or_default(),
-                connection.rotation_grace(),
-            );
-            if let Some(endpoint) = connection.endpoint.as_ref().filter(|_| !found.busy) {
-                settled = false;
-                let label = rotation.label(name);
-                calls.extend(
-                    rotation
-                        .caller
-                        .poll(endpoint)
-                        .inspect(|&address| (self.tell)(Event::Calling(connection.peer_id, address)))
-                        .map(|address| (connection.load(&label, Some(address)), connection.initiate(&label))),
-                );
+            let (label, mut own) = (rotation.label(name), sas.remove(name.as_str()).unwrap_or_default());
+            let (mut vouchers, mut certificate) = (lock(&self.vouchers), None::<status::Expiry>);
+            let is_refused = |(made_from, sa): &mut (&str, &Value)| match survey::number(sa)
+                .and_then(|number| vouchers.standing(number, connection.peer_id))
+            {
+                // Until then, charon may have it under the connection that it tried first.
+                _ if sa["state"] == "CONNECTING" => false,
+                // In any other state, since a peer can stall a rekey for as long as its keys last.
+                Some(Err(())) => true,
+                _ if sa["state"] != "ESTABLISHED" => false,
+                Some(Ok(expiry)) => {
+                    certificate =
+                        certificate.take().into_iter().chain([expiry]).max_by_key(|one| one.expires_seconds);
+                    false
+                }
+                None => connection.certified().is_some() && *made_from == label,
+            };
+            forbidden.extend(own.extract_if(.., is_refused).map(|(_, sa)| sa));
+            let refusal = vouchers.refusal(connection.peer_id);
+            drop(vouchers);
+            let found = rotation.review(name, &own);
+            if !found.busy {
+                settled &= connection.endpoint.is_none() && found.outdated.is_none();
+                if let Some(address) = rotation.caller.poll(connection.endpoint.as_ref(), found.outdated) {
+                    (self.tell)(Event::Calling(connection.peer_id, address.ip()));
+                    calls.push((connection.load(&label, Some(address)), connection.initiate(&label)));
+                }
             }
             useless.extend(found.useless);
             forbidden.extend(found.forbidden);
-            let (trouble, outdated) = (rotation.caller.trouble.clone(), rotation.is_outdated());
-            tunnels.insert(name.clone(), Tunnel { agreed: found.agreed, trouble, outdated });
+            let (trouble, outdated) = (rotation.caller.trouble.clone().or(refusal), rotation.is_outdated());
+            let twins = rotation.twins.review(found.clash);
+            tunnels
+                .insert(name.clone(), Tunnel { agreed: found.agreed, trouble, outdated, certificate, twins });
         }
+        lock(&self.vouchers).forget_unlisted();
         self.publish(|view| (view.tunnels, view.spis) = (tunnels, spis));
         // What is left belongs to peers that were removed.
         forbidden.extend(sas.values().flatten().map(|(_, sa)| *sa));

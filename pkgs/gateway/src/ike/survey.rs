@@ -1,7 +1,9 @@
 //! Reads charon's list of one peer's IKE SAs: whether to call, and which SAs to end.
 
+use super::twins::Clash;
 use crate::status::{self, Ike};
 use serde_json::Value;
+use std::net::SocketAddr;
 use vpnguard_tunnel::selectors::PeerId;
 
 /// Seconds without a cell after which an SA counts as unused.
@@ -16,6 +18,9 @@ pub struct Survey<'a> {
     /// Those to end at once.
     pub forbidden: Vec<&'a Value>,
     pub agreed: Option<Ike>,
+    /// Where a tunnel ends that is from before the key or the options changed.
+    pub outdated: Option<SocketAddr>,
+    pub clash: Option<Clash>,
 }
 
 fn seconds(value: &Value) -> Option<u64> {
@@ -36,6 +41,26 @@ pub fn outbound(sa: &Value) -> impl Iterator<Item = (PeerId, u32)> {
 pub fn private_spi(sa: &Value) -> Option<u64> {
     let is_open = sa["initiator"] != "yes" && matches!(sa["state"].as_str(), Some("CREATED" | "CONNECTING"));
     u64::from_str_radix(sa["initiator-spi"].as_str().filter(|_| !is_open)?, 16).ok()
+}
+
+/// charon's own, which no other SA has had.
+pub fn number(sa: &Value) -> Option<u32> {
+    sa["uniqueid"].as_str()?.parse().ok()
+}
+
+/// Where the peer is.
+pub fn place(sa: &Value) -> Option<SocketAddr> {
+    Some(SocketAddr::new(
+        sa["remote-host"].as_str()?.parse().ok()?,
+        sa["remote-port"].as_str()?.parse().ok()?,
+    ))
+}
+
+/// One gateway sends on one SA at a time.
+fn clash(loser: &Value, winner: &Value) -> Option<Clash> {
+    let mut places = [place(loser)?, place(winner)?];
+    places.sort();
+    (idle(loser, "use-in") <= 1 && places[0] != places[1]).then_some(Clash { loser: number(loser)?, places })
 }
 
 /// Seconds since it was established.
@@ -84,7 +109,9 @@ pub fn survey<'a>(sas: impl Iterator<Item = &'a Value> + Clone) -> Survey<'a> {
             Some("REKEYING" | "REKEYED") => found.busy = true,
             Some("ESTABLISHED") => {
                 let childless = children(sa).next().is_none() && age(sa) >= 1;
-                if childless || sas.clone().any(|other| yields_to(sa, other)) {
+                let winner = sas.clone().find(|other| yields_to(sa, other));
+                found.clash = winner.and_then(|winner| clash(sa, winner)).or(found.clash);
+                if childless || winner.is_some() {
                     found.useless.push(sa);
                 } else {
                     found.busy = true;
@@ -103,4 +130,6 @@ pub struct Tunnel {
     pub trouble: Option<String>,
     /// It still runs on a tunnel from before its key or options changed.
     pub outdated: bool,
+    pub certificate: Option<status::Expiry>,
+    pub twins: Option<[SocketAddr; 2]>,
 }

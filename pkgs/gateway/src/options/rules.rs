@@ -1,5 +1,6 @@
 //! Rules that span several options. Those about leakage are in `vpnguard_tunnel`.
 
+use super::identity::Name;
 use super::sets::{Gateway, MAX_SUBNETS, MAX_THREADS};
 use ipnet::IpNet;
 use std::{collections::BTreeMap, net::IpAddr};
@@ -43,6 +44,7 @@ fn check(gateway: &Gateway, found: &mut Findings) {
 }
 
 fn interfaces(gateway: &Gateway, found: &mut Findings) {
+    const RESERVED: &str = "this name is reserved; name a network port";
     let (lan, wan) = (&gateway.lan.interface, &gateway.wan.interface);
     if lan == wan {
         found.refuse(
@@ -54,6 +56,11 @@ fn interfaces(gateway: &Gateway, found: &mut Findings) {
     if let Some(name) = gateway.management.interface.as_ref().filter(|name| [lan, wan].contains(name)) {
         let remedy = "this is also the gateway's LAN or WAN; give management an interface of its own";
         found.errors.push(Problem::new("management.interface", name, remedy));
+    }
+    if let Some(name) =
+        gateway.management.interface.as_ref().filter(|name| ["lo", TUN].contains(&name.as_str()))
+    {
+        found.errors.push(Problem::new("management.interface", name, RESERVED));
     }
     if gateway.wan.forward_from.contains(lan) {
         found.refuse(
@@ -70,8 +77,8 @@ fn interfaces(gateway: &Gateway, found: &mut Findings) {
         );
     }
     for (path, name) in [("lan.interface", lan), ("wan.interface", wan)] {
-        if ["lo", TUN].contains(&name.as_str()) {
-            found.refuse(path, name, "this interface is reserved; name a network port");
+        if ["lo", "all", "default", TUN].contains(&name.as_str()) {
+            found.refuse(path, name, RESERVED);
         }
     }
 }
@@ -127,9 +134,13 @@ fn is_unroutable(network: IpNet) -> bool {
 }
 
 fn credentials(gateway: &Gateway, found: &mut Findings) {
-    let mut secrets =
-        Vec::from_iter(gateway.certificate.iter().map(|c| ("certificate.keyFile".into(), &c.key_file)));
-    let mut ids = BTreeMap::from_iter(gateway.id.iter().map(|id| (id.as_str().to_lowercase(), "id".into())));
+    let mut secrets = Vec::new();
+    if let Some(files) = &gateway.certificate {
+        let key = files.key_file.as_ref().map_or(("certFile", &files.cert_file), |file| ("keyFile", file));
+        let all = [key].into_iter().chain(files.password_file.iter().map(|file| ("passwordFile", file)));
+        secrets.extend(all.map(|(option, file)| (format!("certificate.{option}"), file)));
+    }
+    let mut ids = BTreeMap::from_iter(gateway.id.iter().map(|id| (&id.name, "id".into())));
     let mut shared = BTreeMap::new();
     for (name, peer) in &gateway.peers {
         let path = |option: &str| format!("peers.{name}.{option}");
@@ -148,10 +159,16 @@ fn credentials(gateway: &Gateway, found: &mut Findings) {
             (None, Some(_)) if peer.id.is_none() => {
                 found.require(&path("id"), "set it to a name in the peer's certificate, or set pskFile");
             }
-            (None, Some(_)) => {}
+            (None, Some(_)) => {
+                if peer.id.iter().any(|id| matches!(&id.name, Name::Plain(text) if text.contains('='))) {
+                    let remedy =
+                        "no certificate has such a subject; copy it from `openssl x509 -noout -subject`";
+                    found.refuse(&path("id"), &peer.id, remedy);
+                }
+            }
         }
         if let Some(id) = &peer.id
-            && let Some(other) = ids.insert(id.as_str().to_lowercase(), path("id"))
+            && let Some(other) = ids.insert(&id.name, path("id"))
         {
             found.refuse(&path("id"), id, format!("this is also {other}; give each site its own"));
         }
@@ -161,6 +178,15 @@ fn credentials(gateway: &Gateway, found: &mut Findings) {
         found.require(
             "id",
             format!("peers.{name}.id is set, so set this to the name that {name} knows us by"),
+        );
+    }
+    if let Some(files) =
+        gateway.certificate.as_ref().filter(|_| gateway.peers.values().all(|peer| peer.psk_file.is_some()))
+    {
+        found.warn(
+            "certificate.certFile",
+            &files.cert_file,
+            "no peer uses it, since each has a pskFile; remove those",
         );
     }
     for (path, file) in secrets {
@@ -179,7 +205,9 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
     found.within("queue.delay", gateway.queue.delay, Span(5 * MILLISECOND)..=Span(SECOND));
     found.within("ike.rekeyInterval", ike.rekey_interval, Span(SECOND)..=Span(86_400 * SECOND));
     found.within("ike.rekeyGrace", ike.rekey_grace, Span(2 * SECOND)..=Span(3600 * SECOND));
-    found.within("ike.rotationGrace", ike.rotation_grace, Span(0)..=Span(168 * 3600 * SECOND));
+    if let Some(grace) = ike.rotation_grace {
+        found.within("ike.rotationGrace", grace, Span(0)..=Span(168 * 3600 * SECOND));
+    }
     found.within("pacer.spin", pacer.spin, Span(0)..=Span(2 * MILLISECOND));
     found.within("pacer.turn", pacer.turn, Span(0)..=Span(MILLISECOND));
     if let Some(cpu) = pacer.cpu {

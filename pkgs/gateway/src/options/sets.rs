@@ -1,9 +1,9 @@
 //! The options under `services.vpnguard.gateway`. Those that shape a tunnel are in `vpnguard_tunnel`.
 
-use super::values::{Endpoint, Identity, KeyExchange, PeerName};
+use super::identity::Identity;
+use super::values::{Endpoint, KeyExchange, PeerName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use vpnguard_options::secret::Certificate;
 use vpnguard_options::{FilePath, Findings, Interface, Management, Metrics, SECOND, Span, Subnet};
 use vpnguard_tunnel::outbound::options::{Pacer, Queue};
 use vpnguard_tunnel::path::options::{Congestion, PathMtu};
@@ -138,12 +138,24 @@ pub struct Peer {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
+pub struct Certificate {
+    pub cert_file: FilePath,
+    /// Without it, the key is in `cert_file`.
+    pub key_file: Option<FilePath>,
+    pub password_file: Option<FilePath>,
+    pub ca_file: FilePath,
+    pub crl_file: Option<FilePath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
 pub struct Ike {
     pub key_exchange: KeyExchange,
     pub rekey_interval: Span,
     pub rekey_grace: Span,
-    pub rotation_grace: Span,
+    /// Unset, it depends on what has changed.
+    pub rotation_grace: Option<Span>,
     /// Take calls from any address, with no knock.
     pub answer_strangers: bool,
 }
@@ -154,7 +166,7 @@ impl Default for Ike {
             key_exchange: KeyExchange::Hybrid,
             rekey_interval: Span(3600 * SECOND),
             rekey_grace: Span(300 * SECOND),
-            rotation_grace: Span(3600 * SECOND),
+            rotation_grace: None,
             answer_strangers: false,
         }
     }

@@ -6,20 +6,8 @@ use vpnguard_options::{choices, made_of, strings};
 strings! {
     PeerName: "a peer name of up to 63 letters, digits, '-' and '_'",
         |text| made_of(text, 63, "-_");
-    Identity: "a host name, an address, an e-mail address or a distinguished name, with no wildcard",
-        is_identity;
     Endpoint: "a routable IPv4 or IPv6 address, or one DNS name, with no port",
         is_endpoint;
-}
-
-/// strongSwan reads '*', '%', the zero address, a subnet and a range as matching many identities.
-fn is_identity(text: &str) -> bool {
-    let is_range = text.split('-').all(|end| end.parse::<IpAddr>().is_ok());
-    match text.parse::<IpAddr>() {
-        Ok(address) => !address.is_unspecified(),
-        Err(_) if text.contains('=') => made_of(text, 255, "-_.@=, '()+/&"),
-        Err(_) => made_of(text, 255, "-_.@+") && !is_range,
-    }
 }
 
 fn is_endpoint(text: &str) -> bool {
@@ -36,5 +24,12 @@ fn is_endpoint(text: &str) -> bool {
 }
 
 choices! {
-    KeyExchange: "\"hybrid\" or \"classic\"", Hybrid = "hybrid", Classic = "classic";
+    KeyExchange: "\"hybrid\", \"classic\", \"cnsa\" or \"cnsa-classic\"",
+        Hybrid = "hybrid", Classic = "classic", Cnsa = "cnsa", CnsaClassic = "cnsa-classic";
+}
+
+impl KeyExchange {
+    pub fn is_cnsa(self) -> bool {
+        matches!(self, Self::Cnsa | Self::CnsaClassic)
+    }
 }

@@ -1,11 +1,14 @@
 #include "vpnguard.h"
 
-static bool register_alerts(plugin_t *plugin, plugin_feature_t *feature, bool add, void *data)
+static bool register_hooks(plugin_t *plugin, plugin_feature_t *feature, bool add, void *data)
 {
-	if (add)
-		charon->bus->add_listener(charon->bus, &vpnguard_alerts);
-	else
-		charon->bus->remove_listener(charon->bus, &vpnguard_alerts);
+	bus_t *bus = charon->bus;
+	credential_manager_t *manager = lib->credmgr;
+
+	(add ? bus->add_listener : bus->remove_listener)(bus, &vpnguard_alerts);
+	(add ? bus->add_listener : bus->remove_listener)(bus, &vpnguard_rekeys);
+	(add ? manager->add_validator : manager->remove_validator)(manager, &vpnguard_judge);
+	(add ? manager->add_set : manager->remove_set)(manager, &vpnguard_shown);
 	return TRUE;
 }
 
@@ -21,8 +24,8 @@ static int get_features(plugin_t *this, plugin_feature_t *features[])
 	    PLUGIN_PROVIDE(CUSTOM, "kernel-ipsec"),
 	    PLUGIN_CALLBACK(socket_register, vpnguard_socket_create),
 	    PLUGIN_PROVIDE(CUSTOM, "socket"),
-	    PLUGIN_CALLBACK(register_alerts, NULL),
-	    PLUGIN_PROVIDE(CUSTOM, "vpnguard-alerts"),
+	    PLUGIN_CALLBACK(register_hooks, NULL),
+	    PLUGIN_PROVIDE(CUSTOM, "vpnguard-hooks"),
 	};
 
 	*features = all;

@@ -258,3 +258,12 @@ fn the_pacer_gets_the_last_core_with_its_sibling_or_the_machine_is_too_small() {
     );
     assert!(choose(&[("pacer.waiveTiming", json!(true))], 4).reserved.is_empty());
 }
+
+#[test]
+fn management_cannot_be_a_device_that_is_no_port() {
+    for name in ["vpnguard0", "lo"] {
+        let mut tree = example(&[]);
+        tree["management"] = json!({ "interface": name });
+        assert!(read(tree.to_string().as_bytes()).err().unwrap().contains("management.interface"));
+    }
+}

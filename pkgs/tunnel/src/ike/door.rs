@@ -3,21 +3,21 @@
 //! - A call is let in from a peer's address, from one that we have called, or after a knock.
 //! - Any other message is let in from there too, and from anywhere if it belongs to an SA that we know.
 //! - Nothing is let in that charon would act on without a key, other than a call or the answer to ours.
-//! - Only so many are let in for each round, so that charon's answers are ready when it closes.
+//! - Only so many are let in for each round, so that charon's answers are ready when it closes, and its memory is
+//!   bounded. Each class has room of its own, so what anyone can forge never crowds out what needs a secret.
 
 use super::knock::{self, Knock, Knocker};
 use super::message::{Id, Message};
 use crate::voice::rounds::{Lane, MARGIN, Rounds};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use vpnguard_options::{Nanos, SECOND};
 
 /// Longer than charon retransmits.
 const MEMORY: Nanos = 30 * SECOND;
-const MOST_REMEMBERED: usize = 16_384;
-/// In a round: calls, which cost a key exchange each; messages of SAs that we know; and all others.
-const MOST: [usize; 3] = [16, 96, 32];
-const MOST_FROM_ONE: [usize; 3] = [2, 32, 16];
+const MOST_REMEMBERED: usize = 65_536;
+/// For each key, so that a flood of one peer's knocks displaces no other's.
+const KNOCKS: usize = 8;
 /// Shorter than anyone waits before asking again.
 const PATIENCE: Nanos = SECOND / 2;
 
@@ -33,11 +33,45 @@ pub enum Verdict {
     Full,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    KnockedCall,
+    PeersCall,
+    StrangersCall,
+    /// Under an SPI that a stranger cannot know.
+    Private,
+    /// These two are under one that their sender chose, and charon has answered.
+    KnockedHandshake,
+    PeersHandshake,
+    Other,
+}
+
+impl Class {
+    /// In a round, from all and from one. A call costs a key exchange. The longest message has 60 fragments.
+    fn most(self) -> [usize; 2] {
+        match self {
+            Self::KnockedCall => [16, 2],
+            Self::PeersCall => [8, 2],
+            Self::StrangersCall => [4, 2],
+            Self::Private => [256, 64],
+            Self::KnockedHandshake => [192, 64],
+            Self::PeersHandshake => [96, 64],
+            Self::Other => [32, 32],
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sender {
+    Anyone,
+    Address(IpAddr),
+    Knocker(u64),
+}
+
 #[derive(Clone, Default)]
 pub struct Rules {
     pub knockers: BTreeMap<u64, Knocker>,
     pub answer_strangers: bool,
-    /// Whether the limits for a round apply.
     pub keeps_time: bool,
 }
 
@@ -50,14 +84,19 @@ pub struct Door {
     pub spis: BTreeSet<u64>,
     /// Each of these has the time when it was last so.
     called: BTreeMap<IpAddr, Nanos>,
-    knocked: BTreeMap<(u64, IpAddr), Nanos>,
     spoken: BTreeMap<u64, Nanos>,
+    /// The SPIs under which we have asked something, which we do only in our own call or of a proven peer.
+    asked: BTreeMap<u64, Nanos>,
     /// The SPIs under which we have said nothing but a call.
     calls: BTreeMap<u64, Nanos>,
     heard: BTreeMap<Id, Nanos>,
     answered: BTreeMap<Id, Nanos>,
     /// A round, and what it has let in.
-    entered: (u64, [usize; 3], BTreeMap<IpAddr, [usize; 3]>),
+    entered: (u64, BTreeMap<(Class, Sender), usize>),
+    /// With the name of the key.
+    knocked: BTreeMap<(u64, IpAddr), (Nanos, u64)>,
+    /// Those of each key, oldest first.
+    knocks: BTreeMap<u64, VecDeque<(u64, IpAddr)>>,
 }
 
 fn remember<K: Ord>(table: &mut BTreeMap<K, Nanos>, key: K, now: Nanos) {
@@ -68,9 +107,23 @@ fn remember<K: Ord>(table: &mut BTreeMap<K, Nanos>, key: K, now: Nanos) {
 
 impl Door {
     pub fn new(rounds: Rounds) -> Self {
-        let (rules, addresses, spis, called, knocked, spoken, calls, heard, answered, entered) =
+        let (rules, addresses, spis, called, spoken, asked, calls, heard, answered, entered, knocked, knocks) =
             Default::default();
-        Self { rounds, rules, addresses, spis, called, knocked, spoken, calls, heard, answered, entered }
+        Self {
+            rounds,
+            rules,
+            addresses,
+            spis,
+            called,
+            spoken,
+            asked,
+            calls,
+            heard,
+            answered,
+            entered,
+            knocked,
+            knocks,
+        }
     }
 
     /// `bytes` has no marker.
@@ -80,21 +133,19 @@ impl Door {
             if self.rules.knockers.get(&name).is_none_or(|knocker| knocker.knock(spi) != knock) {
                 return Verdict::Stranger;
             }
-            remember(&mut self.knocked, (spi, from), arrived);
+            if self.knocked.insert((spi, from), (arrived, name)).is_none() {
+                let knocks = self.knocks.entry(name).or_default();
+                knocks.push_back((spi, from));
+                knocks
+                    .drain(..knocks.len().saturating_sub(KNOCKS))
+                    .for_each(|old| _ = self.knocked.remove(&old));
+            }
             return Verdict::Knock;
         }
         let Some(message) = Message::read(bytes) else { return Verdict::Stranger };
-        let (spi, is_call) = (message.id.spi, message.is_call());
-        let has_sa = !is_call && (self.spis.contains(&spi) || self.spoken.contains_key(&spi));
-        let is_known = self.rules.answer_strangers
-            || self.addresses.contains(&from)
-            || self.called.contains_key(&from)
-            || self.knocked.contains_key(&(spi, from));
-        if !is_known && !has_sa || message.answers_call() && !self.calls.contains_key(&spi) {
-            return Verdict::Stranger;
-        }
-        let kind = if is_call { 0 } else { 2 - usize::from(has_sa) };
-        if self.rules.keeps_time && (self.is_pending(message, arrived) || !self.has_room(from, kind, arrived))
+        let Some((class, sender)) = self.classify(from, message) else { return Verdict::Stranger };
+        if self.rules.keeps_time && self.is_pending(message, arrived)
+            || !self.has_room(class, sender, arrived)
         {
             return Verdict::Full;
         }
@@ -113,19 +164,38 @@ impl Door {
             && asked.is_some_and(|&asked| now < asked + PATIENCE)
     }
 
-    fn has_room(&mut self, from: IpAddr, kind: usize, arrived: Nanos) -> bool {
+    fn classify(&self, from: IpAddr, message: Message) -> Option<(Class, Sender)> {
+        let (spi, is_call) = (message.id.spi, message.is_call());
+        let knocker = self.knocked.get(&(spi, from)).map(|&(_, name)| Sender::Knocker(name));
+        let is_peer = self.addresses.contains(&from) || self.called.contains_key(&from);
+        let is_answered = !is_call && self.spoken.contains_key(&spi);
+        let class = match () {
+            () if message.answers_call() && !self.calls.contains_key(&spi) => return None,
+            () if is_call && knocker.is_some() => Class::KnockedCall,
+            () if is_call && is_peer => Class::PeersCall,
+            () if is_call && self.rules.answer_strangers => Class::StrangersCall,
+            () if is_call => return None,
+            () if self.spis.contains(&spi) || self.asked.contains_key(&spi) => Class::Private,
+            () if is_answered && knocker.is_some() => Class::KnockedHandshake,
+            () if is_answered && is_peer => Class::PeersHandshake,
+            () if is_answered || is_peer || knocker.is_some() => Class::Other,
+            () => return None,
+        };
+        Some((class, knocker.unwrap_or(Sender::Address(from))))
+    }
+
+    fn has_room(&mut self, class: Class, sender: Sender, arrived: Nanos) -> bool {
         let round = self.rounds.of(Lane::Door, arrived);
         if round > self.entered.0 {
-            self.entered = (round, [0; 3], BTreeMap::new());
+            self.entered = (round, BTreeMap::new());
         }
-        let (_, all, each) = &mut self.entered;
-        if all[kind] == MOST[kind] {
-            return false;
-        }
-        let own = &mut each.entry(from).or_default()[kind];
-        *own += 1;
-        all[kind] += usize::from(*own <= MOST_FROM_ONE[kind]);
-        *own <= MOST_FROM_ONE[kind]
+        let (counts, keys) = (&mut self.entered.1, [(class, Sender::Anyone), (class, sender)]);
+        let has_room = keys
+            .iter()
+            .zip(class.most())
+            .all(|(key, most)| counts.get(key).is_none_or(|&count| count < most));
+        keys.into_iter().filter(|_| has_room).for_each(|key| *counts.entry(key).or_default() += 1);
+        has_room
     }
 
     /// Notes a message of charon's. Returns whether it is an answer that has missed its round.
@@ -136,6 +206,9 @@ impl Door {
             remember(&mut self.calls, message.id.spi, now);
         } else {
             self.calls.remove(&message.id.spi);
+        }
+        if !message.id.is_response {
+            remember(&mut self.asked, message.id.spi, now);
         }
         // Forged junk can have the form of an answer to a call, which charon then repeats in its own time.
         let question = message.question().filter(|_| !message.is_call());
@@ -157,7 +230,9 @@ impl Door {
     pub fn forget(&mut self, now: Nanos) {
         let is_recent = |time: &mut Nanos| now < *time + MEMORY;
         self.called.retain(|_, time| is_recent(time));
-        self.knocked.retain(|_, time| is_recent(time));
+        self.knocked.retain(|_, (time, _)| is_recent(time));
+        self.knocks.retain(|name, _| self.rules.knockers.contains_key(name));
+        self.asked.retain(|_, time| is_recent(time));
         self.spoken.retain(|_, time| is_recent(time));
         self.calls.retain(|_, time| is_recent(time));
         self.heard.retain(|_, time| is_recent(time));

@@ -38,6 +38,19 @@ pub enum Request {
     Delete(SaId),
 }
 
+/// These are answered in the same way, by whoever judges certificates. An IKE SA goes by charon's number for it.
+pub enum Query {
+    /// The peer that charon expects, and the certificates that were shown, as DER. The answer lists groups.
+    Vouch(u32, PeerId, Vec<Vec<u8>>),
+    /// An SA, and the one that has replaced it.
+    Inherit(u32, u32),
+}
+
+/// What a connection demands of a certificate.
+pub fn group(peer: PeerId) -> String {
+    format!("peer{peer}")
+}
+
 pub enum Notice {
     Ike(Path, Vec<u8>),
     /// A word for why a peer's tunnel failed.
@@ -100,6 +113,25 @@ impl Request {
             _ => return None,
         };
         words.0.next().is_none().then_some(request)
+    }
+}
+
+impl Query {
+    pub fn parse(message: &[u8]) -> Option<Self> {
+        let (mut words, mut body) = Words::of(message)?;
+        match words.0.next()? {
+            "vouch" => {
+                let mut shown = Vec::new();
+                while let Some(length) = body.split_off(..2) {
+                    shown.push(
+                        body.split_off(..usize::from(u16::from_be_bytes([length[0], length[1]])))?.into(),
+                    );
+                }
+                Some(Self::Vouch(words.parse()?, words.parse()?, shown))
+            }
+            "inherit" => Some(Self::Inherit(words.parse()?, words.parse()?)),
+            _ => None,
+        }
     }
 }
 

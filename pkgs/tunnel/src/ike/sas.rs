@@ -13,7 +13,7 @@ use crate::{outbound::stream::Sealer, wire::outer::Path};
 use std::{net::SocketAddr, sync::Arc, sync::Mutex};
 use vpnguard_options::{Nanos, SECOND};
 
-/// Room for a rekey in progress on each of several duplicate tunnels.
+/// Room for a rekey in progress on each of several duplicate tunnels. Past it, the oldest inbound SA goes.
 const MAX_PER_PEER: usize = 64;
 /// Covers a few retransmissions of the exchange that deletes an SA.
 const LINGER: Nanos = 3 * SECOND;
@@ -109,7 +109,9 @@ impl Sas {
             return Err("the other end is this gateway itself");
         }
         if self.of(new.peer).count() >= MAX_PER_PEER {
-            return Err("the peer has too many SAs");
+            // charon keeps a replaced inbound SA for 5 s, so quick rekeys pile them up.
+            let oldest = self.of(new.peer).find(|sa| matches!(sa.half, Half::In(_)));
+            self.delete(oldest.ok_or("the peer has too many SAs")?.id, now);
         }
         let (half, receiver) = if new.inbound {
             let arrivals = Arc::<Arrivals>::default();

@@ -93,6 +93,11 @@ impl Ceiling {
         self.loss_interval
     }
 
+    /// For how long no report has shown that the peer hears us.
+    pub fn unheard(&self, now: Nanos) -> Nanos {
+        self.answered.map_or(0, |answered| now - answered)
+    }
+
     pub fn is_tripped(&self) -> bool {
         self.tripped_until.is_some()
     }

@@ -83,6 +83,7 @@ impl Governor {
         gauges.kind.set(self.kind as u64);
         gauges.rtt_nanos.set(self.ceiling.measured_rtt().unwrap_or(0));
         gauges.loss_interval.set(self.ceiling.loss_interval().into());
+        gauges.unheard.set(self.ceiling.unheard(review_time));
         gauges.tripped.set(self.ceiling.is_tripped().into());
         gauges.mtu.set(self.mtu.size() as u64);
         gauges.mtu_by_icmp.set(self.mtu.by_icmp().into());

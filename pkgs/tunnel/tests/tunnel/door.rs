@@ -152,3 +152,51 @@ fn junk_forged_from_a_peer_leaves_room_for_its_sa() {
     (10..1000).for_each(|spi| _ = door.admit(address(2), &message(spi, REQUEST), 0));
     assert_eq!(door.admit(address(2), &message(7, REQUEST), 0), Verdict::Enter);
 }
+
+#[test]
+fn no_flood_keeps_out_a_peer_that_knocks_whether_or_not_we_keep_time() {
+    for keeps_time in [true, false] {
+        let mut door = door();
+        (door.rules.keeps_time, door.rules.answer_strangers) = (keeps_time, true);
+        let mut calls = 0;
+        for spi in 10..10_000 {
+            let from = address(if spi % 2 == 0 { 2 } else { spi as u8 });
+            if door.admit(from, &message(spi, CALL), 0) == Verdict::Enter {
+                calls += 1;
+                door.spoke(from, read(&message(spi, [0x20, 34, 0x20])), 0);
+            }
+            (0..3).for_each(|_| _ = door.admit(address(2), &message(10, REQUEST), 0));
+        }
+        assert_eq!(calls, 6);
+        door.admit(address(2), &Knocker::new(b"shared").knock(1), 0);
+        for (spi, kind) in [(1, CALL), (1, REQUEST), (7, REQUEST)] {
+            assert_eq!(door.admit(address(2), &message(spi, kind), 0), Verdict::Enter);
+            door.spoke(address(2), read(&message(1, [0x20, 34, 0x20])), 0);
+        }
+    }
+}
+
+#[test]
+fn one_peers_knocks_displace_no_others() {
+    let (mut door, other) = (door(), Knocker::new(b"other"));
+    door.rules.knockers.insert(other.name, other.clone());
+    door.admit(address(9), &Knocker::new(b"shared").knock(1), 0);
+    for spi in 10..100_000 {
+        door.admit(address(9), &other.knock(spi), 0);
+        door.admit(address(9), &message(spi, CALL), 0);
+    }
+    assert_eq!(door.admit(address(9), &message(1, CALL), 0), Verdict::Enter);
+}
+
+#[test]
+fn whoever_can_knock_still_takes_no_room_from_a_tunnel() {
+    let mut door = door();
+    for spi in 10..30 {
+        let knocker = Knocker::new(&[spi as u8]);
+        door.rules.knockers.insert(knocker.name, knocker.clone());
+        door.admit(address(9), &knocker.knock(spi), 0);
+        door.spoke(address(9), read(&message(spi, [0x20, 34, 0x20])), 0);
+        (0..100).for_each(|_| _ = door.admit(address(9), &message(spi, RESPONSE), 0));
+    }
+    assert_eq!(door.admit(address(2), &message(7, REQUEST), 0), Verdict::Enter);
+}

@@ -102,3 +102,15 @@ fn cells_follow_an_authenticated_move() {
     assert_eq!(sas.poll(0), [Signal::Rebound(SaId { source, ..id(1, true) })]);
     assert_eq!(sas.route(PEER, SECOND).unwrap().path.remote, source);
 }
+
+#[test]
+fn quick_rekeys_push_old_sas_out_and_are_never_refused() {
+    let mut sas = Sas::default();
+    for spi in 1000..1500 {
+        pair(&mut sas, 1000 * spi, true);
+        sas.delete(id(1000 * (spi - 1), false), 0);
+    }
+    assert_eq!(sending_on(&sas, 0), Some(1_499_000));
+    sas.forgotten(3 * SECOND);
+    assert!(sas.inbound().count() <= 64 && sas.has_inbound(1_499_100));
+}

@@ -1,14 +1,16 @@
-//! `vpnguard keygen`. Keys go to files only, and no file is ever overwritten.
+//! `vpnguard keygen`. Keys go to files only, and no key is ever overwritten.
 
 mod authority;
 mod output;
+mod signing;
 
 use anyhow::{Result, anyhow, ensure};
+use authority::Authority;
 use clap::{Args, Subcommand};
 use output::Output;
 use rand::{TryRngCore, rngs::OsRng};
 use std::path::PathBuf;
-use vpnguard_gateway::options::values::{Identity, PeerName};
+use vpnguard_gateway::options::{identity::Identity, values::PeerName};
 use vpnguard_options::Text;
 use vpnguard_tunnel::MAX_PEERS;
 use zeroize::Zeroizing;
@@ -60,6 +62,39 @@ pub enum Command {
         days: u32,
         #[command(flatten)]
         encrypt: Encrypt,
+    },
+    /// A later end for a gateway's certificate; it replaces DIR/ID.pem, and the key stays the same
+    Renew {
+        /// The gateway's id
+        #[arg(value_parser = parse::<Identity>)]
+        id: Identity,
+        /// The folder that `keygen ca` made
+        #[arg(long, value_name = "DIR")]
+        ca: PathBuf,
+        /// Where to write it
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        out: PathBuf,
+        /// How long it is valid
+        #[arg(long, default_value_t = 730, value_parser = clap::value_parser!(u32).range(1..=36_500))]
+        days: u32,
+    },
+    /// Shut a gateway out; this adds to the revocation list in DIR/ca.pem, which every gateway then needs
+    Revoke {
+        /// The gateway's id, or the file of one certificate
+        #[arg(value_name = "ID|FILE")]
+        what: String,
+        /// The folder that `keygen ca` made
+        #[arg(long, value_name = "DIR")]
+        ca: PathBuf,
+    },
+    /// The certificates that an authority has issued, and how each stands
+    List {
+        /// The folder that `keygen ca` made
+        #[arg(long, value_name = "DIR")]
+        ca: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
 }
 
@@ -124,16 +159,30 @@ pub fn run(command: Command) -> Result<String> {
                 }
             }
         }
-        Command::Ca { dir, days } => {
-            let (certificate, key) = authority::create(days)?;
-            output.public(dir.join("ca.pem"), certificate);
-            output.secret(dir.join("ca.key"), key, &[])?;
-        }
+        Command::Ca { dir, days } => authority::create(&dir, days, &mut output)?,
         Command::Certificate { id, ca, out, days, encrypt } => {
-            let (certificate, key) = authority::issue(&ca, id.as_str(), days)?;
+            let key = signing::new_key()?;
+            let certificate = Authority::open(&ca)?.issue(&id, &key, days, &mut output)?;
             output.public(out.join(format!("{id}.pem")), certificate);
-            output.secret(out.join(format!("{id}.key")), key, &encrypt.recipients)?;
+            output.secret(out.join(format!("{id}.key")), signing::key_text(&key)?, &encrypt.recipients)?;
         }
+        Command::Renew { id, ca, out, days } => {
+            let (authority, file) = (Authority::open(&ca)?, out.join(format!("{id}.pem")));
+            let key = authority.key_of(&id, &file, &mut output)?;
+            let certificate = authority.issue(&id, &key, days, &mut output)?;
+            output.replace(file, certificate);
+        }
+        Command::Revoke { what, ca } => {
+            // It is locked until the list is written.
+            let authority = Authority::open(&ca)?;
+            let revoked = authority.revoke(&what, &mut output)?;
+            output.write()?;
+            return Ok(format!(
+                "{revoked}Copy {} to every gateway, and reload them.\n",
+                ca.join("ca.pem").display()
+            ));
+        }
+        Command::List { ca, json } => return authority::list(&ca, json),
     }
     output.write()
 }

@@ -10,17 +10,34 @@ const PRIVATE: u32 = 0o600;
 const PUBLIC: u32 = 0o644;
 
 #[derive(Default)]
-pub struct Output(Vec<(PathBuf, Zeroizing<String>, u32)>);
+pub struct Output {
+    new: Vec<(PathBuf, Zeroizing<String>, u32)>,
+    /// For the authority's own use, and so not listed.
+    records: Vec<PathBuf>,
+    /// One of the new files, and the file that it replaces once all are written.
+    replacement: Option<(PathBuf, PathBuf)>,
+}
 
 impl Output {
     pub fn public(&mut self, path: PathBuf, text: String) {
-        self.0.push((path, text.into(), PUBLIC));
+        self.new.push((path, text.into(), PUBLIC));
+    }
+
+    pub fn record(&mut self, path: PathBuf, text: String) {
+        self.records.push(path.clone());
+        self.public(path, text);
+    }
+
+    pub fn replace(&mut self, path: PathBuf, text: String) {
+        let draft = path.with_added_extension(format!("{}.new", std::process::id()));
+        self.record(draft.clone(), text);
+        self.replacement = Some((draft, path));
     }
 
     /// With recipients, the key reaches the disk only encrypted.
     pub fn secret(&mut self, mut path: PathBuf, key: Zeroizing<String>, recipients: &[String]) -> Result<()> {
         if recipients.is_empty() {
-            self.0.push((path, key, PRIVATE));
+            self.new.push((path, key, PRIVATE));
             return Ok(());
         }
         ensure!(
@@ -40,7 +57,7 @@ impl Output {
     /// Returns the list of what was written.
     pub fn write(self) -> Result<String> {
         let mut made = Vec::new();
-        let written = self.0.iter().try_for_each(|(path, text, mode)| {
+        let written = self.new.iter().try_for_each(|(path, text, mode)| {
             let mut write = || {
                 fs::DirBuilder::new()
                     .recursive(true)
@@ -48,13 +65,25 @@ impl Output {
                     .create(path.parent().unwrap_or(Path::new(".")))?;
                 let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(*mode).open(path)?;
                 made.push(path);
-                file.write_all(text.as_bytes())
+                file.write_all(text.as_bytes())?;
+                file.sync_all()
             };
             write().with_context(|| {
-                format!("nothing was written: cannot create {}; choose a new path", path.display())
+                format!(
+                    "nothing was written: cannot create {}; move the old file away, or choose a new path",
+                    path.display()
+                )
             })
         });
-        written.inspect_err(|_| made.iter().for_each(|path| drop(fs::remove_file(path))))?;
+        let replace = |(draft, path): &(PathBuf, PathBuf)| {
+            fs::rename(draft, path)
+                .with_context(|| format!("nothing was written: cannot replace {}", path.display()))
+        };
+        written
+            .and_then(|()| self.replacement.iter().try_for_each(replace))
+            .inspect_err(|_| made.iter().for_each(|path| drop(fs::remove_file(path))))?;
+        made.retain(|path| !self.records.contains(path));
+        made.extend(self.replacement.iter().map(|(_, path)| path));
         Ok(made.iter().map(|path| format!("{}\n", path.display())).collect())
     }
 }

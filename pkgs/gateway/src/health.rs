@@ -1,0 +1,43 @@
+//! What keeps traffic from passing although a tunnel may stand, each with its remedy.
+
+use crate::status::{Cause, Trouble};
+use crate::{ike::survey::Tunnel, keys::Keys, options::sets::Gateway, options::values::PeerName};
+use vpnguard_options::Subnet;
+use vpnguard_tunnel::selectors::{Selectors, covers};
+
+const NAMED: usize = 5;
+
+pub fn of_keys(keys: &Keys) -> Vec<Trouble> {
+    let shared = keys.bad_keys().map(|problem| Trouble::new(Cause::Key, problem));
+    shared.chain(keys.bad_certificate().map(|problem| Trouble::new(Cause::Certificate, problem))).collect()
+}
+
+fn listed<'a>(subnets: impl Iterator<Item = &'a Subnet>) -> Option<String> {
+    let all = Vec::from_iter(subnets);
+    let more = if all.len() > NAMED { format!(" and {} more", all.len() - NAMED) } else { String::new() };
+    (!all.is_empty())
+        .then(|| Vec::from_iter(all.iter().take(NAMED).map(ToString::to_string)).join(", ") + &more)
+}
+
+/// IKE agrees on what both ends list, and says nothing of the rest.
+pub fn of_subnets(gateway: &Gateway, name: &PeerName, agreed: &Selectors) -> impl Iterator<Item = Trouble> {
+    // A site that offers a way out need not be taken up on it.
+    let ours =
+        gateway.lan.subnets.iter().filter(|subnet| !subnet.is_default() && !covers(&agreed.local, subnet));
+    let theirs = gateway.peers[name].subnets.iter().filter(|subnet| !covers(&agreed.remote, subnet));
+    let ours = listed(ours).map(|subnets| {
+        format!("peer {name}: the tunnel does not carry all of {subnets} in lan.subnets; {name} must list it in its entry for us")
+    });
+    let theirs = listed(theirs).map(|subnets| {
+        format!("peer {name}: the tunnel does not carry all of {subnets} in peers.{name}.subnets; correct that, or lan.subnets at {name}")
+    });
+    ours.into_iter().chain(theirs).map(|text| Trouble::new(Cause::Subnets, text))
+}
+
+pub fn of_twins(name: &PeerName, tunnel: &Tunnel) -> Option<Trouble> {
+    let [one, other] = tunnel.twins.as_ref()?;
+    let text = format!(
+        "peer {name}: two gateways, at {one} and {other}, use its certificate or key, and push each other out; stop one, or give it its own"
+    );
+    Some(Trouble::new(Cause::Twins, text))
+}
