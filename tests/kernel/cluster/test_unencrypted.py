@@ -4,6 +4,12 @@ from harness import tenants, wires
 from harness.tenants import evaluate
 
 ASKING = "[outcome(ask, to, 7, kind, 3) for to in ('10.88.0.21', 'fd88::15') for kind in (1, 2)]"
+CLIENT = ["10.88.0.20"] * 2 + ["fd88::14"] * 2
+
+
+def seen_as(host):
+    """An answer starts with the server's label, which a test before this one may have changed."""
+    return [answer.split()[-1] for answer in evaluate(host.machine, ASKING, "red-a")]
 
 
 def restart(host, encrypts):
@@ -17,14 +23,14 @@ def test_they_talk_in_clear_only_once_both_say_so(both, a, b):
     for host in a, b:
         host.machine.wait_until_succeeds("sleep 1; vpnguard status | grep 'is cut off: .* another containers.cluster'")
     with wires.on_the_wan() as ways:
-        assert not any(answer.startswith("b ") for answer in evaluate(a.machine, ASKING, "red-a"))
+        assert not set(seen_as(a)) & set(CLIENT)
     assert ways <= {"WireGuard"}
 
     restart(b, False)
     for host in a, b:
         both.wait_until_joined(host)
     with wires.on_the_wan() as ways:
-        assert evaluate(a.machine, ASKING, "red-a") == ["b 10.88.0.20"] * 2 + ["b fd88::14"] * 2
+        assert seen_as(a) == CLIENT
         assert evaluate(a.machine, "ping('10.88.0.21')", "red-a") == "10.88.0.21"
     assert ways == {"fast", "overlay"}
     # Only a node's address counts, and only at the address that this one has declared.
@@ -47,10 +53,10 @@ def test_they_talk_in_clear_only_once_both_say_so(both, a, b):
     restart(a, True)
     assert "too small an MTU" in str(a.status()["problems"])
     with wires.on_the_wan() as ways:
-        assert not any(answer.startswith("b ") for answer in evaluate(a.machine, ASKING, "red-a"))
+        assert not set(seen_as(a)) & set(CLIENT)
     assert ways == set()
     a.machine.succeed("ip link set wan0 mtu 1500")
     restart(b, True)
     tenants.wait_for(a.machine, "ask('10.88.0.21', patience=5)", "red-a")
     with wires.within_wireguard(a) as ways:
-        assert evaluate(a.machine, "ask('10.88.0.21')", "red-a") == "b 10.88.0.20"
+        assert evaluate(a.machine, "ask('10.88.0.21')", "red-a").endswith(" 10.88.0.20")
