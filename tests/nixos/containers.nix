@@ -10,6 +10,8 @@ in
   nodes.machine = { pkgs, ... }: {
     imports = [ ../../hosts/containers.nix ];
     networking.hostName = lib.mkForce "machine";
+    # A test's machine has no switch unless asked, and the check before one is tested too.
+    system.switch.enable = true;
     environment.systemPackages = [
       pkgs.crun
       pkgs.curl

@@ -42,6 +42,9 @@ let
     services.vpnguard.gateway.pathMtu.sizes = [ ];
     services.vpnguard.gateway.queue.delay = "1s";
 
+    # A key is replaced at one end, and then at the other.
+    services.vpnguard.gateway.ike.rotationGrace = "1h";
+
     specialisation = lib.optionalAttrs (name == "a") {
       changed.configuration.services.vpnguard.network.sites = {
         c.subnets = lib.mkForce [ "fd00:3::/64" ];

@@ -165,6 +165,7 @@ impl Answers for Daemon {
         gateway.healthy &= gateway.confined && gateway.problems.is_empty();
         gateway.warnings.splice(..0, lock(&self.warnings).clone());
         gateway.warnings.extend(keys.notices().into_iter().chain(self.exposures.clone()));
+        gateway.warnings.extend(gateway.problems.iter().map(|problem| problem.text.clone()));
         Ok(json!(gateway))
     }
 

@@ -86,7 +86,8 @@ pub fn gateway(gateway: &Status) -> Result<String> {
     {
         writeln!(out, "  host       {}: {}", host.label(), deeds.join(", "))?;
     }
-    for warning in &gateway.warnings {
+    let is_shown = |warning: &String| gateway.problems.iter().any(|problem| problem.text == *warning);
+    for warning in gateway.warnings.iter().filter(|warning| !is_shown(warning)) {
         writeln!(out, "  warning    {warning}")?;
     }
     for (name, status) in &gateway.peers {
