@@ -98,5 +98,5 @@ def test_the_status_socket_takes_no_order_and_the_rest_is_the_owners(site):
 
     # Words that only the other parts, and the commands that need no tunnel, have.
     program, command = (site.succeed(f"strings {path}") for path in (f"/proc/{pid}/exe", "$(which vpnguard)"))
-    for word in "vpnguard_filter", "vgsensor0", "K8S_POD_NAME", "rustls", "rcgen", "crossterm", "pcapng":
+    for word in "vpnguard_filter", "vgsensor0", "K8S_POD_NAME", "rustls", "vpnguard CA", "crossterm", "pcapng":
         assert word in command and word not in program, word

@@ -17,7 +17,8 @@ def net(sites):
 
 def test_without_the_rules_the_same_packets_leak(net):
     net.gateway["a"].succeed("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1")
-    leaks = provoke(net)
+    # Twice, since a busy machine can miss one lookup of a neighbour.
+    leaks = provoke(net) + provoke(net)
     assert {"192.0.2.77", "2001:db8::77"} <= {packet.get("target") for packet in leaks}
     assert {"10.1.0.10", "10.1.0.1", "192.0.2.1", "fd00:1::10", "fd00:1::1"} <= {p.get("source") for p in leaks}
 

@@ -101,5 +101,5 @@ def test_a_refused_reload_leaves_the_old_state_running(sites):
 
 def test_a_second_daemon_is_refused(sites):
     net = sites()
-    assert "another gateway" in net.gateway["a"].fail("vpnguard gateway run 2>&1")
+    assert "a running gateway" in net.gateway["a"].fail("vpnguard gateway run 2>&1")
     assert net.status("a")["healthy"]
