@@ -51,6 +51,8 @@ def test_a_router_that_a_forger_had_banned_still_reports_on_our_traffic(sieve, r
 def test_users_behind_a_scanners_address_go_on(sieve, source):
     filter = sieve()
     filter.serve(22, 53, 80)
+    # A new link carries no IPv6 for its first moment, which would bunch a client's two SYNs together.
+    filter.machine.wait_until_succeeds("ping -c1 -w1 2001:db8::254")
     with filter.undisturbed(filter.talk(source, 53, kind="udp", seconds=5)):
         filter.inject(scan(source), rate=1000, seconds=5, wait=False)
         assert eventually(filter.bans, 5)
