@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::{collections::VecDeque, net::Shutdown, sync::Weak, thread::JoinHandle};
+use std::{collections::VecDeque, net::Shutdown, sync::Weak, thread::JoinHandle, time::Instant};
 use std::{fmt, fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
 const STATUS: &str = "status";
@@ -70,6 +70,23 @@ pub trait Answers: Send + Sync + 'static {
     }
 }
 
+struct Client {
+    stream: Weak<UnixStream>,
+    thread: JoinHandle<()>,
+    came: Instant,
+}
+
+impl Client {
+    /// Only one that is slow to ask is cut off. One that has asked gets its answer, however many wait.
+    fn finish(self) {
+        while !self.thread.is_finished() && self.came.elapsed() < Duration::from_secs(1) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let _ = self.stream.upgrade().map(|stream| stream.shutdown(Shutdown::Read));
+        let _ = self.thread.join();
+    }
+}
+
 fn listen(
     path: &Path,
     mode: u32,
@@ -86,19 +103,16 @@ fn listen(
         Ok(stream.write_all(&serde_json::to_vec(&reply)?)?)
     });
     spawn("admin", move || {
-        let mut clients = VecDeque::<(Weak<UnixStream>, _)>::new();
+        let mut clients = VecDeque::<Client>::new();
         for stream in listener.incoming().flatten().map(Arc::new) {
-            clients.retain(|(client, _)| client.strong_count() > 0);
-            // The oldest is the one that has stalled.
-            if clients.len() == MOST_CLIENTS
-                && let Some((client, thread)) = clients.pop_front()
-            {
-                let _ = client.upgrade().map(|client| client.shutdown(Shutdown::Both));
-                let _ = JoinHandle::join(thread);
+            clients.retain(|client| !client.thread.is_finished());
+            if clients.len() == MOST_CLIENTS {
+                clients.pop_front().into_iter().for_each(Client::finish);
             }
-            let (client, reply) = (Arc::downgrade(&stream), reply.clone());
+            let (weak, reply) = (Arc::downgrade(&stream), reply.clone());
             // A client that fails has only itself to tell.
-            clients.push_back((client, spawn("client", move || drop(reply(&stream)))));
+            let thread = spawn("client", move || drop(reply(&stream)));
+            clients.push_back(Client { stream: weak, thread, came: Instant::now() });
         }
     });
     Ok(())

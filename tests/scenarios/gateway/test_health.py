@@ -177,6 +177,15 @@ def test_clients_that_stall_hold_up_no_other(sites):
             done = True
 
 
+def test_a_crowd_of_clients_all_get_their_answers(sites):
+    net = sites(leakage=SLOW)
+    clients = [socket.socket(socket.AF_UNIX) for _ in range(100)]
+    for client in clients:
+        client.connect(str(net.gateway["a"].home / "run/gateway/control"))
+        client.send(b'"reload"\n')
+    assert all("Ok" in json.load(client.makefile()) for client in clients)
+
+
 def test_a_datagram_from_port_0_is_dropped_and_counted(sites):
     net = sites(leakage=SLOW, ike={"answerStrangers": True})
     with net.tcpdump(net.wan, "to-b", "-Q in udp port 4500") as file:
