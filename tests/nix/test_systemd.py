@@ -82,8 +82,9 @@ def test_the_container_host_passes_its_script(load, monkeypatch):
         machine.succeed("systemctl reload vpnguard-containers", "systemctl stop podman-red-web", timeout=300)
         assert "vpnguard" not in machine.succeed("systemctl --failed")
         assert "red/web stopped" in " ".join(machine.succeed("vpnguard containers").split())
-        switch = "/run/current-system/bin/switch-to-configuration check 2>&1"
-        assert "has this release's patches" in machine.succeed(switch, timeout=400)
+        switch = "/run/current-system/bin/switch-to-configuration test 2>&1"
+        # The activation that follows wants kernel modules, which our small kernel lacks.
+        assert "has this release's patches\nactivating" in machine.execute(switch, timeout=400)[1]
         # As a release would answer whose patches the running kernel lacks.
         machine.succeed("printf '#!/bin/sh\\nexit 1' >/run/newer; chmod +x /run/newer")
         machine.succeed("mount --bind /run/newer $(realpath /run/current-system/sw/bin/vpnguard)")
