@@ -5,6 +5,7 @@
 
 use crate::{lifecycle::spawn, log, part::Part};
 use anyhow::{Context, Result, anyhow};
+use rustix::net::{RecvFlags, recv};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
@@ -15,7 +16,8 @@ use std::{fmt, fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Du
 const STATUS: &str = "status";
 const CONTROL: &str = "control";
 const RELOAD: &str = "reload";
-/// On each socket. Each has a thread, so that one that stalls holds up no other.
+const LONGEST_REQUEST: usize = 4096;
+/// On each socket, of those that have yet to ask. Each has a thread, so that one that stalls holds up no other.
 const MOST_CLIENTS: usize = 64;
 
 /// The error when nothing listens.
@@ -87,6 +89,13 @@ impl Client {
     }
 }
 
+/// Whether a whole request is waiting, so that reading it cannot stall.
+fn has_asked(stream: &UnixStream) -> bool {
+    let mut line = [0; LONGEST_REQUEST];
+    recv(stream, &mut line, RecvFlags::PEEK | RecvFlags::DONTWAIT)
+        .is_ok_and(|(length, _)| line[..length].contains(&b'\n'))
+}
+
 fn listen(
     path: &Path,
     mode: u32,
@@ -105,6 +114,11 @@ fn listen(
     spawn("admin", move || {
         let mut clients = VecDeque::<Client>::new();
         for stream in listener.incoming().flatten().map(Arc::new) {
+            // A thread each would slow a crowd of containers down by half.
+            if has_asked(&stream) {
+                drop(reply(&stream));
+                continue;
+            }
             clients.retain(|client| !client.thread.is_finished());
             if clients.len() == MOST_CLIENTS {
                 clients.pop_front().into_iter().for_each(Client::finish);
@@ -122,7 +136,7 @@ pub fn serve(runtime: &Path, part: Part, daemon: &Arc<impl Answers>) -> Result<(
     let (folder, controlled, watched) = (part.folder(runtime), daemon.clone(), daemon.clone());
     listen(&folder.join(CONTROL), 0o600, move |stream| {
         let mut line = String::new();
-        BufReader::new(stream.take(4096)).read_line(&mut line)?;
+        BufReader::new(stream.take(LONGEST_REQUEST as u64)).read_line(&mut line)?;
         match serde_json::from_str::<Value>(&line)? {
             request if request == RELOAD => Ok(json!(controlled.reload()?)),
             request => controlled.answer(request),
