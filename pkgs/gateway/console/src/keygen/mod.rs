@@ -48,36 +48,13 @@ pub enum Command {
     },
     /// A gateway's certificate and key, as DIR/ID.pem and DIR/ID.key
     Certificate {
-        /// The gateway's id: a host name, an address or an e-mail address
-        #[arg(value_parser = parse::<Identity>)]
-        id: Identity,
-        /// The folder that `keygen ca` made
-        #[arg(long, value_name = "DIR")]
-        ca: PathBuf,
-        /// Where to write them
-        #[arg(long, value_name = "DIR", default_value = ".")]
-        out: PathBuf,
-        /// How long it is valid
-        #[arg(long, default_value_t = 730, value_parser = clap::value_parser!(u32).range(1..=36_500))]
-        days: u32,
+        #[command(flatten)]
+        order: Order,
         #[command(flatten)]
         encrypt: Encrypt,
     },
     /// A later end for a gateway's certificate; it replaces DIR/ID.pem, and the key stays the same
-    Renew {
-        /// The gateway's id
-        #[arg(value_parser = parse::<Identity>)]
-        id: Identity,
-        /// The folder that `keygen ca` made
-        #[arg(long, value_name = "DIR")]
-        ca: PathBuf,
-        /// Where to write it
-        #[arg(long, value_name = "DIR", default_value = ".")]
-        out: PathBuf,
-        /// How long it is valid
-        #[arg(long, default_value_t = 730, value_parser = clap::value_parser!(u32).range(1..=36_500))]
-        days: u32,
-    },
+    Renew(Order),
     /// Shut a gateway out; this adds to the revocation list in DIR/ca.pem, which every gateway then needs
     Revoke {
         /// The gateway's id, or the file of one certificate
@@ -96,6 +73,22 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+}
+
+#[derive(Args)]
+pub struct Order {
+    /// The gateway's id: a host name, an address or an e-mail address
+    #[arg(value_parser = parse::<Identity>)]
+    id: Identity,
+    /// The folder that `keygen ca` made
+    #[arg(long, value_name = "DIR")]
+    ca: PathBuf,
+    /// Where the gateway's files go
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out: PathBuf,
+    /// How long it is valid
+    #[arg(long, default_value_t = 730, value_parser = clap::value_parser!(u32).range(1..=36_500))]
+    days: u32,
 }
 
 #[derive(Args)]
@@ -160,13 +153,13 @@ pub fn run(command: Command) -> Result<String> {
             }
         }
         Command::Ca { dir, days } => authority::create(&dir, days, &mut output)?,
-        Command::Certificate { id, ca, out, days, encrypt } => {
+        Command::Certificate { order: Order { id, ca, out, days }, encrypt } => {
             let key = signing::new_key()?;
             let certificate = Authority::open(&ca)?.issue(&id, &key, days, &mut output)?;
             output.public(out.join(format!("{id}.pem")), certificate);
             output.secret(out.join(format!("{id}.key")), signing::key_text(&key)?, &encrypt.recipients)?;
         }
-        Command::Renew { id, ca, out, days } => {
+        Command::Renew(Order { id, ca, out, days }) => {
             let (authority, file) = (Authority::open(&ca)?, out.join(format!("{id}.pem")));
             let key = authority.key_of(&id, &file, &mut output)?;
             let certificate = authority.issue(&id, &key, days, &mut output)?;
