@@ -59,6 +59,8 @@ def test_a_schedule_changes_the_rate_by_the_clock_alone(sites):
 
 def test_tampered_cells_are_counted_and_dropped(sites):
     net = sites()
+    # Until the router knows b's MAC address it queues the copies, and that queue holds one too few.
+    net.wan.wait_until_succeeds("echo >/dev/udp/192.0.2.2/9; ip neighbour show 192.0.2.2 | grep lladdr")
     before = net.status("b")
     net.wan.succeed("vg-tamper 20")
     net.wait_for("b", "a", lambda peer: peer["received"]["droppedTruncated"] == 20)

@@ -43,6 +43,8 @@ def tagged_one_way():
         (0, ACK, ask),
         (1, ACK, answer),
         (0, ACK, b""),
+        # Suricata judges an answer at the server's next packet. Without one, it waits until it sweeps the flow away.
+        (1, ACK, b""),
         (0, 4, b""),
     ):
         ports, hosts = [(40000, 80), (80, 40000)][side], [("10.1.0.20", "10.9.0.1"), ("10.9.0.1", "10.1.0.20")][side]
