@@ -80,7 +80,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     handle.send(Command::Add(Box::new(stream)));
     handle.send(Command::Header(
         1,
-        Some(Header { port: PORT, link: [0; 14], path: Path { local: address, remote: address } }),
+        Some(Header { port: PORT, link: [0; 22], path: Path { local: address, remote: address } }),
     ));
     handle.send(Command::Key(1, Some(Sealer::new(key(9)))));
 

@@ -405,3 +405,25 @@ tests:
           - exp_labels: { instance: bad, severity: warning }
             exp_annotations:
               summary: A revocation list is overdue, so newer revocations are not enforced; fetch it again.
+  - interval: 1m
+    input_series:
+      - { series: 'up{instance="good",job="vpnguard"}', values: 1x40 }
+      - { series: 'up{instance="bad",job="vpnguard"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardSiteUnreachable
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, job: vpnguard, severity: critical }
+            exp_annotations:
+              summary: The site does not answer; its gateway, its line or its tunnel is down.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_gateway_change_undone{instance="good"}', values: 0x40 }
+      - { series: 'vpnguard_gateway_change_undone{instance="bad"}', values: 1x40 }
+    alert_rule_test:
+      - alertname: VpnguardChangeUndone
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: The last change undid itself, so the gateway runs the one before; vpnguard status says why.

@@ -7,6 +7,17 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The gateway daemon does not answer; no traffic passes.
+      - alert: VpnguardSiteUnreachable
+        expr: up{job="vpnguard"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The site does not answer; its gateway, its line or its tunnel is down.
+      - alert: VpnguardChangeUndone
+        expr: vpnguard_gateway_change_undone == 1
+        labels: { severity: warning }
+        annotations:
+          summary: The last change undid itself, so the gateway runs the one before; vpnguard status says why.
       - alert: VpnguardMetricsStale
         expr: time() - node_textfile_mtime_seconds{file=~".*vpnguard.prom"} > 300
         for: 1m

@@ -17,7 +17,7 @@ LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 
 SYSTEMD = (
     "systemd systemd-sysv systemd-boot systemd-boot-efi systemd-boot-tools systemd-container systemd-coredump "
-    "systemd-cryptsetup systemd-oomd systemd-repart systemd-resolved systemd-timesyncd systemd-tpm systemd-userdbd "
+    "systemd-cryptsetup systemd-journal-remote systemd-oomd systemd-repart systemd-resolved systemd-timesyncd systemd-tpm systemd-userdbd "
     "udev libpam-systemd linux-sysctl-defaults"
 )
 UTIL_LINUX = "util-linux mount fdisk login bsdutils"
@@ -27,6 +27,7 @@ DEBIAN = {
     "cloud-utils": "cloud-guest-utils",
     "coreutils-full": "coreutils",
     "dbus": "dbus-bin dbus-daemon dbus-system-bus-common dbus-session-bus-common dbus-user-session",
+    "dnsmasq": "dnsmasq-base",
     "etcdserver": "etcd-server",
     "glibc": "libc-bin",
     "gnugrep": "grep",

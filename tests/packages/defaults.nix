@@ -90,6 +90,7 @@ map ofFile [
   ../../modules/containers/options.nix
   ../../modules/filter/options.nix
   ../../modules/gateway/leakage.nix
+  ../../modules/gateway/link-options.nix
   ../../modules/gateway/options.nix
   ../../modules/gateway/path.nix
   ../../modules/management.nix

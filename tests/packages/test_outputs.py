@@ -53,7 +53,8 @@ def test_the_package_has_its_manual_and_completions(packages):
 def test_it_carries_every_tool_that_the_program_runs(packages):
     sources = "".join(path.read_text() for path in (ROOT / "pkgs").rglob("*.rs"))
     carried = {path.name for path in (packages["vpnguard"] / "libexec/vpnguard").iterdir() if path.exists()}
-    assert carried == {"charon", *re.findall(r'tool::run\(\s*"([\w-]+)"', sources)}
+    # A preview uses the administrator's own Nix and SSH.
+    assert carried | {"nix", "ssh"} == {"charon", *re.findall(r'tool::run\(\s*"([\w-]+)"', sources)}
 
 
 def test_every_crate_with_tests_is_tested_in_the_build(packages):

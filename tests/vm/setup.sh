@@ -3,13 +3,13 @@
 
 install_trixie() { quietly mmdebstrap --variant=essential --include="$1" --keyring="$KEYRING" trixie "$2" "$(debian_mirror)"; }
 
-# Debian 13. Its Nix, promtool and etcd also run straight from the folder, since Debian 12's are too old.
+# Debian 13. Its Nix, promtool, dnsmasq and etcd also run straight from the folder, since Debian 12's are too old.
 need_trixie() {
   local packages image home libraries loader
   packages=nix-bin,promtool,prometheus-node-exporter,systemd,systemd-sysv,udev,dbus,kmod
   packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3,suricata
   packages+=,ethtool,openvswitch-switch,xdp-tools,podman,crun,conntrack,busybox-static,etcd-server,etcd-client
-  packages+=,containerd,containernetworking-plugins,wireguard-tools
+  packages+=,containerd,containernetworking-plugins,wireguard-tools,ppp,pppoe,tcpdump,dnsmasq-base
   # What containers run, from /srv/image.
   image=nginx,postgresql,curl,iproute2,net-tools,iputils-ping,python3,iperf3,wrk
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"
@@ -34,7 +34,7 @@ need_trixie() {
   loader="$libraries/ld-linux-x86-64.so.2 --library-path $libraries"
   export VPNGUARD_NIX="$loader $home/root/usr/bin/nix" VPNGUARD_PROMTOOL="$loader $home/root/usr/bin/promtool"
   export VPNGUARD_ETCD="$loader $home/root/usr/bin/etcd" VPNGUARD_ETCDCTL="$loader $home/root/usr/bin/etcdctl"
-  export VPNGUARD_DISK=$home/disk VPNGUARD_KERNEL=$home/root/vmlinuz
+  export VPNGUARD_TRIXIE=$home/root VPNGUARD_DISK=$home/disk VPNGUARD_KERNEL=$home/root/vmlinuz
 }
 
 # Debian has no API server or kubelet.

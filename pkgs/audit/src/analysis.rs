@@ -16,10 +16,10 @@ fn limits(brief: &Brief, channel: Channel, feature: Feature, length: Span) -> (O
         return (brief.budget.or(Some(0.0)), brief.budget.or(Some(0.0)));
     };
     let inward = InboundBound::of(terms);
-    let bound = match (brief.record.direction, channel, &terms.shaping) {
+    let bound = match (brief.record.direction, channel, &terms.leakiest().shaping) {
         // Tokens that were saved up can all be spent on one channel.
-        (Direction::Outbound, _, Shaping::Adaptive { channel, .. }) if feature.follows_mode() => {
-            Some(terms.options.peers.len() as f64 * channel.bits_in(length) / length.seconds())
+        (Direction::Outbound, _, Shaping::Adaptive { .. }) if feature.follows_mode() => {
+            Some(terms.by_modes(|channel| channel.bits_in(length)) / length.seconds())
         }
         (Direction::Outbound, _, Shaping::Unshaped) => return (None, Some(terms.options.leakage.budget)),
         (Direction::Outbound, ..) => Some(0.0),
@@ -103,7 +103,7 @@ fn scope(brief: &Brief, seen: &Observed, channels: &[Finding]) -> (Vec<String>, 
 
     let is_moot = |channel: Channel| {
         channel == Channel::Modes
-            && brief.terms.is_some_and(|terms| !matches!(terms.shaping, Shaping::Adaptive { .. }))
+            && brief.terms.is_some_and(|terms| terms.leakiest().shaping.channel().is_none())
     };
     let is_about = |what: &String, channel: Channel| what.starts_with(&format!("{channel},"));
     let mut untried = sender.untried.clone();
@@ -172,9 +172,7 @@ pub fn report(brief: &Brief, seen: &Observed) -> Report {
 
     let reader =
         seen.attack.as_ref().zip(brief.terms).filter(|_| seen.evidence.contains_key(&Channel::Modes));
-    let modes = reader.map(|(reader, terms)| {
-        reader.outcome(&record.sender.changes, terms.options.peers.len(), terms.options.leakage.budget)
-    });
+    let modes = reader.map(|(reader, terms)| reader.outcome(&record.sender.changes, terms));
     let upper = |is_all: bool| {
         channels
             .iter()
@@ -186,10 +184,7 @@ pub fn report(brief: &Brief, seen: &Observed) -> Report {
     let shown = upper(true).or(upper(false)).into_iter().chain(found).reduce(f64::max);
     // Mode changes can always carry their share, whatever this run has got through them.
     let by_modes = brief.terms.filter(|_| record.direction == Direction::Outbound).and_then(|terms| {
-        match &terms.shaping {
-            Shaping::Adaptive { channel, .. } => Some(terms.options.peers.len() as f64 * channel.capacity()),
-            _ => None,
-        }
+        terms.leakiest().shaping.channel().map(|_| terms.by_modes(|channel| channel.capacity()))
     });
     let limit =
         shown.into_iter().chain(by_modes.filter(|_| shown.is_some() || modes.is_some())).reduce(f64::max);

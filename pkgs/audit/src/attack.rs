@@ -10,6 +10,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use vpnguard_options::{Nanos, Rate, SECOND};
 use vpnguard_tunnel::leakage::adaptive::{CALM, FULL};
 use vpnguard_tunnel::leakage::{bound::Channel, mode::Mode};
+use vpnguard_tunnel::terms::Terms;
 
 /// About how long the message lasts, and the greed after it at most.
 const LENGTH: Nanos = 120 * SECOND;
@@ -79,7 +80,7 @@ impl Attack {
 pub struct Outcome {
     pub sent: usize,
     pub read: usize,
-    /// Through one tunnel, times the number of peers.
+    /// Through one tunnel, scaled up to all that have modes.
     pub measured: f64,
     pub peers: usize,
     /// The budget's share for mode changes, and the whole.
@@ -142,7 +143,8 @@ impl Reader {
         [best(true), best(false)].concat()
     }
 
-    pub fn outcome(&self, sent: &[Change], peers: usize, budget: f64) -> Outcome {
+    pub fn outcome(&self, sent: &[Change], terms: &Terms) -> Outcome {
+        let bound = terms.by_modes(Channel::capacity);
         let (calm, frame) = spans(&self.channel);
         let message = sent.len() as u64 * frame * self.channel.decision.0;
         let greed = message + calm * self.channel.decision.0;
@@ -152,10 +154,10 @@ impl Reader {
         Outcome {
             sent: sent.len(),
             read: read.len(),
-            measured: peers as f64 * bits * SECOND as f64 / message.max(1) as f64,
-            peers,
-            bound: peers as f64 * self.channel.capacity(),
-            budget,
+            measured: bound / self.channel.capacity() * bits * SECOND as f64 / message.max(1) as f64,
+            peers: terms.by_modes(|_| 1.0) as usize,
+            bound,
+            budget: terms.options.leakage.budget,
             changes: all
                 .iter()
                 .map(|seen| seen.iter().filter(|(nanos, _)| *nanos >= greed).count())

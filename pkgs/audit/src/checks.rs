@@ -6,7 +6,6 @@ use crate::report::{self, Check, figure, time};
 use crate::study::{Brief, Observed};
 use crate::{attack::Outcome, run::clock, statistics, testimony::Testimony};
 use std::collections::BTreeSet;
-use vpnguard_tunnel::leakage::shaping::Shaping;
 
 type Finding = Result<String, String>;
 
@@ -219,7 +218,8 @@ pub fn all(
     limit: Option<f64>,
 ) -> Vec<Check> {
     let (record, is_outbound) = (brief.record, brief.record.direction == Direction::Outbound);
-    let is_adaptive = brief.terms.is_some_and(|terms| matches!(terms.shaping, Shaping::Adaptive { .. }));
+    let is_adaptive =
+        brief.terms.is_some_and(|terms| terms.kinds.iter().any(|(one, _)| one.shaping.channel().is_some()));
     let is_attacked = is_outbound && is_adaptive && (attack.is_some() || !record.sender.is_partial);
     let goal = brief.budget.filter(|&budget| is_outbound && budget > 0.0).or(record.sender.limit);
     let is_witnessed = |witness: &Testimony| witness.sightings.iter().any(|one| one.run == record.sender.run);

@@ -213,9 +213,8 @@ pub fn signal(
     status: &mut ExitCode,
 ) -> Result<String> {
     ensure!(to.len() <= 2, "--to: name one host, or two at different sites");
-    let shaping =
-        config.as_deref().map(|path| terms(&File::read(path)?)).transpose()?.map(|terms| terms.shaping);
-    let attack = match &shaping {
+    let terms = config.as_deref().map(|path| terms(&File::read(path)?)).transpose()?;
+    let attack = match terms.as_ref().map(|terms| &terms.towards(to[0]).shaping) {
         Some(Shaping::Adaptive { ladder, channel }) => {
             Some(Attack::plan(ladder, channel, &mut StdRng::from_os_rng()))
         }

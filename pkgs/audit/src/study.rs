@@ -170,9 +170,12 @@ impl<'a> Study<'a> {
                 phase,
                 bits: all * at / count..all * (at + 1) / count,
             }));
-            if let (Channel::Modes, Some(Shaping::Adaptive { ladder, channel })) =
-                (phase.channel, brief.terms.map(|terms| &terms.shaping))
-            {
+            if let (Channel::Modes, Some(Shaping::Adaptive { ladder, channel })) = (
+                phase.channel,
+                brief.terms.map(|terms| {
+                    &record.sender.targets.first().map_or(terms.leakiest(), |&to| terms.towards(to)).shaping
+                }),
+            ) {
                 seen.attack =
                     Some(Reader::new(ladder.clone(), *channel, u64::from(phase.stretch) * record.slot.0));
                 attack = Some((

@@ -11,7 +11,7 @@ pub mod tunnels;
 pub use link::{Hook, Link, Xdp, program_id};
 pub use pins::{pin_folder, unpin_all};
 pub use probe::{probe, set_kind};
-pub use table::{Plain, Table, value, walk, words};
+pub use table::{Plain, Table, bytes, value, walk, words};
 
 pub const REFUSED: &str =
     "the kernel refused the program; it needs Linux 6.12, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN";

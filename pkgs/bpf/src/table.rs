@@ -29,7 +29,7 @@ macro_rules! skeleton {
     };
 }
 
-fn bytes<T: Plain>(value: &T) -> &[u8] {
+pub fn bytes<T: Plain>(value: &T) -> &[u8] {
     // SAFETY: each of its bytes is initialised.
     unsafe { std::slice::from_raw_parts(std::ptr::from_ref(value).cast(), size_of::<T>()) }
 }

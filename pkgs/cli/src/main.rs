@@ -11,7 +11,8 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use std::{env, os::unix::process::CommandExt, path::PathBuf, process, process::ExitCode};
 use vpnguard_audit::plan::command;
-use vpnguard_gateway_console::{check::terms, keygen, top};
+use vpnguard_gateway::change::switch;
+use vpnguard_gateway_console::{check::terms, keygen, preview, sites, time, top};
 use vpnguard_monitor::alerts;
 use vpnguard_service::arguments::{ConfigFile, RuntimeDir};
 
@@ -46,6 +47,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show every site's tunnels, version, bound, tokens, padding and certificate
+    Sites(sites::Arguments),
+    /// Show what a change would do to each site's tunnels, bound and monthly traffic
+    Preview(preview::Arguments),
+    /// Keep the last switch or reload, which would otherwise undo itself
+    Confirm(switch::Confirm),
     /// Watch each tunnel's rate, padding, delay and tokens
     Top {
         #[command(flatten)]
@@ -72,6 +79,8 @@ enum Command {
     Keygen(keygen::Command),
     /// Say which of this machine's ports is the WAN, the LAN and so on
     Ports(ports::Arguments),
+    /// Keep a gateway's clock right from a server behind a tunnel, in a way that the WAN cannot see
+    Time(time::Arguments),
     /// Write man pages and shell completions below a share folder
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -99,6 +108,10 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
         Command::Check { config, keys, json } => check::run(&config.file, keys, json),
         Command::Plan(arguments) => command::run(&arguments, terms),
         Command::Status { runtime, json } => status::run(&runtime.dir, json),
+        Command::Time(arguments) => time::run(arguments),
+        Command::Sites(arguments) => sites::run(arguments, status),
+        Command::Preview(arguments) => preview::run(arguments, status),
+        Command::Confirm(arguments) => switch::confirm(arguments),
         Command::Top { runtime, count } => top::run(&runtime.dir, count).map(|()| String::new()),
         Command::Metrics { config, runtime, write: None } => Ok(metrics::read(&config.file, &runtime.dir)),
         Command::Metrics { config, runtime, write: Some(file) } => {

@@ -83,14 +83,20 @@ struct sender {
 	struct tally *tally;
 };
 
-static __always_inline enum owner owner_of(int ipv6, __be32 *address)
+/* The value of the longest prefix that holds an address, or 0. */
+static __always_inline __u32 look_up(void *table, int ipv6, __be32 *address)
 {
 	struct prefix key = {.length = 32 + 128, .ipv6 = ipv6};
 
 	__builtin_memcpy(key.address, address, 16);
-	enum owner *owner = bpf_map_lookup_elem(&owners, &key);
+	__u32 *value = bpf_map_lookup_elem(table, &key);
 
-	return owner ? *owner : NOBODY;
+	return value ? *value : 0;
+}
+
+static __always_inline enum owner owner_of(int ipv6, __be32 *address)
+{
+	return look_up(&owners, ipv6, address);
 }
 
 static __always_inline struct tally *tally_of(struct host *host)
@@ -107,11 +113,11 @@ static __always_inline struct tally *tally_of(struct host *host)
 }
 
 /* Returns whether a host can have that address. Nobody could cap one that cannot. */
-static __always_inline int read_mac(struct __sk_buff *skb, struct settings *set, struct host *host)
+static __always_inline int read_mac(struct __sk_buff *skb, struct lan_link *link, struct host *host)
 {
 	__u8 *mac = host->mac;
 
-	return !set->lan_is_ethernet ||
+	return !link->is_ethernet ||
 	       (!bpf_skb_load_bytes(skb, ETH_ALEN, mac, ETH_ALEN) && !(mac[0] & 1) &&
 		(mac[0] | mac[1] | mac[2] | mac[3] | mac[4] | mac[5]));
 }

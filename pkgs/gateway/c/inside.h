@@ -1,22 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The lock on the LAN port and on the tunnels' device.
+/* The lock on the LAN's links and on the tunnels' device.
  *
  * It asks the kernel where a packet would go, and where an answer to it would. Unless both stay
  * inside, the packet is dropped before the kernel sees it, whatever routes and rules there are.
  */
 #pragma once
 
-#include "frame.h"
-#include "hosts.h"
-#include "settings.h"
-
-#define AF_INET 2
-#define AF_INET6 10
-#define LOOPBACK 1
-/* In place of an interface: for this machine, or with no route. */
-#define HERE (-1)
-/* BPF_FIB_LOOKUP_SKIP_NEIGH, which older headers lack. */
-#define SKIP_NEIGHBOUR 4
+#include "callers.h"
 
 struct load {
 	__u64 packets;
@@ -26,25 +16,6 @@ struct load {
 
 TABLE(loads, PERCPU_ARRAY, 0, __u32, struct load, 1);
 TABLE(windows, ARRAY, 0, __u32, struct window, 1);
-
-/* The interface by which a packet that came by `in` would leave, or HERE, or 0. */
-static __always_inline int route(struct __sk_buff *skb, int ipv6, __u32 in, __be32 *from,
-				 __be32 *to)
-{
-	struct bpf_fib_lookup lookup = {.family = ipv6 ? AF_INET6 : AF_INET, .ifindex = in};
-
-	__builtin_memcpy(lookup.ipv6_src, from, 16);
-	__builtin_memcpy(lookup.ipv6_dst, to, 16);
-	/* With no length, the lookup would refuse what is too big, which needs its ICMP error. */
-	lookup.tot_len = 1;
-	switch (bpf_fib_lookup(skb, &lookup, sizeof(lookup), SKIP_NEIGHBOUR)) {
-	case BPF_FIB_LKUP_RET_SUCCESS:
-		return lookup.ifindex;
-	case BPF_FIB_LKUP_RET_NOT_FWDED:
-		return HERE;
-	}
-	return 0;
-}
 
 /* ICMPv6 that the LAN needs to find us. It must not be passed on, nor draw an error that leaves its
  * link. */
@@ -61,12 +32,6 @@ static __always_inline int is_discovery(struct __sk_buff *skb, struct frame *f)
 		return 1;
 	return is_on_link && route(skb, 1, skb->ifindex, from, f->destination) == HERE &&
 	       route(skb, 1, LOOPBACK, none, from) == skb->ifindex;
-}
-
-static __always_inline int is_ping(struct frame *f)
-{
-	return is_icmp(f) && (f->ipv6 ? f->type == ECHO6 || f->type == ECHO6_REPLY
-				      : f->type == ECHO || f->type == ECHO_REPLY);
 }
 
 /* Cores may race here, which lets a few more packets through. */
@@ -96,7 +61,8 @@ static __always_inline int arrive_inside(struct __sk_buff *skb, struct settings 
 	struct load *load = first(&loads);
 	struct frame f = {};
 	struct sender sender = {};
-	int in = skb->ifindex, other = is_lan ? set->tun : set->lan;
+	int in = skb->ifindex;
+	struct lan_link *link = lan_at(in);
 
 	if (!load)
 		return TCX_DROP;
@@ -104,11 +70,11 @@ static __always_inline int arrive_inside(struct __sk_buff *skb, struct settings 
 	/* It belongs to the interface of that VLAN. */
 	if (skb->vlan_present && skb->vlan_tci & 0xfff)
 		return TCX_NEXT;
-	read_frame(skb, &f);
+	read_frame(skb, &f, skb->protocol, 0);
 	if (is_lan) {
 		int is_neighbourly = f.protocol == ARP || is_discovery(skb, &f);
 
-		if (!read_mac(skb, set, &sender.demand.host)) {
+		if (!link || !read_mac(skb, link, &sender.demand.host)) {
 			load->refused++;
 			return TCX_DROP;
 		}
@@ -120,15 +86,17 @@ static __always_inline int arrive_inside(struct __sk_buff *skb, struct settings 
 			note_claim(skb, &f, sender.tally);
 			return TCX_NEXT;
 		}
+		if (link->has_dhcp && is_dhcp_client(skb, &f))
+			return TCX_NEXT;
 	}
 
 	int out = f.protocol == UNREADABLE ? 0 : route(skb, f.ipv6, in, f.source, f.destination);
 	int crosses = out && skb->pkt_type == PACKET_HOST &&
-		      (out == other || (out == in && !is_lan && set->relay));
-	/* The gateway itself answers a ping, and a packet whose time is up. */
+		      (out == set->tun ? is_lan || set->relay : !!lan_at(out));
+	/* The gateway itself answers its callers, and a packet whose time is up. */
 	int answerer = out == HERE || f.hop_limit <= 1 ? LOOPBACK : out;
 
-	if (!(crosses || (out == HERE && is_ping(&f))) ||
+	if (!(crosses || (out == HERE && may_call(skb, &f))) ||
 	    route(skb, f.ipv6, answerer, f.destination, f.source) != in) {
 		load->refused++;
 		return TCX_DROP;
@@ -137,9 +105,9 @@ static __always_inline int arrive_inside(struct __sk_buff *skb, struct settings 
 		load->shed++;
 		return TCX_DROP;
 	}
-	if (crosses) {
+	if (crosses)
 		skb->mark = set->mark;
+	if (crosses && out == set->tun)
 		note_demand(skb, set, &sender);
-	}
 	return TCX_NEXT;
 }

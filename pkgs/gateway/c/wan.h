@@ -22,6 +22,7 @@ enum kind {
 	NTP,
 	PING,
 	FORWARDED,
+	PPP,
 	REFUSED,
 };
 
@@ -36,6 +37,9 @@ struct draft {
 	/* Not 0 if the kernel has left it for the card to cut up. */
 	__u32 segment;
 };
+
+/* PPP's numbers for its protocols. */
+enum { PPP_IPV4 = 0x21, PPP_IPV6 = 0x57, PPP_CONTROL = 0x8000 };
 
 #define SHORT 1600
 #define LONG (65536 + 64)
@@ -66,11 +70,11 @@ static __always_inline int release(struct __sk_buff *skb)
 	return TCX_NEXT;
 }
 
-static __always_inline enum kind of_icmp(struct frame *f)
+static __always_inline enum kind of_icmp(struct __sk_buff *skb, struct frame *f)
 {
 	/* The kernel never sends one by itself. */
 	if (f->type == (f->ipv6 ? ECHO6 : ECHO))
-		return PING;
+		return skb->sk ? PING : REFUSED;
 	if (!f->ipv6)
 		return REFUSED;
 	if (f->type == ROUTER_SOLICITATION || f->type == NEIGHBOUR_SOLICITATION)
@@ -90,13 +94,32 @@ static __always_inline enum kind of_udp(struct frame *f)
 	return to == 53 ? DNS : to == 123 ? NTP : REFUSED;
 }
 
-/* Of a frame that this machine has made. */
-static __always_inline enum kind of_local(struct __sk_buff *skb, struct frame *f)
+/* Of a frame that this machine has made, or that PPP has passed on: that forgets where it came
+ * from. */
+static __always_inline enum kind of_local(struct __sk_buff *skb, struct settings *set,
+					  struct frame *f)
 {
+	__be16 type = skb->protocol, inner = 0;
+	__u32 at = 0;
+
+	if (set->link_header == PPPOE) {
+		if (type == bpf_htons(ETH_P_PPP_DISC))
+			return PPP;
+		at = PPPOE - ETHERNET;
+		if (type != bpf_htons(ETH_P_PPP_SES) ||
+		    bpf_skb_load_bytes(skb, PPPOE - sizeof(inner), &inner, sizeof(inner)))
+			return REFUSED;
+		if (bpf_ntohs(inner) >= PPP_CONTROL)
+			return PPP;
+		type = inner == bpf_htons(PPP_IPV4)   ? bpf_htons(ETH_P_IP)
+		       : inner == bpf_htons(PPP_IPV6) ? bpf_htons(ETH_P_IPV6)
+						      : 0;
+	}
+	read_frame(skb, f, type, at);
 	if (f->protocol == ARP)
 		return f->words[3] == bpf_htons(1) ? ARP_REQUEST : ARP_REPLY;
 	if (is_icmp(f))
-		return of_icmp(f);
+		return of_icmp(skb, f);
 	return f->protocol == IPPROTO_UDP && skb->sk ? of_udp(f) : REFUSED;
 }
 
@@ -126,11 +149,13 @@ static __always_inline int keep(struct __sk_buff *skb, struct settings *set, enu
 	    .kind = kind,
 	    .length = skb->len,
 	    .interface = skb->ifindex,
-	    .link_header = set->link_header,
+	    .link_header = kind == PPP ? ETHERNET : set->link_header,
 	    .segment = skb->gso_size,
 	};
 
 	bpf_check_mtu(skb, 0, &head.mtu, 0, 0);
+	if (head.link_header == PPPOE)
+		head.mtu -= PPPOE - ETHERNET;
 	if (skb->len <= SHORT)
 		copy(skb, &head, SHORT);
 	else
@@ -162,8 +187,7 @@ static __always_inline int leave_by_wan(struct __sk_buff *skb, struct settings *
 	if (role) {
 		kind = IKE;
 	} else if (!from) {
-		read_frame(skb, &f);
-		kind = of_local(skb, &f);
+		kind = of_local(skb, set, &f);
 		/* ICMP quotes the packet that it answers. */
 		if (set->shared && (kind != REFUSED || !is_icmp(&f)))
 			return TCX_NEXT;

@@ -1,5 +1,7 @@
 //! `vpnguard gateway`.
 
+use crate::change::switch::{self, TrialDir};
+use crate::helpers::{dhcp, pppoe};
 use crate::status::{Host, Request};
 use crate::{PART, confine::confinement::Confinement, confine::firewall, daemon, daemon::Paths};
 use crate::{confine::ports::PortLock, cores::isolate, options::sets::Gateway};
@@ -28,6 +30,33 @@ pub enum Command {
         keys_dir: Option<PathBuf>,
         #[command(flatten)]
         pins: BpfDir,
+        #[command(flatten)]
+        trial: TrialDir,
+    },
+    /// Serve or relay DHCP on the LAN's links, by running dnsmasq
+    Dhcp {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Where the leases are kept
+        #[arg(long, value_name = "DIR", env = "VPNGUARD_STATE_DIR", default_value = "/var/lib/vpnguard")]
+        state_dir: PathBuf,
+    },
+    /// Keep the WAN's PPPoE session up, by running pppd
+    Pppoe {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Read the password from wan.pppoe.passwordFile in this folder
+        #[arg(long, value_name = "DIR")]
+        keys_dir: Option<PathBuf>,
+    },
+    #[command(hide = true)]
+    Trial {
+        #[command(subcommand)]
+        step: switch::Step,
+        #[command(flatten)]
+        runtime: RuntimeDir,
+        #[command(flatten)]
+        trial: TrialDir,
     },
     /// Load the firewall, the port lock and the routes that confine the LAN; they stay when this exits
     Confine {
@@ -104,7 +133,7 @@ fn list(hosts: &[Host]) -> String {
 /// Returns what to print.
 pub fn run(command: Command) -> Result<String> {
     match command {
-        Command::Run { config, runtime, state_dir, charon, keys_dir, pins } => {
+        Command::Run { config, runtime, state_dir, charon, keys_dir, pins, trial } => {
             let charon = match charon {
                 Some(charon) => charon,
                 None => std::env::current_exe()?.with_file_name("../libexec/vpnguard/charon"),
@@ -120,6 +149,7 @@ pub fn run(command: Command) -> Result<String> {
                 charon,
                 keys: keys_dir,
                 pins: pins.pins,
+                trial: trial.folder,
             })?;
             Ok(String::new())
         }
@@ -136,6 +166,11 @@ pub fn run(command: Command) -> Result<String> {
             }
             Ok(String::new())
         }
+        Command::Dhcp { config, state_dir } => dhcp::run(&Checked::read(&config.file)?.options, &state_dir),
+        Command::Pppoe { config, keys_dir } => {
+            pppoe::run(&Checked::read(&config.file)?.options, keys_dir.as_deref())
+        }
+        Command::Trial { step, runtime, trial } => switch::run(step, &trial.folder, &runtime.dir),
         Command::Isolate { config, watch: false } => isolate::once(&config.file),
         Command::Isolate { config, watch: true } => isolate::keep(&config.file),
         Command::Reload { runtime } => socket::reload(&runtime.dir, PART),

@@ -283,27 +283,33 @@ impl Control {
         self.steering.keeps_time = terms.keeps_time();
         self.timekeeper.apply(&terms, now);
         self.workers.tell_each_wan(|| wan::Command::Defences(terms.defences(), terms.keeps_time()));
-        let dimensions = terms.dimensions();
+        let reserved = (!gateway.management.admins.is_empty()).then_some(gateway.management.share);
+        self.workers.tell_lan(lan::Command::Management(gateway.management.clone()));
         let mut subnets = Vec::from_iter(gateway.lan.subnets.iter().map(|&subnet| (subnet, Owner::Lan)));
-        for (name, options) in &gateway.peers {
+        for ((name, options), tunnel) in gateway.peers.iter().zip(&terms.tunnels) {
+            let dimensions = terms.dimensions(tunnel);
             let peer = self.peers.entry(name.clone()).or_insert_with(|| {
                 self.last_id += 1;
                 Peer { id: self.last_id, ..Peer::default() }
             });
             subnets.extend(options.subnets.iter().map(|&subnet| (subnet, Owner::Peer(peer.id))));
-            let (mode, manager) = self.modes.begin(&terms, name.as_str(), now);
+            let (mode, manager) = self.modes.begin(tunnel, name.as_str(), now);
             peer.meters.set_may_rise(manager.as_ref().is_some_and(|manager| manager.has_token(now)));
             (peer.manager, peer.offered) = (manager, peer.meters.demand());
-            if peer.dimensions.replace(dimensions) == Some(dimensions) {
+            peer.tunnel = Some(tunnel.clone());
+            let before =
+                (peer.dimensions.replace(dimensions), std::mem::replace(&mut peer.reserved, reserved));
+            if before == (Some(dimensions), reserved) {
                 self.pacers.send(Command::Mode(peer.id, mode, now));
             } else {
-                let (outbound, stream, listener) = vpnguard_tunnel::outbound::lan::lane(
+                let (mut outbound, stream, listener) = vpnguard_tunnel::outbound::lan::lane(
                     peer.id,
                     dimensions,
                     mode,
                     &peer.meters,
                     self.random.random(),
                 );
+                reserved.into_iter().for_each(|share| outbound.reserve(share, self.random.random()));
                 self.pacers.send(Command::Add(Box::new(stream)));
                 let pacer = self.pacers.thread_of(peer.id);
                 self.workers.tell_lan(lan::Command::Add(peer.id, Arc::new(Mutex::new(outbound)), pacer));
@@ -417,7 +423,8 @@ impl Control {
             }
             problems.extend(tunnel.and_then(|tunnel| health::of_twins(name, tunnel)));
         }
-        let mut warnings = Vec::from_iter(view.warning.iter().chain(&self.spi_table.trouble).cloned());
+        let mut warnings =
+            Vec::from_iter(view.warning.iter().chain(&view.doubt).chain(&self.spi_table.trouble).cloned());
         let outdated = view.tunnels.iter().filter(|(_, tunnel)| tunnel.outdated);
         warnings.extend(outdated.map(|(name, _)| {
             format!(
@@ -425,7 +432,9 @@ impl Control {
             )
         }));
         warnings.extend(peers.iter().flat_map(|(name, peer)| peer::warnings(name, peer, &self.terms)));
+        let bound = self.terms.bound().filter(|_| unbounded.is_none());
         status::Status {
+            change: None,
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             config_sha256: String::new(),
@@ -442,7 +451,8 @@ impl Control {
                 ..Default::default()
             },
             policy: self.gateway.leakage.policy,
-            bound: self.terms.bound().filter(|_| unbounded.is_none()),
+            bound,
+            site_bound: self.terms.site_bound(bound),
             unbounded: unbounded.map(Into::into),
             timing,
             frames: self.voice.1.by_kind(),

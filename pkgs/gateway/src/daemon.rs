@@ -5,9 +5,11 @@
 //! drafts -> voice -------^                 ike:     charon and its connections
 //! TUN <---- wan <----------------- UDP     network: the locks, and the machine's flaws
 //!                                          hosts:   who on the LAN does what
+//!                                          trial:   undoes a reload that has not proved itself
 //! ```
 
-use crate::confine::programs::types::role;
+use crate::change::{reload::Loaded, reload::Reloads, trial::Verdict};
+use crate::confine::{programs::types::role, routes};
 use crate::control::{Change, Event, Machine, Parts};
 use crate::cores::{interrupts, placement, placement::Cores, placement::Placement};
 use crate::hosts::census::{self, Census, Note};
@@ -15,12 +17,12 @@ use crate::{
     PART, confine::confinement::Confinement, confine::host, control::Control, health, keys::Keys, snapshot,
     store,
 };
-use crate::{certificates::life, status::Cause, status::Trouble};
+use crate::{certificates::clock::Clock, certificates::life, status::Cause, status::Trouble};
 use crate::{datapath::sockets, ike::supervisor, options::sets::Gateway, status::Request};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use std::{path::Path, path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, thread, time::Duration};
-use vpnguard_options::{Checked, File, Nanos, Problem, SECOND, TUN, refusal};
+use std::{path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, thread, time::Duration};
+use vpnguard_options::{Nanos, Problem, SECOND, refusal};
 use vpnguard_service::lifecycle::{self, lock, spawn};
 use vpnguard_service::{log, socket, socket::Answers, watch::Watch};
 use vpnguard_sys::{memory, now, process};
@@ -30,6 +32,8 @@ use vpnguard_tunnel::{REVIEW_INTERVAL, voice::rounds};
 const PATROL: Nanos = SECOND / 5;
 /// `vpnguard gateway isolate` mends a flaw within this time.
 const TOLERATED: Nanos = 2 * SECOND;
+/// How long a reload waits for an interface that it names for the first time.
+const NEW_LINK: Nanos = 5 * SECOND;
 
 pub struct Paths {
     pub config: PathBuf,
@@ -37,6 +41,8 @@ pub struct Paths {
     pub state: PathBuf,
     pub charon: PathBuf,
     pub keys: Option<PathBuf>,
+    /// Where a NixOS switch has its trial.
+    pub trial: PathBuf,
     /// Each part has a folder here.
     pub pins: PathBuf,
 }
@@ -49,7 +55,9 @@ struct Daemon {
     ports: Arc<sockets::Ports>,
     /// Those that the daemon could use, and those that it was started on.
     cores: [Cores; 2],
-    /// Also keeps reloads apart.
+    reloads: Reloads,
+    /// The file in force. It is held while that changes.
+    loaded: Mutex<Loaded>,
     confinement: Mutex<Confinement>,
     /// These are of the options in force.
     placement: Mutex<Placement>,
@@ -61,17 +69,14 @@ struct Daemon {
     exposures: Vec<String>,
 }
 
-/// With the file's SHA-256.
-fn read(config: &Path) -> Result<(Checked<Gateway>, String)> {
-    let file = File::read(config)?;
-    Ok((Checked::of(&file)?, hex::encode(ring::digest::digest(&ring::digest::SHA256, &file.1))))
-}
-
 pub fn run(paths: Paths) -> Result<()> {
     memory::hide()?;
     let signals = lifecycle::Signals::new()?;
-    let (checked, digest) = read(&paths.config)?;
+    let file = Loaded::read(&paths.config)?;
     let _lock = lifecycle::claim(&paths.runtime, PART)?;
+    let reloads = Reloads::new(&paths.state, &paths.trial);
+    let loaded = reloads.resume(file);
+    let checked = &loaded.checked;
     let ports = Arc::new(sockets::Ports::bind(checked.options.workers)?);
     let watch = Watch::new()?;
     // First, so that a gateway with a missing key is still sealed.
@@ -81,8 +86,8 @@ pub fn run(paths: Paths) -> Result<()> {
     let (control, events) = mpsc::channel();
     let from_ike = control.clone();
     let tell = Arc::new(move |event| drop(from_ike.send(Event::Ike(event))));
-    let ike =
-        supervisor::start(paths.charon, PART.folder(&paths.runtime).join("charon"), &checked.options, tell);
+    let (folder, clock) = (PART.folder(&paths.runtime).join("charon"), Clock::open(&paths.state));
+    let ike = supervisor::start(paths.charon, folder, &checked.options, clock, tell);
     let store = store::Store::open(&paths.state)?;
     let (programs, filter) = (confinement.ports.programs.clone(), paths.pins.join("filter"));
     let (census, (notes, inbox)) =
@@ -115,16 +120,20 @@ pub fn run(paths: Paths) -> Result<()> {
         ike,
         ports,
         cores,
+        reloads,
+        loaded: Mutex::new(loaded.clone()),
         confinement: Mutex::new(confinement),
         placement: Mutex::default(),
         warnings: Mutex::default(),
         digest: Mutex::default(),
         census: (census, notes),
     });
-    daemon.apply((checked, digest), false)?;
+    daemon.apply(&loaded, false)?;
     socket::serve(&paths.runtime, PART, &daemon)?;
     let mender = daemon.clone();
     spawn("network", move || mender.keep_confined(&watch));
+    let judge = daemon.clone();
+    spawn("trial", move || judge.judge_changes());
     let (mut patience, watched) = (0, daemon.clone());
     if sd_notify::watchdog_enabled(false, &mut patience) {
         spawn("watchdog", move || watched.feed_watchdog(Duration::from_micros(patience / 4)));
@@ -160,24 +169,39 @@ impl Answers for Daemon {
         (locks.firewall, locks.ports) = (confinement.firewall_holds(), confinement.ports.holds());
         (locks.restored, gateway.confined) = (confinement.restored, locks.firewall && locks.ports);
         if !gateway.confined {
-            (gateway.bound, gateway.unbounded) = (None, Some("a lock is missing".into()));
+            (gateway.bound, gateway.site_bound, gateway.unbounded) =
+                (None, None, Some("a lock is missing".into()));
         }
         gateway.healthy &= gateway.confined && gateway.problems.is_empty();
         gateway.warnings.splice(..0, lock(&self.warnings).clone());
         gateway.warnings.extend(keys.notices().into_iter().chain(self.exposures.clone()));
+        gateway.change = self.reloads.status();
         gateway.warnings.extend(gateway.problems.iter().map(|problem| problem.text.clone()));
         Ok(json!(gateway))
     }
 
     fn reload(&self) -> Result<Vec<String>> {
-        read(&self.config).and_then(|checked| self.apply(checked, true)).map_err(lifecycle::refused)
+        let mut loaded = lock(&self.loaded);
+        let new = Loaded::read(&self.config).map_err(lifecycle::refused)?;
+        let apply = || {
+            self.await_links(&new.checked.options, &loaded.checked.options)
+                .and_then(|()| self.apply(&new, true))
+        };
+        let warnings = self
+            .reloads
+            .try_out((&loaded, &new), &self.ask(Event::Status), apply)
+            .map_err(lifecycle::refused)?;
+        *loaded = new;
+        Ok(warnings)
     }
 
     fn answer(&self, request: Value) -> Result<Value> {
-        let census = &mut *lock(&self.census.0);
         Ok(match serde_json::from_value(request)? {
-            Request::Hosts => json!(census.status(true)),
-            Request::Limit(host, bits_per_second) => json!(census.limit(&host, bits_per_second)?),
+            Request::Hosts => json!(lock(&self.census.0).status(true)),
+            Request::Limit(host, bits_per_second) => {
+                json!(lock(&self.census.0).limit(&host, bits_per_second)?)
+            }
+            Request::Confirm(force) => json!(self.reloads.docket.confirm(force)?),
         })
     }
 }
@@ -187,6 +211,37 @@ impl Daemon {
         let (reply, answer) = mpsc::channel();
         let _ = self.control.send(event(reply));
         answer.recv().expect("the control thread answers")
+    }
+
+    /// Whatever makes a new VLAN or bond may have been told to only just now.
+    fn await_links(&self, new: &Gateway, old: &Gateway) -> Result<()> {
+        let deadline = now() + NEW_LINK;
+        while host::unknown_link(new, old).is_some() && now() < deadline {
+            thread::sleep(Duration::from_nanos(PATROL));
+        }
+        host::unknown_link(new, old).map_or(Ok(()), |problem| Err(problem.into()))
+    }
+
+    fn judge_changes(&self) {
+        loop {
+            thread::sleep(Duration::from_nanos(SECOND / 2));
+            let mut loaded = lock(&self.loaded);
+            if !self.reloads.docket.read().is_some_and(|record| record.is_pending()) {
+                continue;
+            }
+            let mut undo = |why| {
+                log!("warning: undoing the last change, since {why}");
+                let previous = self.reloads.previous()?;
+                // As at a start, a key that has gone meanwhile costs only its peer.
+                self.apply(&previous, false).map(|_| *loaded = previous)
+            };
+            let outcome = self.reloads.docket.judge(Some(&self.ask(Event::Status)), now());
+            let outcome = outcome
+                .and_then(|verdict| if let Some(Verdict::Undo(why)) = verdict { undo(why) } else { Ok(()) });
+            if let Err(error) = outcome {
+                log!("error: the last change: {error:#}");
+            }
+        }
     }
 
     fn vet_threads(&self, new: &Gateway, old: &Gateway) -> Result<(), Problem> {
@@ -209,7 +264,7 @@ impl Daemon {
     }
 
     fn attach(&self, confinement: &Confinement) -> Result<()> {
-        self.ports.attach(&confinement.gateway().wan.interface);
+        self.ports.attach(&confinement.gateway().wan.device());
         // A worker may be waiting on a socket that has been replaced.
         self.ask(Event::Pulse);
         confinement.ports.programs.enrol(role::IKE_SOCKET, self.ports.workers[0].senders())
@@ -227,7 +282,7 @@ impl Daemon {
         );
         Machine {
             flaws,
-            addresses: devices.addresses(TUN).collect(),
+            addresses: routes::own(gateway, devices).collect(),
             lacks_card: host::lacks_card(gateway, devices),
             lost: host::lost_by_card(gateway, devices),
         }
@@ -238,7 +293,7 @@ impl Daemon {
     }
 
     /// Everything that can fail comes before anything changes. Returns the warnings.
-    fn apply(&self, (checked, digest): (Checked<Gateway>, String), is_reload: bool) -> Result<Vec<String>> {
+    fn apply(&self, Loaded { checked, digest, .. }: &Loaded, is_reload: bool) -> Result<Vec<String>> {
         let mut confinement = lock(&self.confinement);
         let gateway = &checked.options;
         self.vet_threads(gateway, confinement.gateway())?;
@@ -264,7 +319,7 @@ impl Daemon {
 
         log!("running policy {} with {} peer(s)", gateway.leakage.policy, gateway.peers.len());
         let mut warnings: Vec<String> = checked.warnings.iter().map(Problem::to_string).collect();
-        (*lock(&self.warnings), *lock(&self.digest)) = (warnings.clone(), digest);
+        (*lock(&self.warnings), *lock(&self.digest)) = (warnings.clone(), digest.clone());
         warnings.extend(
             host::survey(gateway).into_iter().chain(health::of_keys(&keys)).map(|trouble| trouble.text),
         );
@@ -275,7 +330,7 @@ impl Daemon {
         let choices = [&self.cores[1] & &placement.others, placement.others.clone(), self.cores[0].clone()];
         let others = choices.into_iter().find(|cores| !cores.is_empty()).unwrap_or_default();
         let machine = self.machine(&confinement, &placement);
-        let change = Change { gateway: checked.options, keys, placement: placement.clone(), others, machine };
+        let change = Change { gateway: gateway.clone(), keys, placement: placement.clone(), others, machine };
         *lock(&self.placement) = placement;
         self.ask(|done| Event::Apply(Box::new(change), done));
         Ok(warnings)

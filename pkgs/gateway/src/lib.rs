@@ -7,9 +7,11 @@
 //!
 //! # 1. The LAN has no way out but the tunnels
 //!
-//! - `gateway/confine/firewall.nft` is the first lock, and `gateway/confine/firewall.rs` fills it in.
+//! - `gateway/confine/firewall.nft` is the first lock, and `gateway/confine/firewall.rs` fills it in, with
+//!   `gateway/confine/nft.rs`.
 //! - `../c/wan.h` and `../c/inside.h` are the second, the port lock. `gateway/confine/programs.rs` loads it, and
 //!   `gateway/confine/ports.rs` keeps it on the ports.
+//!   `../c/callers.h` says who on the inside may speak to the gateway itself.
 //! - `gateway/confine/routes.rs` leads the LAN's packets into the TUN device.
 //! - `gateway/confine/host.rs` keeps the LAN from filling the neighbour table that the WAN shares.
 //! - `gateway/confine/confinement.rs` loads all this, and puts it back if something removes it.
@@ -17,8 +19,8 @@
 //! # 2. A LAN packet decides only what is inside a cell
 //!
 //! - `gateway/datapath/lan.rs` reads packets, and `tunnel/selectors.rs` says which peer may have them.
-//! - `tunnel/outbound/queue.rs` queues them, and `tunnel/outbound/lan.rs` feeds them to a ring of bytes.
-//!   That ring is the only way in which LAN data reaches a pacer.
+//! - `tunnel/outbound/queue.rs` queues them, and `tunnel/outbound/lan.rs` feeds them to a ring of bytes,
+//!   by turns with `tunnel/outbound/reserve.rs`. That ring is the only way in which LAN data reaches a pacer.
 //! - `tunnel/outbound/stream.rs` says which cells are due, without looking at the ring.
 //! - `tunnel/wire/cell.rs` fills each from the ring and pads it, and `tunnel/wire/esp.rs` seals it.
 //!
@@ -81,20 +83,25 @@
 //!   `gateway/ike/event.rs`.
 //! - Reading keys: `gateway/keys.rs`, `gateway/psk.rs`, `gateway/certificates/own.rs` and
 //!   `gateway/certificates/bundle.rs`.
-//! - Who a peer is: `gateway/ike/vouchers.rs`, `gateway/certificates/trust.rs`, `gateway/certificates/life.rs` and
-//!   `gateway/options/identity.rs`.
+//! - Who a peer is: `gateway/ike/vouchers.rs`, `gateway/certificates/trust.rs`, `gateway/certificates/life.rs`,
+//!   `gateway/certificates/clock.rs` and `gateway/options/identity.rs`.
 //! - Options: `gateway/options/sets.rs`, `gateway/options/values.rs`, `gateway/options/rules.rs`,
+//!   `gateway/options/links.rs`, `gateway/options/access.rs`, `gateway/options/inside_rules.rs`,
 //!   `tunnel/leakage/options.rs`, `tunnel/outbound/options.rs`, `tunnel/inbound/options.rs`,
 //!   `tunnel/path/options.rs` and `tunnel/terms.rs`.
 //! - Who on the LAN does what: `../c/hosts.h` counts and caps, `gateway/hosts/census.rs` reads that, and
 //!   `tunnel/leakage/blame.rs` charges tokens, with `gateway/hosts/name.rs`, `gateway/hosts/owners.rs` and
 //!   `gateway/hosts/limits.rs`.
+//! - Who may reach whom: `gateway/confine/access.nft` and `gateway/confine/access.rs`.
+//! - Undoing a change: `gateway/change/trial.rs`, `gateway/change/reload.rs` and `gateway/change/switch.rs`.
+//! - Starting dnsmasq and pppd: `gateway/helpers/dhcp.rs` and `gateway/helpers/pppoe.rs`.
 //! - Status: `tunnel/counters.rs`, `gateway/peer.rs`, `gateway/health.rs` and `gateway/status.rs`.
 //! - Plumbing: `gateway/main.rs`, `gateway/command.rs`, `gateway/datapath/workers.rs`,
 //!   `gateway/datapath/mailbox.rs`, and `gateway/spi_table.rs`, which tells a filter of the tunnels.
 #![deny(unsafe_code)]
 
 pub mod certificates;
+pub mod change;
 pub mod command;
 pub mod confine;
 mod control;
@@ -102,6 +109,7 @@ pub mod cores;
 mod daemon;
 mod datapath;
 mod health;
+pub mod helpers;
 mod hosts;
 mod ike;
 pub mod keys;
@@ -116,6 +124,8 @@ pub mod status;
 mod steering;
 mod store;
 mod timekeeper;
+
+pub use ike::connection::Outline;
 
 use vpnguard_service::part::Part;
 

@@ -1,13 +1,18 @@
 //! Runs the policy on the decision grid: the managers under `adaptive`, the clock under `schedule`.
 
 use crate::hosts::census::Note;
-use crate::{datapath::pacers::Pacers, options::values::PeerName, peer::Peers, store::Receipt, store::Store};
+use crate::{
+    datapath::pacers::Pacers, options::values::PeerName, peer::Peer, peer::Peers, store::Receipt,
+    store::Store,
+};
 use std::sync::mpsc;
 use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND};
 use vpnguard_service::log;
 use vpnguard_tunnel::leakage::adaptive::{DECIDE_AHEAD, Manager};
-use vpnguard_tunnel::{REVIEW_INTERVAL, leakage::mode::Mode, leakage::shaping::Shaping};
-use vpnguard_tunnel::{leakage::state::Saved, outbound::pacer::Command, terms::Terms};
+use vpnguard_tunnel::{
+    REVIEW_INTERVAL, leakage::mode::Mode, leakage::options::Policy, leakage::shaping::Shaping,
+};
+use vpnguard_tunnel::{leakage::state::Saved, outbound::pacer::Command, terms::Terms, terms::Tunnel};
 
 /// So much that no load on this thread can move a scheduled change.
 const SCHEDULE_AHEAD: Nanos = 2 * SECOND;
@@ -28,8 +33,8 @@ pub struct Modes {
     decided: Nanos,
     /// When demand was last read.
     sampled: Nanos,
-    /// The last scheduled mode that the pacer was given, and from when.
-    scheduled: Option<(Mode, Nanos)>,
+    /// The grid instant up to which the schedules have been passed on.
+    planned: Nanos,
     /// The wall clock minus the monotonic one.
     epoch: i128,
     /// Why changes cannot be paid for.
@@ -44,7 +49,7 @@ impl Modes {
             unpaid: None,
             decided: now,
             sampled: now,
-            scheduled: None,
+            planned: now,
             epoch: 0,
             trouble: None,
         }
@@ -56,15 +61,16 @@ impl Modes {
             self.change(outcome, peers, pacer);
         }
         self.record(peers, now);
-        (self.decided, self.scheduled) = (now, None);
+        (self.decided, self.planned) = (now, now);
+        peers.values_mut().for_each(|peer| peer.scheduled = None);
     }
 
     /// The mode that a peer takes under new options, and its manager if it needs one.
-    pub fn begin(&mut self, terms: &Terms, peer: &str, now: Nanos) -> (Mode, Option<Manager>) {
-        match &terms.shaping {
-            Shaping::Constant | Shaping::Unshaped => (terms.top, None),
+    pub fn begin(&mut self, tunnel: &Tunnel, peer: &str, now: Nanos) -> (Mode, Option<Manager>) {
+        match &tunnel.shaping {
+            Shaping::Constant | Shaping::Unshaped => (tunnel.top, None),
             Shaping::Schedule(schedule) => {
-                (Mode::new(schedule.rate_at(self.wall(now)), terms.top.cell_size), None)
+                (Mode::new(schedule.rate_at(self.wall(now)), tunnel.top.cell_size), None)
             }
             Shaping::Adaptive { ladder, channel } => {
                 let (bucket, rate) = self.store.state.resume(peer, now);
@@ -83,24 +89,48 @@ impl Modes {
         }
         let step = terms.options.leakage.decision_interval.0;
         let next = self.decided.max(now).saturating_add(1).next_multiple_of(step);
-        match &terms.shaping {
-            Shaping::Adaptive { .. } if now + DECIDE_AHEAD < next => return next - DECIDE_AHEAD,
-            Shaping::Adaptive { .. } => self.adapt(peers, now, next),
-            // The pacer holds one change at a time.
-            Shaping::Schedule(_) if self.scheduled.is_some_and(|(_, from)| now < from + REVIEW_INTERVAL) => {
-                return Nanos::MAX;
-            }
-            Shaping::Schedule(schedule) if next <= now + SCHEDULE_AHEAD => {
-                let mode = Mode::new(schedule.rate_at(self.wall(next)), terms.top.cell_size);
-                if self.scheduled.is_none_or(|(last, _)| last != mode) {
-                    self.scheduled = Some((mode, next));
-                    peers.values().for_each(|peer| pacer.send(Command::Mode(peer.id, mode, next)));
-                }
-            }
-            _ => return Nanos::MAX,
+        let has = |policy: Policy| terms.kinds.iter().any(|(tunnel, _)| tunnel.policy == policy);
+        if has(Policy::Schedule) {
+            self.follow_clock(step, peers, pacer, now);
         }
+        if !has(Policy::Adaptive) {
+            return Nanos::MAX;
+        }
+        if now + DECIDE_AHEAD < next {
+            return next - DECIDE_AHEAD;
+        }
+        self.adapt(peers, now, next);
         self.decided = next;
         now
+    }
+
+    fn follow_clock(&mut self, step: Nanos, peers: &mut Peers, pacer: &mut Pacers, now: Nanos) {
+        loop {
+            let next = self.planned.max(now).saturating_add(1).next_multiple_of(step);
+            // The pacer holds one change at a time.
+            let is_waiting =
+                |peer: &Peer| peer.scheduled.is_some_and(|(_, from)| now < from + REVIEW_INTERVAL);
+            if next > now + SCHEDULE_AHEAD {
+                return;
+            }
+            let wall = self.wall(next);
+            let change = |peer: &Peer| {
+                let tunnel = peer.tunnel.as_ref()?;
+                let Shaping::Schedule(schedule) = &tunnel.shaping else { return None };
+                let mode = Mode::new(schedule.rate_at(wall), tunnel.top.cell_size);
+                peer.scheduled.is_none_or(|(last, _)| last != mode).then_some(mode)
+            };
+            if peers.values().any(|peer| is_waiting(peer) && change(peer).is_some()) {
+                return;
+            }
+            for peer in peers.values_mut() {
+                if let Some(mode) = change(peer) {
+                    peer.scheduled = Some((mode, next));
+                    pacer.send(Command::Mode(peer.id, mode, next));
+                }
+            }
+            self.planned = next;
+        }
     }
 
     fn adapt(&mut self, peers: &mut Peers, now: Nanos, at: Nanos) {

@@ -7,8 +7,10 @@ use vpnguard_options::{Nanos, Rate, SECOND, Span};
 use vpnguard_service::log;
 use vpnguard_sys::EMSGSIZE;
 use vpnguard_tunnel::{counters::Received, ike::sas::Route, leakage::adaptive::Manager};
-use vpnguard_tunnel::{leakage::shaping::Shaping, outbound::lan::Meters, outbound::stream::Dimensions};
-use vpnguard_tunnel::{path::PeerKind, selectors::PeerId, terms::Terms, wire::outer::Header};
+use vpnguard_tunnel::{
+    leakage::mode::Mode, leakage::options::Policy, outbound::lan::Meters, outbound::stream::Dimensions,
+};
+use vpnguard_tunnel::{path::PeerKind, selectors::PeerId, terms::Terms, terms::Tunnel, wire::outer::Header};
 
 /// Every policy sends at least ten cells a second.
 const SILENCE: Nanos = 3 * SECOND;
@@ -18,7 +20,12 @@ pub type Peers = BTreeMap<PeerName, Peer>;
 #[derive(Default)]
 pub struct Peer {
     pub id: PeerId,
+    pub tunnel: Option<Arc<Tunnel>>,
     pub dimensions: Option<Dimensions>,
+    /// What its lane keeps for management.
+    pub reserved: Option<f64>,
+    /// The last scheduled mode that the pacer was given, and from when.
+    pub scheduled: Option<(Mode, Nanos)>,
     pub meters: Meters,
     pub received: Arc<Received>,
     pub manager: Option<Manager>,
@@ -76,8 +83,8 @@ pub fn warnings(name: &str, peer: &status::Peer, terms: &Terms) -> Vec<String> {
     if path.peer_kind == PeerKind::Plain && terms.defences().retiming.is_some() {
         warn("its cells carry no time, so they are not re-timed".into());
     }
-    if path.peer_kind == PeerKind::Plain && terms.shaping != Shaping::Unshaped {
-        let rate = terms.options.congestion.blind_rate.unwrap_or(terms.top.rate());
+    if path.peer_kind == PeerKind::Plain && peer.policy != Policy::Unshaped {
+        let rate = terms.options.congestion.blind_rate.unwrap_or(Rate(peer.max_bits_per_second));
         warn(format!(
             "it sends no congestion reports, so up to {rate} is sent whatever the WAN's state; congestion.blindRate sets that"
         ));
@@ -195,6 +202,8 @@ impl Peer {
         status::Peer {
             state,
             cause,
+            policy: self.tunnel.as_ref().map_or(Policy::Adaptive, |tunnel| tunnel.policy),
+            max_bits_per_second: self.tunnel.as_ref().map_or(0, |tunnel| tunnel.top.bits_per_second),
             endpoint: self.route.as_ref().map(|route| route.path.remote),
             last_cell_seconds: age.map(|age| Span(age).seconds()),
             mode,

@@ -17,6 +17,8 @@ pub struct Status {
     /// The LAN is confined, every peer is up and being sent cells, and there are no problems.
     pub healthy: bool,
     pub problems: Vec<Trouble>,
+    /// One that is on trial, or has been undone.
+    pub change: Option<Change>,
     /// Of ours, or of an issuer that ends sooner.
     pub certificate: Option<Expiry>,
     /// Of the one that is first due to be replaced.
@@ -27,6 +29,8 @@ pub struct Status {
     pub policy: Policy,
     /// `None` unless it holds now.
     pub bound: Option<Bound>,
+    /// In bit/s, with what the site can make other gateways send. `None` if their budgets are not known.
+    pub site_bound: Option<f64>,
     /// Why there is none.
     pub unbounded: Option<String>,
     pub timing: Timing,
@@ -41,6 +45,39 @@ pub struct Status {
     /// Those on the LAN that stand out, or all of them if they are few.
     pub hosts: Vec<Host>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    /// Why, if it has been.
+    pub undone: Option<String>,
+    /// These three are of one that is on trial.
+    pub seconds_left: Option<u64>,
+    pub needs_confirmation: bool,
+    /// The tunnels that have yet to return.
+    pub awaited: Vec<String>,
+}
+
+impl Change {
+    /// What it still lacks.
+    pub fn lacks(&self) -> String {
+        let tunnels = (!self.awaited.is_empty())
+            .then(|| format!("the tunnel to {} has returned", self.awaited.join(", ")));
+        let word = self.needs_confirmation.then(|| "`vpnguard confirm` has been run".into());
+        let all = Vec::from_iter(tunnels.into_iter().chain(word));
+        if all.is_empty() { "the gateway has run for a moment".into() } else { all.join(" and ") }
+    }
+
+    pub fn text(&self) -> String {
+        match (&self.undone, self.seconds_left) {
+            (Some(why), _) => format!("the last change was undone, since {why}; correct it, and try again"),
+            (None, Some(left)) => {
+                format!("the last change is undone in {left} s, unless {} by then", self.lacks())
+            }
+            (None, None) => "a change is being made, and will be on trial".into(),
+        }
+    }
 }
 
 /// Something that keeps traffic from passing.
@@ -67,10 +104,11 @@ pub enum Cause {
     Certificate,
     Subnets,
     Twins,
+    Dhcp,
 }
 
 impl Cause {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Interface,
         Self::Forwarding,
         Self::State,
@@ -78,6 +116,7 @@ impl Cause {
         Self::Certificate,
         Self::Subnets,
         Self::Twins,
+        Self::Dhcp,
     ];
 }
 
@@ -163,6 +202,8 @@ pub enum Request {
     Hosts,
     /// A host as the operator has named it, and its bit/s.
     Limit(String, Option<u64>),
+    /// With whether to keep the change even if tunnels have not returned.
+    Confirm(bool),
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -240,6 +281,8 @@ pub struct Peer {
     pub state: State,
     /// Why it is not up.
     pub cause: Option<String>,
+    pub policy: Policy,
+    pub max_bits_per_second: u64,
     /// Where cells are sent.
     pub endpoint: Option<SocketAddr>,
     pub last_cell_seconds: Option<f64>,

@@ -60,7 +60,7 @@ impl Store {
         let failure = Arc::<Mutex<Option<String>>>::default();
         let mut store = Self { writer, state, complete_since, failure: failure.clone() };
         if let Err(error) =
-            lifecycle::private_folder(folder).and_then(|()| write(&file, &store.state.encode()))
+            lifecycle::private_folder(folder).and_then(|()| write(&file, store.state.encode()))
         {
             log!("warning: {error:#}; adaptive modes are frozen until it can be written");
             (store.complete_since, store.state.deadlines) = (vpnguard_sys::now(), None);
@@ -81,7 +81,7 @@ impl Store {
                 let (mut states, replies): (Vec<_>, Vec<_>) =
                     [first].into_iter().chain(orders.try_iter()).unzip();
                 let outcome =
-                    write(&file, &states.pop().unwrap_or_default()).map_err(|error| format!("{error:#}"));
+                    write(&file, states.pop().unwrap_or_default()).map_err(|error| format!("{error:#}"));
                 *lock(&failure) = outcome.clone().err();
                 replies.iter().for_each(|reply| drop(reply.send(outcome.clone())));
             }
@@ -108,11 +108,11 @@ impl Store {
 }
 
 /// Returns only once the text would survive a power cut.
-pub fn write(file: &Path, state: &str) -> Result<()> {
+pub fn write(file: &Path, state: impl AsRef<[u8]>) -> Result<()> {
     let write = || {
         let name = file.with_added_extension("new");
         let mut draft = fs::File::create(&name)?;
-        draft.write_all(state.as_bytes())?;
+        draft.write_all(state.as_ref())?;
         draft.sync_all()?;
         fs::rename(name, file)?;
         fs::File::open(file.with_file_name("."))?.sync_all()

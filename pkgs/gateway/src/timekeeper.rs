@@ -28,7 +28,7 @@ impl Timekeeper {
             ledger: Ledger::new(terms.deadlines, store.deadlines(), now),
             programs,
             keeps_time: terms.keeps_time(),
-            top: terms.top.rate(),
+            top: terms.top(),
             flaws: Vec::new(),
             last: None,
             missed: 0,
@@ -41,10 +41,10 @@ impl Timekeeper {
     /// New options get a new try at the rate, but no new tokens.
     pub fn apply(&mut self, terms: &Terms, now: Nanos) {
         self.ledger.set_channel(terms.deadlines, now);
-        if (self.keeps_time, self.top) != (terms.keeps_time(), terms.top.rate()) {
+        if (self.keeps_time, self.top) != (terms.keeps_time(), terms.top()) {
             (self.ledger.limit, self.ledger.admitted) = (None, None);
         }
-        (self.keeps_time, self.top) = (terms.keeps_time(), terms.top.rate());
+        (self.keeps_time, self.top) = (terms.keeps_time(), terms.top());
     }
 
     pub fn is_halted(&self) -> bool {

@@ -90,8 +90,9 @@ impl Section for Monitor {
     const NAME: &'static str = "monitor";
 
     fn check(&mut self, file: &File, found: &mut Findings) {
-        let site = Site::of(file).ok().flatten().into_iter().flat_map(|site| [Some(site.wan), site.lan]);
-        let busy = Vec::from_iter(site.chain([file.peek("/management/interface")]).flatten());
+        let site = Site::of(file).ok().flatten().into_iter();
+        let links = site.flat_map(|site| Vec::from_iter(site.lans().chain([&site.wan]).cloned()));
+        let busy = Vec::from_iter(links.chain(file.peek::<Interface>("/management/interface")));
         if !(1..=MAX_FEEDS).contains(&self.feeds.len()) {
             found.require(
                 "feeds",

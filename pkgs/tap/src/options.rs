@@ -57,8 +57,10 @@ impl Vxlan {
     pub fn link<'a>(&'a self, site: Option<&'a Site>) -> Option<&'a str> {
         let by_subnet = || {
             let site = site?;
-            let near =
-                site.lan_subnets.iter().map(|subnet| (subnet, site.lan.as_ref().map(Interface::as_str)));
+            let near = site
+                .lan_subnets
+                .iter()
+                .map(|subnet| (subnet, site.link_to(self.remote).map(Interface::as_str)));
             let far = site.peer_subnets.iter().map(|subnet| (subnet, Some(TUN)));
             let holding = near.chain(far).filter(|(subnet, _)| subnet.0.contains(&self.remote.0));
             holding.max_by_key(|(subnet, _)| subnet.0.prefix_len()).and_then(|(_, link)| link)
@@ -157,7 +159,7 @@ impl Session {
         let link = self.to.vxlan.as_ref().map(|vxlan| vxlan.link(Some(site)));
         if self.to.interface.as_ref() == Some(wan) {
             found.refuse(&at("to.interface"), wan, format!("{PLAINTEXT}; name a monitoring link"));
-        } else if self.to.interface.is_some() && self.to.interface == site.lan && self.to.vlan.is_none() {
+        } else if self.to.interface.iter().any(|name| site.is_lan(name.as_str())) && self.to.vlan.is_none() {
             found.refuse(
                 &at("to.interface"),
                 &self.to.interface,

@@ -5,7 +5,7 @@ use crate::{REVIEW_INTERVAL, leakage::bound::Channel, leakage::shaping::Shaping,
 use serde::{Deserialize, Serialize};
 use vpnguard_options::{MICROSECOND, Nanos, Span};
 
-/// In bit/s, from all peers together, if each sends at our own top rate. `None` is unbounded.
+/// In bit/s, from all peers together, if each sends at the top rate that it is sent. `None` is unbounded.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InboundBound {
@@ -27,23 +27,23 @@ fn rare_choice(choices: u32, interval: Nanos, precision: Nanos) -> f64 {
 impl InboundBound {
     pub fn of(terms: &Terms) -> Self {
         let (defences, path, peers) = (terms.defences(), terms.path(), terms.options.peers.len() as f64);
-        let cells = match &terms.shaping {
+        let cells = terms.sum(|tunnel| match &tunnel.shaping {
             Shaping::Adaptive { ladder, .. } => {
                 ladder.iter().map(|mode| mode.cells_per_second()).fold(0.0, f64::max)
             }
-            _ => terms.top.cells_per_second(),
-        };
+            _ => tunnel.top.cells_per_second(),
+        });
         // Both ends of a tunnel have a path MTU and a ceiling, and a LAN feels both.
         let ends = 2.0 * peers;
         Self {
             order: 0.0,
             marks: 0.0,
-            drops: peers * cells * defences.block.map_or(1.0, shuffle::bits_per_cell),
+            drops: cells * defences.block.map_or(1.0, shuffle::bits_per_cell),
             delay: defences
                 .retiming
                 .map(|to| peers * rare_choice(u32::MAX / to.step(), to.interval, 16 * MICROSECOND)),
             path_mtu: ends * rare_choice(path.sizes.count() as u32, path.sizes.interval, REVIEW_INTERVAL),
-            congestion: ends * path.congestion.capacity(terms.top),
+            congestion: 2.0 * terms.sum(|tunnel| path.congestion.capacity(tunnel.top)),
         }
     }
 }

@@ -61,7 +61,7 @@ fn owners(arguments: &Arguments, gateway: Option<&terms::Options>) -> Result<(Ow
     };
     let peers = match gateway {
         _ if !arguments.peer.is_empty() => arguments.peer.clone(),
-        Some(gateway) => gateway.peers.iter().cloned().map(Subnets).collect(),
+        Some(gateway) => gateway.peers.iter().map(|peer| Subnets(peer.subnets.clone())).collect(),
         None => vec![all()],
     };
     ensure!(peers.len() <= MAX_PEERS, "--peer is given {} times; keep to {MAX_PEERS}", peers.len());

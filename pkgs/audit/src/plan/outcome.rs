@@ -86,11 +86,21 @@ pub fn simulate(trace: &Trace, leakage: Leakage, fixed: &Fixed) -> Result<Outcom
         Shaping::Schedule(schedule) => (schedule.mean().bytes_in(MONTH) * trace.peers) as u64,
         _ => (mean * MONTH as f64) as u64,
     };
-    let deadlines = shaping.deadlines(&leakage, trace.peers, &mut Default::default());
-    let bound = match shaping {
+    let peers = trace.peers as f64;
+    let bound = match &shaping {
         // These leak only by missed deadlines, and no simulated one is missed.
         Shaping::Constant | Shaping::Schedule(_) => Some(Bound::default()),
-        _ => shaping.bound(trace.peers, &deadlines),
+        Shaping::Unshaped => None,
+        Shaping::Adaptive { channel, .. } => {
+            let spent = peers * channel.capacity();
+            let deadlines = vpnguard_tunnel::leakage::shaping::deadlines(
+                leakage.budget,
+                spent,
+                true,
+                &mut Default::default(),
+            );
+            Some(Bound::of(|bits| peers * bits(channel) + bits(&deadlines)))
+        }
     };
     Ok(Outcome {
         leakage,

@@ -1,6 +1,6 @@
 //! What a configuration will leak, and what it will cost.
 
-use crate::show::leakage;
+use crate::show::{leakage, policies, site};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::fmt::Write;
@@ -8,68 +8,99 @@ use vpnguard_gateway::options::sets::Gateway;
 use vpnguard_options::Checked;
 use vpnguard_service::text::{bit_rate, bytes};
 use vpnguard_tunnel::{inbound_bound::InboundBound, leakage::mode, leakage::shaping::Shaping};
-use vpnguard_tunnel::{leakage::deadlines, terms::Terms, wire::shuffle};
+use vpnguard_tunnel::{
+    leakage::deadlines, leakage::options::Leakage, terms::Terms, terms::Tunnel, wire::shuffle,
+};
 
 pub fn terms(config: &vpnguard_options::File) -> Result<Terms> {
     Ok(Checked::<Gateway>::of(config)?.options.terms())
 }
 
-pub fn as_json(gateway: &Gateway) -> Value {
-    let (terms, unbounded) = (&gateway.terms(), gateway.unbounded());
-    let (least, most) = terms.monthly_bytes();
-    let mut report = json!({
-        "bound": terms.bound().filter(|_| unbounded.is_none()),
-        "unbounded": unbounded,
-        "deadlines": terms.keeps_time().then(|| json!({ "interval": terms.deadlines.token_interval, "burst": deadlines::BURST })),
-        "bytesPerMonth": { "least": least, "most": most },
-        "inbound": InboundBound::of(terms),
-    });
-    if let Shaping::Adaptive { ladder, channel } = &terms.shaping {
+/// Adds the modes and the tokens, if it has any.
+fn with_modes(mut report: Value, tunnel: &Tunnel) -> Value {
+    if let Shaping::Adaptive { ladder, channel } = &tunnel.shaping {
         report["modes"] = json!(ladder);
         report["tokens"] = json!({ "interval": channel.token_interval, "burst": channel.burst });
     }
     report
 }
 
-pub fn as_text(gateway: &Gateway) -> Result<String> {
+pub fn as_json(gateway: &Gateway) -> Value {
     let (terms, unbounded) = (&gateway.terms(), gateway.unbounded());
-    let (options, top) = (&terms.options.leakage, terms.top);
-    let peers = terms.options.peers.len();
-    let mut out =
-        format!("gateway: policy {}, {peers} peer{}\n", options.policy, if peers == 1 { "" } else { "s" });
-    writeln!(out, "  leakage    {}", leakage(terms.bound().filter(|_| unbounded.is_none()), unbounded))?;
-    match &terms.shaping {
-        Shaping::Constant => writeln!(out, "  per peer   {} in cells of {}", top.rate(), options.cell_size)?,
-        Shaping::Unshaped => {
-            writeln!(out, "  per peer   up to {} in cells of up to {}", top.rate(), options.cell_size)?
-        }
+    let (bound, month) = (
+        terms.bound().filter(|_| unbounded.is_none()),
+        |(least, most)| json!({ "least": least, "most": most }),
+    );
+    let peer = |tunnel: &Tunnel| {
+        let (most, bytes) = (tunnel.top.bits_per_second, month(tunnel.monthly_bytes()));
+        with_modes(
+            json!({ "policy": tunnel.policy, "maxBitsPerSecond": most, "bytesPerMonth": bytes }),
+            tunnel,
+        )
+    };
+    let peers =
+        gateway.peers.keys().zip(&terms.tunnels).map(|(name, tunnel)| (name.to_string(), peer(tunnel)));
+    let report = json!({
+        "bound": bound,
+        "siteBound": terms.site_bound(bound),
+        "unbounded": unbounded,
+        "deadlines": terms.keeps_time().then(|| json!({ "interval": terms.deadlines.token_interval, "burst": deadlines::BURST })),
+        "bytesPerMonth": month(terms.monthly_bytes()),
+        "inbound": InboundBound::of(terms),
+        "peers": Value::from_iter(peers),
+    });
+    with_modes(report, terms.leakiest())
+}
+
+fn describe(Tunnel { shaping, top, .. }: &Tunnel, options: &Leakage) -> Vec<String> {
+    let (rate, size) = (top.rate(), options.cell_size);
+    match shaping {
+        Shaping::Constant => vec![format!("{rate} in cells of {size}")],
+        Shaping::Unshaped => vec![format!("up to {rate} in cells of up to {size}")],
         Shaping::Schedule(schedule) => {
-            writeln!(
-                out,
-                "  per peer   cells of {}, by the time in {}",
-                options.cell_size, options.time_zone
-            )?;
-            for period in schedule.periods() {
-                writeln!(out, "             from {} at {}", period.from, period.rate)?;
-            }
+            let periods =
+                schedule.periods().iter().map(|period| format!("from {} at {}", period.from, period.rate));
+            [format!("cells of {size}, by the time in {}", options.time_zone)]
+                .into_iter()
+                .chain(periods)
+                .collect()
         }
         Shaping::Adaptive { ladder, channel } => {
             let (low, modes) = (ladder[0], ladder.len());
-            writeln!(out, "  budget     {} bit/s", options.budget)?;
-            writeln!(
-                out,
-                "  per peer   {modes} modes from {} ({}B cells) to {} ({}B cells)",
-                low.rate(),
-                low.cell_size,
-                top.rate(),
-                top.cell_size
-            )?;
-            writeln!(
-                out,
-                "             a token every {}, {} at most, spent on a grid of {}",
-                channel.token_interval, channel.burst, channel.decision
-            )?;
+            vec![
+                format!(
+                    "{modes} modes from {} ({}B cells) to {rate} ({}B cells)",
+                    low.rate(),
+                    low.cell_size,
+                    top.cell_size
+                ),
+                format!(
+                    "a token every {}, {} at most, spent on a grid of {}",
+                    channel.token_interval, channel.burst, channel.decision
+                ),
+            ]
         }
+    }
+}
+
+pub fn as_text(gateway: &Gateway) -> Result<String> {
+    let (terms, unbounded) = (&gateway.terms(), gateway.unbounded());
+    let (options, peers) = (&terms.options.leakage, terms.options.peers.len());
+    let policy = policies(terms.kinds.iter().map(|(tunnel, _)| tunnel.policy));
+    let mut out = format!("gateway: policy {policy}, {peers} peer{}\n", if peers == 1 { "" } else { "s" });
+    let bound = terms.bound().filter(|_| unbounded.is_none());
+    writeln!(out, "  leakage    {}", leakage(bound, unbounded))?;
+    out.extend(terms.site_bound(bound).map(site));
+    if terms.kinds.iter().any(|(tunnel, _)| tunnel.shaping.channel().is_some()) {
+        writeln!(out, "  budget     {} bit/s", options.budget)?;
+    }
+    let each = gateway.peers.keys().zip(&terms.tunnels).map(|(name, tunnel)| (format!("to {name}"), tunnel));
+    let shown = match &terms.kinds[..] {
+        [(tunnel, _)] => vec![("per peer".into(), tunnel)],
+        _ => each.collect(),
+    };
+    for (label, tunnel) in shown {
+        writeln!(out, "  {label:10} {}", describe(tunnel, options).join("\n             "))?;
     }
     if terms.keeps_time() {
         let (interval, burst) = (terms.deadlines.token_interval, deadlines::BURST);
@@ -95,7 +126,8 @@ fn inbound(terms: &Terms) -> Result<String> {
         None => "not amplified; see inbound.drops.amplify".into(),
         Some(block) => {
             let delay = |mode: mode::Mode| 2e3 * block as f64 / mode.cells_per_second();
-            let slowest = match &terms.shaping {
+            let tunnel = terms.leakiest();
+            let slowest = match &tunnel.shaping {
                 Shaping::Adaptive { ladder, .. } => {
                     format!(" and {:.0} ms in the slowest mode", delay(ladder[0]))
                 }
@@ -104,7 +136,7 @@ fn inbound(terms: &Terms) -> Result<String> {
             format!(
                 "amplified in blocks of {block}; this costs up to twice the loss, {}B a cell, and {:.0} ms at maxRate{slowest}",
                 shuffle::HEADER,
-                delay(terms.top)
+                delay(tunnel.top)
             )
         }
     };

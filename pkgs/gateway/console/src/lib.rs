@@ -5,5 +5,8 @@ pub mod check;
 pub mod console;
 pub mod keygen;
 mod metrics;
+pub mod preview;
 mod show;
+pub mod sites;
+pub mod time;
 pub mod top;

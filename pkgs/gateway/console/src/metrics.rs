@@ -22,6 +22,21 @@ fn whole(gateway: &Status, page: &mut Page) {
     let late = &gateway.pacer.lateness;
     let bound = gateway.bound.map_or(f64::INFINITY, |bound| bound.bits_per_second);
     page.family("gateway_info", "The policy in force.", [(format!("policy=\"{}\"", gateway.policy), 1.0)]);
+    let version = format!("version=\"{}\"", gateway.version);
+    page.family("gateway_build_info", "The release that is running.", [(version, 1.0)]);
+    let is_undone = gateway.change.as_ref().map(|change| change.undone.is_some());
+    page.single("gateway_change_pending", "Whether a change is on trial.", flag(is_undone == Some(false)));
+    page.single(
+        "gateway_change_undone",
+        "Whether the last change undid itself.",
+        flag(is_undone == Some(true)),
+    );
+    let site = gateway.site_bound.map(|bound| (String::new(), bound));
+    page.family(
+        "leakage_site_bound",
+        "The most that the WAN can learn from this site through any gateway, in bit/s.",
+        site,
+    );
     page.single(
         "gateway_confined",
         "Whether the firewall and the port lock are both in place.",
@@ -131,6 +146,7 @@ fn peers(gateway: &Status, page: &mut Page) {
     each("mode_bytes_per_second", "The rate of the current mode.", |p| {
         Some(p.mode?.bits_per_second as f64 / 8.0)
     });
+    each("max_bytes_per_second", "Its maxRate.", |p| Some(p.max_bits_per_second as f64 / 8.0));
     each("mode_cell_bytes", "The cell size of the current mode.", |p| Some(p.mode?.cell_size as f64));
     each("mode_changes_total", "Changes of mode.", |p| Some(count(&p.sent.mode_changes)));
     each("tokens", "Mode changes that the bucket can pay for.", |p| p.tokens);

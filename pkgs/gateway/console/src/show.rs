@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::fmt::Write;
+use std::{collections::BTreeSet, fmt::Write};
 use vpnguard_gateway::status::{Expiry, Peer, Status, Timing};
 use vpnguard_options::Rate;
-use vpnguard_service::text::{bytes, spaced};
-use vpnguard_tunnel::leakage::shaping::Bound;
+use vpnguard_service::text::{bit_rate, bytes, spaced};
+use vpnguard_tunnel::leakage::{options::Policy, shaping::Bound};
 
 pub fn leakage(bound: Option<Bound>, unbounded: Option<&str>) -> String {
     match bound {
@@ -19,6 +19,28 @@ pub fn leakage(bound: Option<Bound>, unbounded: Option<&str>) -> String {
             format!("at most {second} bit/s, {hour} bits per hour, {day} bits per day")
         }
     }
+}
+
+pub fn site(bound: f64) -> String {
+    format!(
+        "  site       at most {}, with what other gateways relay or answer for it\n",
+        bit_rate(Some(bound))
+    )
+}
+
+pub fn policies(all: impl Iterator<Item = Policy>) -> String {
+    Vec::from_iter(BTreeSet::from_iter(all.map(|policy| policy.to_string()))).join(" and ")
+}
+
+/// Those of its tunnels.
+pub fn policy(gateway: &Status) -> String {
+    policies(
+        gateway
+            .peers
+            .values()
+            .map(|peer| peer.policy)
+            .chain(gateway.peers.is_empty().then_some(gateway.policy)),
+    )
 }
 
 /// Each `dropped…` counter, with its reason in words.
@@ -40,7 +62,8 @@ fn expiry(certificate: &Expiry) -> String {
 
 pub fn gateway(gateway: &Status) -> Result<String> {
     let health = if gateway.healthy { "healthy" } else { "NOT healthy" };
-    let mut out = format!("gateway: {health}, policy {}\n", gateway.policy);
+    let mut out = format!("gateway: {health}, policy {}\n", policy(gateway));
+    out.extend(gateway.change.iter().map(|change| format!("  CHANGE     {}\n", change.text())));
     if let Some(cause) = &gateway.timing.halted {
         writeln!(out, "  HALTED     no LAN traffic is carried: {cause}")?;
     }
@@ -48,6 +71,7 @@ pub fn gateway(gateway: &Status) -> Result<String> {
         writeln!(out, "  PROBLEM    {}", problem.text)?;
     }
     writeln!(out, "  leakage    {}", leakage(gateway.bound, gateway.unbounded.as_deref()))?;
+    out.extend(gateway.site_bound.map(site));
     for (lock, holds) in [("firewall ", gateway.locks.firewall), ("port lock", gateway.locks.ports)] {
         writeln!(out, "  {lock}  {}", if holds { "confines the LAN" } else { "MISSING or changed" })?;
     }

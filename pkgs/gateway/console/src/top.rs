@@ -55,7 +55,7 @@ impl Meter<'_> {
         let width = gateway.peers.keys().map(String::len).fold(4, usize::max);
         let health = if gateway.healthy { "healthy" } else { "NOT healthy" };
         let mut lines = vec![
-            format!("gateway: {health}, policy {}; rates in Mbit/s", gateway.policy),
+            format!("gateway: {health}, policy {}; rates in Mbit/s", crate::show::policy(gateway)),
             format!("leakage: {}", show::leakage(gateway.bound, gateway.unbounded.as_deref())),
             String::new(),
             format!(

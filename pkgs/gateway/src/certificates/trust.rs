@@ -1,6 +1,6 @@
 //! The authorities and their revocation lists, and the verdict on a chain.
 
-use super::life;
+use super::{clock::Time, life};
 use crate::{options::identity::written, status::Expiry};
 use openssl::x509::store::{X509Store, X509StoreBuilder};
 use openssl::x509::verify::{X509VerifyFlags, X509VerifyParam};
@@ -15,7 +15,8 @@ const UNKNOWN_ISSUER: [i32; 5] = [2, 18, 19, 20, 21];
 pub struct Trust {
     pub authorities: Vec<X509>,
     lists: Vec<X509Crl>,
-    store: X509Store,
+    /// The second pays no heed to the clock.
+    stores: [X509Store; 2],
     is_cnsa: bool,
 }
 
@@ -36,13 +37,16 @@ pub fn below_cnsa(certificate: &X509) -> Option<String> {
 
 impl Trust {
     pub fn new(authorities: Vec<X509>, lists: Vec<X509Crl>, is_cnsa: bool) -> Result<Self, ErrorStack> {
-        let (mut store, mut rules) = (X509StoreBuilder::new()?, X509VerifyParam::new()?);
-        authorities.iter().try_for_each(|authority| store.add_cert(authority.clone()))?;
-        // An issuing CA is trusted without its root.
-        rules.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
-        rules.set_auth_level(SECURITY_LEVEL);
-        store.set_param(&rules)?;
-        Ok(Self { authorities, lists, store: store.build(), is_cnsa })
+        let store = |flags: X509VerifyFlags| {
+            let (mut store, mut rules) = (X509StoreBuilder::new()?, X509VerifyParam::new()?);
+            authorities.iter().try_for_each(|authority| store.add_cert(authority.clone()))?;
+            // An issuing CA is trusted without its root.
+            rules.set_flags(X509VerifyFlags::PARTIAL_CHAIN | flags)?;
+            rules.set_auth_level(SECURITY_LEVEL);
+            store.set_param(&rules).map(|()| store.build())
+        };
+        let stores = [store(X509VerifyFlags::empty())?, store(X509VerifyFlags::NO_CHECK_TIME)?];
+        Ok(Self { authorities, lists, stores, is_cnsa })
     }
 
     /// A list counts even when it is overdue: what was revoked stays revoked.
@@ -84,14 +88,20 @@ impl Trust {
     }
 
     /// `shown` is a certificate, and any others that came with it. Returns its chain, up to an authority.
-    pub fn verify(&self, shown: &[X509]) -> Result<Vec<X509>, String> {
+    pub fn verify(&self, shown: &[X509], time: Time) -> Result<Vec<X509>, String> {
+        let is_doubted = matches!(time, Time::AtLeast(_));
         let verify = || {
             let mut helpers = Stack::new()?;
             shown[1..].iter().try_for_each(|one| helpers.push(one.clone()))?;
-            X509StoreContext::new()?.init(&self.store, &shown[0], &helpers, |context| {
-                let error = (!context.verify_cert()?).then(|| context.error());
-                Ok((error, Vec::from_iter(context.chain().into_iter().flatten().map(ToOwned::to_owned))))
-            })
+            X509StoreContext::new()?.init(
+                &self.stores[usize::from(is_doubted)],
+                &shown[0],
+                &helpers,
+                |context| {
+                    let error = (!context.verify_cert()?).then(|| context.error());
+                    Ok((error, Vec::from_iter(context.chain().into_iter().flatten().map(ToOwned::to_owned))))
+                },
+            )
         };
         let (error, chain) = verify().map_err(|_: ErrorStack| "it is damaged; issue it again")?;
         let top = chain.last().unwrap_or(&shown[0]);
@@ -103,7 +113,10 @@ impl Trust {
         }
         let flaw = |one: &X509| {
             let too_weak = || below_cnsa(one).filter(|_| self.is_cnsa);
-            self.revoked(one).or_else(|| life::out_of_date(one, life::now())).or_else(too_weak)
+            // It may well have been issued since the last time that we know of.
+            let now =
+                if is_doubted { time.seconds().max(life::seconds(one.not_before())) } else { time.seconds() };
+            self.revoked(one).or_else(|| life::out_of_date(one, now)).or_else(too_weak)
         };
         let flaw = chain.iter().find_map(flaw).or(error.map(|error| format!("{error}; issue it again")));
         flaw.map_or(Ok(chain), Err)

@@ -1,6 +1,6 @@
 //! Puts both locks and the routes in the kernel, where they outlive the daemon, and puts back what goes missing.
 
-use super::{firewall, firewall::TABLE, host, ports::PortLock, routes};
+use super::{access, firewall, firewall::TABLE, host, ports::PortLock, routes};
 use crate::options::sets::Gateway;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
@@ -20,9 +20,11 @@ pub struct Confinement {
     pub restored: u64,
 }
 
-fn listing() -> Result<String> {
-    let list = |family| tool::run("nft", &["--stateless", "--terse", "list", "table", family, TABLE], "");
-    Ok(firewall::without_counts(&(list("inet")? + &list("arp")?)))
+fn listing(gateway: &Gateway) -> Result<String> {
+    let list =
+        |family, table| tool::run("nft", &["--stateless", "--terse", "list", "table", family, table], "");
+    let rules = if gateway.rules.is_empty() { String::new() } else { list("inet", access::TABLE)? };
+    Ok(firewall::without_counts(&(list("inet", TABLE)? + &list("arp", TABLE)? + &rules)))
 }
 
 fn load_firewall(gateway: &Gateway) -> Result<String> {
@@ -30,14 +32,14 @@ fn load_firewall(gateway: &Gateway) -> Result<String> {
         tool::run("nft", &["-f", "-"], &firewall::ruleset(gateway)).context("cannot load the firewall")
     };
     // Rules that know no peer carry nothing, so they come first only where there are none.
-    let sealed = Gateway { peers: Default::default(), ..gateway.clone() };
+    let sealed = Gateway { peers: Default::default(), rules: Vec::new(), ..gateway.clone() };
     if gateway.peers.values().map(|peer| peer.subnets.len()).sum::<usize>() > QUICK_SUBNETS
-        && listing().is_err()
+        && listing(&sealed).is_err()
     {
         load(&sealed)?;
     }
     load(gateway)?;
-    listing()
+    listing(gateway)
 }
 
 impl Confinement {
@@ -70,7 +72,7 @@ impl Confinement {
 
     /// Whether the kernel still has the firewall, unchanged.
     pub fn firewall_holds(&self) -> bool {
-        listing().is_ok_and(|listing| listing == self.listing)
+        listing(&self.gateway).is_ok_and(|listing| listing == self.listing)
     }
 
     pub fn mend(&mut self) -> Result<()> {
@@ -97,5 +99,5 @@ fn converge(gateway: &Gateway, ports: &mut PortLock) -> Result<Devices> {
     let (made, devices) = (routes::make_device(gateway), Devices::read()?);
     host::quieten(gateway, &devices);
     ports.converge(gateway, &devices)?;
-    made.and_then(|()| routes::converge(gateway)).map(|()| devices)
+    made.and_then(|()| routes::converge(gateway, &devices)).map(|()| devices)
 }

@@ -1,47 +1,58 @@
 //! The nftables rules that confine the LAN. They need no daemon and no connection tracking.
 
-use super::{ports::LAN_GROUP, ports::WAN_GROUP, routes::INSIDE_MARK};
+use super::nft::{FAMILIES, addresses, listed, names, rule, sets};
+use super::{access, ports::LAN_GROUP, ports::WAN_GROUP, routes::INSIDE_MARK};
 use crate::options::sets::Gateway;
-use vpnguard_options::{Interface, Subnet, TUN, copies};
+use ipnet::IpNet;
+use std::collections::BTreeSet;
+use vpnguard_options::{Interface, TUN, copies};
 
 pub const TABLE: &str = "vpnguard";
-/// How many LAN addresses of one family may be in use on the link within two minutes.
+/// How many LAN addresses of one family may be in use on the links within two minutes.
 pub const NEIGHBOURS: u32 = 16_384;
 
-/// One set for each family. Subnets never overlap, save that a default route contains the rest.
-fn sets<'a>(name: &str, subnets: impl Iterator<Item = &'a Subnet> + Clone) -> String {
-    let family = |(version, ipv6): (u8, bool)| {
-        let of_family = subnets.clone().filter(move |subnet| subnet.0.addr().is_ipv6() == ipv6);
-        let members: Vec<String> = match of_family.clone().find(|subnet| subnet.is_default()) {
-            Some(default) => vec![default.to_string()],
-            None => of_family.map(Subnet::to_string).collect(),
-        };
-        let elements = if members.is_empty() {
-            String::new()
-        } else {
-            format!(" elements = {{ {} }};", members.join(", "))
-        };
-        format!("\tset {name}{version} {{ type ipv{version}_addr; flags interval;{elements} }}\n")
+/// A host may use only the addresses of its own link.
+fn sources(gateway: &Gateway) -> String {
+    let line = |link: &Interface| {
+        let is_lan = gateway.lan.names().any(|name| name == link);
+        let behind = if is_lan { gateway.lan.behind(link) } else { Vec::new() };
+        FAMILIES.map(|(version, ip)| match addresses(&behind, version) {
+            Some(own) => rule(true, format!("iifname \"{link}\" {ip} saddr != {own} counter drop")),
+            None => rule(true, format!("iifname \"{link}\" meta nfproto ipv{version} counter drop")),
+        })
     };
-    [(4, false), (6, true)].map(family).concat()
+    let links = gateway.inside_links();
+    links.iter().filter(|_| links.len() > 1).flat_map(|link| line(link)).collect()
 }
 
-fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    Vec::from_iter(names.into_iter().map(|name| format!("\"{name}\""))).join(", ")
+/// A client has no address yet, or one that is checked like any other when it is answered.
+fn dhcp_clients(gateway: &Gateway) -> String {
+    let line = |(link, is_relayed): (&Interface, bool)| {
+        // A relay that has no privilege can only broadcast its answers, so the server is asked for that.
+        let flag = if is_relayed { " @th,144,16 set 0x8000 udp checksum set 0" } else { "" };
+        let start = format!("iifname \"{link}\" ip frag-off & 0x3fff == 0 udp dport 67");
+        rule(true, format!("{start} ip daddr 255.255.255.255{flag} accept"))
+            + &rule(true, format!("{start} ip daddr @local4 fib daddr . iif type local{flag} accept"))
+    };
+    let served = gateway.lan.all().filter(|link| link.dhcp.is_on());
+    served.map(|link| (link.name, link.dhcp.relay.is_some())).map(line).collect()
 }
 
-/// A script for `nft -f` that replaces both tables in one transaction.
+/// A script for `nft -f` that replaces all tables in one transaction.
 pub fn ruleset(gateway: &Gateway) -> String {
-    let local = gateway.lan.subnets.iter();
-    let remote = gateway.peers.values().flat_map(|peer| &peer.subnets);
-    let far = remote.clone().filter(|subnet| !subnet.is_default());
-    let inner = local.clone().filter(|subnet| !subnet.is_default()).chain(far.clone());
-    let (lan, wan) = (gateway.lan.interface.as_str(), gateway.wan.interface.as_str());
-    let management = gateway.management.interface.as_ref().map(Interface::as_str);
-    let exempt = quoted(gateway.wan.forward_from.iter().map(Interface::as_str));
-    // Metrics describe LAN traffic, whichever address the exporter listens on.
-    let (port, trusted) = (gateway.metrics.port, quoted(["lo"].into_iter().chain(management)));
-    let rule = |wanted: bool, rule: String| if wanted { format!("\t\t{rule}\n") } else { String::new() };
+    let (local, management) = (gateway.lan.subnets.iter().map(|subnet| subnet.0), &gateway.management);
+    let remote = gateway.peers.values().flat_map(|peer| &peer.subnets).map(|subnet| subnet.0);
+    let is_specific = |net: &IpNet| net.prefix_len() > 0;
+    let admins = management.admins.iter().map(|admins| admins.0);
+    let gateways = management.sites.values().map(|site| site.0.into());
+    let lans = Vec::from_iter(gateway.inside_links().into_iter().map(Interface::as_str));
+    let insides = lans.iter().copied().chain([TUN]);
+    let link = management.interface.as_ref().map(Interface::as_str);
+    let guests = &gateway.wan.forward_from;
+    // Metrics describe LAN traffic, whichever address the exporter listens on. From inside, only administrators get here.
+    let port = gateway.metrics.enable.then_some(gateway.metrics.port);
+    let trusted = names(["lo"].into_iter().chain(link).chain(insides.clone()));
+    let servers = BTreeSet::from_iter(gateway.dhcp_servers());
     format!(
         include_str!("firewall.nft"),
         table = TABLE,
@@ -50,20 +61,43 @@ pub fn ruleset(gateway: &Gateway) -> String {
         lan_group = LAN_GROUP,
         wan_group = WAN_GROUP,
         quiet = rule(!gateway.wan.is_shared(), "counter drop".into()),
-        inner = sets("inner", inner),
+        inner = sets("inner", gateway.subnets().filter(is_specific).chain(admins.clone())),
         neighbours = NEIGHBOURS,
-        lan = lan,
-        wan = wan,
+        lans = names(lans.iter().copied()),
+        insides = names(insides.clone()),
+        wan = gateway.wan.device(),
         tun = TUN,
         local = sets("local", local),
-        sets = [sets("remote", remote), sets("far", far)].concat(),
-        sealed = quoted([lan, TUN].into_iter().chain(management)),
+        sets = [
+            sets("remote", remote.clone()),
+            sets("far", remote.filter(is_specific)),
+            sets("admins", admins),
+            sets("gateways", gateways),
+        ]
+        .concat(),
+        sources = sources(gateway),
+        dhcp_clients = dhcp_clients(gateway),
+        dhcp_servers = rule(
+            !servers.is_empty(),
+            format!(
+                "ip saddr {} ip daddr @local4 ip frag-off & 0x3fff == 0 udp sport 67 udp dport 67 fib daddr type local accept",
+                listed(&servers)
+            )
+        ),
+        // A set may not be empty, and nothing listens on port 0.
+        admin_ports = listed(BTreeSet::from_iter(management.ports.iter().copied().chain(port).chain([0]))),
+        sealed = names(insides.chain(link)),
         relay = rule(gateway.relay, format!("iifname \"{TUN}\" oifname \"{TUN}\" accept")),
-        exempt = rule(!exempt.is_empty(), format!("iifname {{ {exempt} }} accept")),
+        exempt = rule(
+            !guests.is_empty(),
+            format!("iifname {} accept", names(guests.iter().map(Interface::as_str)))
+        ),
         others = rule(gateway.seals_all, "counter drop".into()),
-        metrics =
-            rule(gateway.metrics.enable, format!("tcp dport {port} iifname != {{ {trusted} }} counter drop")),
-    )
+        metrics = port.map_or(String::new(), |port| rule(
+            true,
+            format!("tcp dport {port} iifname != {trusted} counter drop")
+        )),
+    ) + &access::ruleset(gateway)
 }
 
 /// What `nft list` prints, less the size of each set, which newer versions note even when asked for no state.

@@ -1,11 +1,13 @@
 //! What the gateway needs of the machine beyond rules and routes, and noticing when it is not so.
 
 use super::firewall::NEIGHBOURS;
+use crate::options::links::{LanLink, PPP};
 use crate::{options::sets::Gateway, status::Cause, status::Trouble};
 use anyhow::{Context, Result};
+use serde_json::json;
 use std::fs;
-use vpnguard_options::Problem;
-use vpnguard_service::links::{Device, Devices};
+use vpnguard_options::{Interface, Problem};
+use vpnguard_service::links::{self, Device, Devices};
 use vpnguard_sys::features;
 
 /// Well above what the firewall lets the LAN create, stale entries included.
@@ -67,7 +69,7 @@ pub fn prepare(gateway: &Gateway) -> Result<()> {
     for setting in forwarding_off() {
         // At 1, a router forgets the routes that it was advertised.
         for interface in
-            ["default", gateway.wan.interface.as_str()].into_iter().filter(|_| setting.starts_with("ipv6"))
+            ["default", gateway.wan.device().as_str()].into_iter().filter(|_| setting.starts_with("ipv6"))
         {
             let accept = format!("ipv6/conf/{interface}/accept_ra");
             if read(&accept) == Some(1) {
@@ -79,22 +81,41 @@ pub fn prepare(gateway: &Gateway) -> Result<()> {
     Ok(())
 }
 
+const MISSING: &str = "there is no such interface; use the name that `ip link` shows";
+
+/// Each link, with the option that names it.
+fn links(gateway: &Gateway) -> impl Iterator<Item = (String, &Interface)> {
+    let lans = gateway.lan.all().map(|link| (format!("gateway.{}", link.option()), link.name));
+    lans.chain([("gateway.wan.interface".into(), &gateway.wan.interface)])
+}
+
+/// A link that `old` does not have, and the machine neither. One that has gone missing must not hold up a reload.
+pub fn unknown_link(new: &Gateway, old: &Gateway) -> Option<Problem> {
+    let is_new = |name: &Interface| links(old).all(|(_, known)| known != name);
+    let (path, name) =
+        links(new).find(|(_, name)| is_new(name) && links::index_of(name.as_str()).is_none())?;
+    Some(Problem::new(&path, name, MISSING))
+}
+
 /// What stops traffic.
 pub fn survey(gateway: &Gateway) -> Vec<Trouble> {
-    let (links, mut faults) = (Devices::read().unwrap_or_default(), Vec::new());
-    for (path, name) in
-        [("gateway.lan.interface", &gateway.lan.interface), ("gateway.wan.interface", &gateway.wan.interface)]
-    {
+    let (all, links, mut faults) = (links(gateway), Devices::read().unwrap_or_default(), Vec::new());
+    for (path, name) in all {
         let remedy = match links.named(name.as_str()) {
-            None => "there is no such interface; use the name that `ip link` shows",
+            None => MISSING,
             Some(link) if !link.has_flag("UP") => "it is down; bring it up",
             Some(link) if link.has_flag("NO-CARRIER") => "it has no carrier; check its cable",
             Some(_) => continue,
         };
-        faults.push(Problem::new(path, name, remedy));
+        faults.push(Problem::new(&path, name, remedy));
+    }
+    if let Some(pppoe) = gateway.wan.pppoe.as_ref().filter(|_| links.addresses(PPP).next().is_none()) {
+        let remedy =
+            "there is no session; check the password and the VLAN, and see the log of vpnguard-pppoe";
+        faults.push(Problem::new("gateway.wan.pppoe.user", &pppoe.user, remedy));
     }
     let inner = gateway.lan.subnets.iter().chain(gateway.peers.values().flat_map(|peer| &peer.subnets));
-    for address in links.addresses(gateway.wan.interface.as_str()) {
+    for address in links.addresses(gateway.wan.device().as_str()) {
         if let Some(subnet) = inner.clone().find(|subnet| !subnet.is_default() && subnet.0.contains(&address))
         {
             let remedy = format!(
@@ -106,17 +127,26 @@ pub fn survey(gateway: &Gateway) -> Vec<Trouble> {
     let off = forwarding_off()
         .map(|setting| format!("{} is 0, so nothing is forwarded; set it to 1", name(setting)));
     let faults = faults.iter().map(|fault| Trouble::new(Cause::Interface, fault));
-    let misfit = misfit_lan(gateway, &links).map(|problem| Trouble::new(Cause::Subnets, problem));
-    faults.chain(misfit).chain(off.map(|text| Trouble::new(Cause::Forwarding, text))).collect()
+    let misfits = gateway.lan.all().filter_map(|link| misfit_lan(gateway, &link, &links));
+    let misfits = misfits.map(|problem| Trouble::new(Cause::Subnets, problem));
+    faults
+        .chain(misfits)
+        .chain(silent_dhcp(gateway))
+        .chain(off.map(|text| Trouble::new(Cause::Forwarding, text)))
+        .collect()
 }
 
 /// The LAN's hosts can reach only an address of the gateway that lies in `lan.subnets`.
-fn misfit_lan(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
-    let (port, subnets) = (devices.named(gateway.lan.interface.as_str())?, &gateway.lan.subnets);
+fn misfit_lan(gateway: &Gateway, link: &LanLink, devices: &Devices) -> Option<Problem> {
+    let (port, subnets) = (devices.named(link.name.as_str())?, gateway.lan.behind(link.name));
+    let written =
+        gateway.lan.links.get(link.name).map_or(json!(gateway.lan.subnets), |link| json!(link.subnets));
+    // It may carry nothing but VLANs.
+    let is_trunk = link.path == "lan" && !gateway.lan.links.is_empty();
     let misfit = |ipv6: bool| {
         let addresses = Vec::from_iter(port.addresses().filter(|address| address.is_ipv6() == ipv6));
-        let listed = Vec::from_iter(subnets.iter().filter(|subnet| subnet.0.addr().is_ipv6() == ipv6));
-        let fits = addresses.iter().any(|address| listed.iter().any(|subnet| subnet.0.contains(address)));
+        let listed = Vec::from_iter(subnets.iter().filter(|subnet| subnet.addr().is_ipv6() == ipv6));
+        let fits = addresses.iter().any(|address| listed.iter().any(|subnet| subnet.contains(address)));
         match addresses.first() {
             _ if fits || listed.is_empty() => None,
             Some(address) => Some(format!(
@@ -124,10 +154,25 @@ fn misfit_lan(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
                 port.name
             )),
             // Hosts may use a link-local address as their IPv6 router.
-            None => (!ipv6).then(|| format!("{} has no address in them; give it one", port.name)),
+            None => {
+                (!ipv6 && !is_trunk).then(|| format!("{} has no address in them; give it one", port.name))
+            }
         }
     };
-    Some(Problem::new("gateway.lan.subnets", subnets, misfit(false).or_else(|| misfit(true))?))
+    Some(Problem::new(
+        &format!("gateway.{}.subnets", link.path),
+        &written,
+        misfit(false).or_else(|| misfit(true))?,
+    ))
+}
+
+fn silent_dhcp(gateway: &Gateway) -> Option<Trouble> {
+    let link = gateway.lan.all().find(|link| link.dhcp.is_on())?;
+    let sockets = fs::read_to_string("/proc/net/udp").ok()?;
+    let listens =
+        sockets.lines().any(|line| line.split_whitespace().nth(1).is_some_and(|own| own.ends_with(":0043")));
+    let remedy = "nothing answers DHCP; start vpnguard-dhcp, or see its log";
+    (!listens).then(|| Trouble::new(Cause::Dhcp, Problem::at(&format!("gateway.{}.dhcp", link.path), remedy)))
 }
 
 fn name(setting: &str) -> String {
@@ -137,12 +182,17 @@ fn name(setting: &str) -> String {
 /// The LAN and the WAN as two VLANs of one port, for instance.
 pub fn shared_port(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
     let outside = devices.ports(gateway.wan.interface.as_str());
-    let port =
-        devices.ports(gateway.lan.interface.as_str()).into_iter().find(|port| outside.contains(port))?;
+    let (link, port) = gateway.lan.all().find_map(|link| {
+        devices
+            .ports(link.name.as_str())
+            .into_iter()
+            .find(|port| outside.contains(port))
+            .map(|port| (link, port))
+    })?;
     let remedy = format!(
         "it shares the port {port} with the WAN, so the LAN's frames delay the WAN's; give each its own port"
     );
-    Some(Problem::new("gateway.lan.interface", &gateway.lan.interface, remedy))
+    Some(Problem::new(&format!("gateway.{}", link.option()), link.name, remedy))
 }
 
 /// What sends on the WAN's cable without the pacer.
@@ -152,7 +202,7 @@ fn second_voice(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
         |port: &&str| devices.named(port).is_some_and(|port| !["", "veth", "dsa"].contains(&port.kind()));
     let remedy = match devices.ports(wan).into_iter().find(is_tunnel) {
         Some(port) => format!(
-            "{port} is carried by software, such as PPP, that the pacer cannot time; leave that to a router in front"
+            "{port} is carried by software, such as PPP, that the pacer cannot time; name the port itself, with wan.pppoe, or leave that to a router in front"
         ),
         None => format!(
             "{} beneath it answers the WAN at once; take its addresses away, or set wan.shared",
@@ -189,5 +239,6 @@ pub fn lacks_card(gateway: &Gateway, devices: &Devices) -> bool {
     let passes_bursts = |port: &Device| {
         port.gso_max_segs > 1 && features::is_on(&port.name, "tx-udp-segmentation").unwrap_or(false)
     };
-    ports.filter(|port| port.kind() == "veth").any(|port| !passes_bursts(port))
+    // The kernel cannot cut up a burst of PPPoE frames at all.
+    gateway.wan.pppoe.is_some() || ports.filter(|port| port.kind() == "veth").any(|port| !passes_bursts(port))
 }

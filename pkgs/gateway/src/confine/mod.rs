@@ -1,8 +1,10 @@
 //! Leaving the LAN no way out but the tunnels.
 
+mod access;
 pub mod confinement;
 pub mod firewall;
 pub mod host;
+mod nft;
 pub mod ports;
 pub mod programs;
 pub mod routes;

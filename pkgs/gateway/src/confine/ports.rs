@@ -2,9 +2,9 @@
 //!
 //! - An interface is locked once it has the name in the options, and stays locked under any other name.
 //! - It is let go only when the options name another.
-//! - One that is locked as the WAN never becomes the LAN by taking its name, nor the other way round.
+//! - One that is locked as the WAN never becomes the LAN by taking its name, nor one LAN link another.
 
-use super::{programs::Guarded, programs::Programs, routes::INSIDE_MARK};
+use super::{programs::Guarded, programs::Programs};
 use crate::options::sets::Gateway;
 use anyhow::{Context, Result};
 use std::os::{fd::AsFd, fd::BorrowedFd, unix::fs::PermissionsExt};
@@ -13,10 +13,9 @@ use vpnguard_bpf::{Hook, Link, pin_folder, program_id};
 use vpnguard_options::{Problem, TUN};
 use vpnguard_service::{lifecycle::lock, links, links::Devices, tool};
 
-/// The interface groups by which the firewall knows the two ports, whatever their names.
+/// The interface groups by which the firewall knows the ports, whatever their names.
 pub const LAN_GROUP: u32 = 30310;
 pub const WAN_GROUP: u32 = 30311;
-const ETHERNET_HEADER: u32 = 14;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -27,6 +26,8 @@ enum Side {
 
 struct Locked {
     side: Side,
+    /// What it was called when it was locked.
+    name: String,
     index: u32,
     pin: PathBuf,
 }
@@ -46,13 +47,9 @@ impl Side {
         ["wan", "lan", "tun"][self as usize]
     }
 
-    fn name(self, gateway: &Gateway) -> &str {
-        [gateway.wan.interface.as_str(), gateway.lan.interface.as_str(), TUN][self as usize]
-    }
-
     /// The interface's index follows. A pin's name cannot hold a dot, which an interface's can.
-    fn pin_prefix(self, gateway: &Gateway) -> String {
-        format!("link-{}-{}-", self.word(), self.name(gateway).replace('.', "+"))
+    fn pin_prefix(self, name: &str) -> String {
+        format!("link-{}-{}-", self.word(), name.replace('.', "+"))
     }
 
     fn program(self, programs: &Programs) -> BorrowedFd<'_> {
@@ -60,7 +57,10 @@ impl Side {
     }
 }
 
-const SIDES: [Side; 3] = [Side::Wan, Side::Lan, Side::Tun];
+fn wanted(gateway: &Gateway) -> Vec<(Side, &str)> {
+    let lans = gateway.inside_links().into_iter().map(|link| (Side::Lan, link.as_str()));
+    [(Side::Wan, gateway.wan.interface.as_str())].into_iter().chain(lans).chain([(Side::Tun, TUN)]).collect()
+}
 
 fn program_at(pin: &Path) -> Option<u32> {
     Link::open(pin).ok()?.program()
@@ -88,79 +88,81 @@ impl PortLock {
         pins.retain(|pin| program_at(pin).is_some() || fs::remove_file(pin).is_err());
         pins.extend(self.locked.iter().map(|one| one.pin.clone()).filter(|pin| !pin.exists()));
         let (mut locked, mut released, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+        let wanted = wanted(gateway);
         for pin in pins {
-            let name = pin.file_name().unwrap_or_default().to_string_lossy();
-            let Some(index) = name.rsplit('-').next().and_then(|index| index.parse().ok()) else { continue };
-            match SIDES.into_iter().find(|side| name == format!("{}{index}", side.pin_prefix(gateway))) {
-                Some(side) if links::exists(index) => locked.push(Locked { side, index, pin }),
+            let file = pin.file_name().unwrap_or_default().to_string_lossy();
+            let Some(index) = file.rsplit('-').next().and_then(|index| index.parse().ok()) else { continue };
+            match wanted.iter().find(|(side, name)| file == format!("{}{index}", side.pin_prefix(name))) {
+                Some(&(side, name)) if links::exists(index) => {
+                    locked.push(Locked { side, name: name.into(), index, pin })
+                }
                 _ => released.push((index, pin)),
             }
         }
-        let mut current = [None; 3];
-        for (side, device) in
-            SIDES.into_iter().filter_map(|side| Some((side, devices.named(side.name(gateway))?)))
-        {
+        let mut current = Vec::new();
+        for (side, device) in wanted.iter().filter_map(|&(side, name)| Some((side, devices.named(name)?))) {
             match locked.iter().find(|one| one.index == device.index) {
-                Some(one) if one.side != side => {
+                Some(one) if one.name != device.name => {
+                    let link = gateway.lan.all().find(|link| link.name.as_str() == device.name);
+                    let option = link.map_or(format!("{}.interface", side.word()), |link| link.option());
                     let remedy = format!(
                         "this port was {} until it was renamed; give it that name back, or reboot",
-                        one.side.name(gateway)
+                        one.name
                     );
-                    faults.push(
-                        Problem::new(&format!("gateway.{}.interface", side.word()), &device.name, remedy)
-                            .to_string(),
-                    );
+                    faults.push(Problem::new(&format!("gateway.{option}"), &device.name, remedy).to_string());
                     continue;
                 }
                 Some(_) => {}
                 None => {
-                    let pin = self.folder.join(format!("{}{}", side.pin_prefix(gateway), device.index));
-                    locked.push(Locked { side, index: device.index, pin });
+                    let pin = self.folder.join(format!("{}{}", side.pin_prefix(&device.name), device.index));
+                    locked.push(Locked { side, name: device.name.clone(), index: device.index, pin });
                 }
             }
-            current[side as usize] = Some(device);
+            current.push((side, device));
         }
-        let [wan, lan, tun] = current;
-        self.programs.change(|settings| {
-            [settings.lan, settings.tun] = [lan, tun].map(|device| device.map_or(0, |device| device.index));
-            (settings.relay, settings.shared) = (gateway.relay.into(), gateway.wan.is_shared().into());
-            (settings.mark, settings.lan_is_ethernet) =
-                (INSIDE_MARK, lan.is_some_and(|lan| lan.is_ethernet()).into());
-            settings.link_header = if wan.is_none_or(|wan| wan.is_ethernet()) { ETHERNET_HEADER } else { 0 };
-        })?;
+        let of_side =
+            |wanted: Side| current.iter().filter(move |(side, _)| *side == wanted).map(|(_, device)| *device);
+        self.programs.describe(
+            gateway,
+            of_side(Side::Wan).next(),
+            of_side(Side::Lan),
+            of_side(Side::Tun).next(),
+        )?;
         let guests =
             gateway.wan.forward_from.iter().filter_map(|name| Some(devices.named(name.as_str())?.index));
-        self.programs.set_guests(&Vec::from_iter(
-            guests.filter(|&index| locked.iter().all(|one| one.index != index)),
-        ))?;
+        self.programs.set_guests(guests.filter(|&index| locked.iter().all(|one| one.index != index)))?;
         (self.locked, self.faults) = (locked, faults);
         self.locked.iter().try_for_each(|one| self.attach(one))?;
-        self.guard(gateway, lan.map(|lan| lan.index));
+        self.guard(gateway, |name| of_side(Side::Lan).find(|lan| lan.name == name).map(|lan| lan.index));
         for (index, pin) in released {
             let _ = Link::open(&pin).map(|link| link.detach());
             let _ = fs::remove_file(pin);
-            if let Some(device) = devices.0.iter().find(|device| {
-                device.index == index && ![wan, lan].into_iter().flatten().any(|port| port.index == index)
-            }) {
+            let is_taken = current.iter().any(|(side, port)| *side != Side::Tun && port.index == index);
+            if let Some(device) = devices.0.iter().find(|device| device.index == index && !is_taken) {
                 links::set(&device.name, &["group", "default"])?;
             }
         }
-        for (device, group) in [(wan, WAN_GROUP.to_string()), (lan, LAN_GROUP.to_string())] {
-            device
+        for (side, group) in [(Side::Wan, WAN_GROUP.to_string()), (Side::Lan, LAN_GROUP.to_string())] {
+            of_side(side)
                 .filter(|device| device.group != group)
-                .map_or(Ok(()), |device| links::set(&device.name, &["group", &group]))?;
+                .try_for_each(|device| links::set(&device.name, &["group", &group]))?;
         }
         Ok(())
     }
 
     /// Ends the lookups that a new LAN port may have caused before it was locked.
-    fn guard(&self, gateway: &Gateway, index: Option<u32>) {
-        let (name, wan) = (gateway.lan.interface.as_str(), gateway.wan.interface.as_str());
-        let is_same = |old: &Guarded| old.name == name && old.index == index;
-        if !is_same(&lock(&self.programs.guarded)) {
+    fn guard(&self, gateway: &Gateway, index_of: impl Fn(&str) -> Option<u32>) {
+        let ports = Vec::from_iter(
+            gateway.inside_links().iter().map(|link| (link.to_string(), index_of(link.as_str()))),
+        );
+        if lock(&self.programs.guarded).ports != ports {
             // With no WAN there are none.
-            let _ = tool::run("ip", &["neighbour", "flush", "dev", wan, "nud", "incomplete"], "");
-            *lock(&self.programs.guarded) = Guarded { name: name.into(), index, since: vpnguard_sys::now() };
+            let _ = tool::run(
+                "ip",
+                &["neighbour", "flush", "dev", gateway.wan.interface.as_str(), "nud", "incomplete"],
+                "",
+            );
+            *lock(&self.programs.guarded) = Guarded { ports, since: vpnguard_sys::now() };
         }
     }
 

@@ -1,17 +1,20 @@
 //! The port lock's eBPF programs, and the tables through which the daemon speaks to them.
 
+use super::routes::INSIDE_MARK;
+use crate::options::sets::Gateway;
 use anyhow::{Context, Result};
+use ipnet::IpNet;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{MapHandle, RingBuffer, RingBufferBuilder};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::{mem::MaybeUninit, sync::Mutex};
-use types::{cap, demand, draft, host, load, prefix, role, settings, tally};
-use vpnguard_bpf::{Table, skeleton, value};
+use std::{collections::BTreeSet, mem::MaybeUninit, sync::Mutex};
+use types::{caller, cap, demand, draft, host, lan_link, link_header, load, prefix, role, settings, tally};
+use vpnguard_bpf::{Plain, Table, bytes, skeleton, value, words};
 use vpnguard_options::Nanos;
-use vpnguard_service::{lifecycle::lock, links};
+use vpnguard_service::{lifecycle::lock, links, links::Device};
 use vpnguard_sys::socket_cookie;
 
-skeleton!(cap, demand, draft, host, load, prefix, role, settings, tally);
+skeleton!(caller, cap, demand, draft, host, lan_link, load, prefix, role, settings, tally);
 
 const REFUSED: &str =
     "the kernel refused the port lock; it needs Linux 6.12, CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN";
@@ -23,6 +26,9 @@ pub struct Programs {
     settings: Mutex<(settings, Table<u32, settings>)>,
     roles: Table<u64, role>,
     guests: Table<u32, u32>,
+    lans: Table<u32, lan_link>,
+    callers: Table<prefix, caller>,
+    dhcp_servers: Table<u32, u32>,
     loads: Table<u32, load>,
     refusals: Table<u32, u64>,
     drafts: MapHandle,
@@ -33,19 +39,38 @@ pub struct Programs {
     pub caps: Table<host, cap>,
 }
 
-/// The LAN's port, as it was last locked.
+/// The LAN's ports, as they were last locked.
 #[derive(Default)]
 pub struct Guarded {
-    pub name: String,
-    pub index: Option<u32>,
+    pub ports: Vec<(String, Option<u32>)>,
     pub since: Nanos,
 }
 
 impl Guarded {
-    /// Whether no port had the LAN's name and no lock. Through one, a host could choose whom we look up on the WAN.
+    /// Whether no port had a LAN link's name and no lock. Through one, a host could choose whom we look up on the WAN.
     pub fn covers(&self, time: Nanos) -> bool {
-        time > self.since && links::index_of(&self.name).is_none_or(|index| Some(index) == self.index)
+        time > self.since
+            && self
+                .ports
+                .iter()
+                .all(|(name, locked)| links::index_of(name).is_none_or(|index| Some(index) == *locked))
     }
+}
+
+pub fn key(net: &IpNet) -> prefix {
+    let (length, ipv6) = (32 + u32::from(net.prefix_len()), net.addr().is_ipv6().into());
+    prefix { length, ipv6, address: words(net.network()) }
+}
+
+/// Leaves a table with just these entries.
+fn fill<K: Plain, V: Plain>(table: &Table<K, V>, wanted: Vec<(K, V)>) -> Result<()> {
+    let kept = BTreeSet::from_iter(wanted.iter().map(|(key, _)| bytes(key)));
+    table
+        .keys()
+        .iter()
+        .filter(|key| !kept.contains(bytes(*key)))
+        .try_for_each(|key| table.remove(key).map(drop))?;
+    wanted.iter().try_for_each(|(key, value)| table.set(key, value))
 }
 
 impl Programs {
@@ -61,6 +86,9 @@ impl Programs {
             settings: Mutex::new((first, Table::new(own(&maps.settings)?)?)),
             roles: Table::new(own(&maps.roles)?)?,
             guests: Table::new(own(&maps.guests)?)?,
+            lans: Table::new(own(&maps.lans)?)?,
+            callers: Table::new(own(&maps.callers)?)?,
+            dhcp_servers: Table::new(own(&maps.dhcp_servers)?)?,
             loads: Table::new(own(&maps.loads)?)?,
             refusals: Table::new(own(&maps.refusals)?)?,
             drafts: own(&maps.drafts)?,
@@ -87,10 +115,41 @@ impl Programs {
         stale.try_for_each(|(cookie, _)| self.roles.remove(&cookie).map(drop))
     }
 
-    pub fn set_guests(&self, interfaces: &[u32]) -> Result<()> {
-        let mut stale = self.guests.keys().into_iter().filter(|index| !interfaces.contains(index));
-        stale.try_for_each(|index| self.guests.remove(&index).map(drop))?;
-        interfaces.iter().try_for_each(|index| self.guests.set(index, &0))
+    pub fn set_guests(&self, interfaces: impl Iterator<Item = u32>) -> Result<()> {
+        fill(&self.guests, interfaces.map(|index| (index, 0)).collect())
+    }
+
+    /// Tells the programs what the options say of these interfaces, and of who may speak to the gateway itself.
+    pub fn describe<'a>(
+        &self,
+        gateway: &Gateway,
+        wan: Option<&Device>,
+        lans: impl Iterator<Item = &'a Device>,
+        tun: Option<&Device>,
+    ) -> Result<()> {
+        self.change(|settings| {
+            (settings.tun, settings.mark) = (tun.map_or(0, |device| device.index), INSIDE_MARK);
+            (settings.relay, settings.shared) = (gateway.relay.into(), gateway.wan.is_shared().into());
+            settings.link_header = match gateway.wan.pppoe {
+                Some(_) => link_header::PPPOE.0,
+                None if wan.is_none_or(Device::is_ethernet) => link_header::ETHERNET.0,
+                None => 0,
+            };
+        })?;
+        let link = |device: &Device| {
+            let has_dhcp =
+                gateway.lan.all().any(|link| link.name.as_str() == device.name && link.dhcp.is_on());
+            (device.index, lan_link { is_ethernet: device.is_ethernet().into(), has_dhcp: has_dhcp.into() })
+        };
+        fill(&self.lans, lans.map(link).collect())?;
+        let management = &gateway.management;
+        let admins = management.admins.iter().map(|admins| (key(&admins.0), caller::ADMIN));
+        let gateways = management.sites.values().filter(|site| !management.is_admin(site.0));
+        fill(
+            &self.callers,
+            admins.chain(gateways.map(|site| (key(&site.0.into()), caller::GATEWAY))).collect(),
+        )?;
+        fill(&self.dhcp_servers, gateway.dhcp_servers().map(|server| (words(server)[0], 0)).collect())
     }
 
     /// What has come from the LAN and the tunnels.

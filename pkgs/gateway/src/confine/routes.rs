@@ -15,8 +15,8 @@ use vpnguard_tunnel::LAN_MTU;
 /// For peers' subnets, and for a site's default route, which the gateway's own traffic must not take.
 pub const TABLES: [u32; 2] = [30311, 30310];
 /// Rule priorities: the LAN's subnets skip ours, peers' subnets for everyone, their default routes for the LAN,
-/// and a dead end.
-const RULES: [u64; 4] = [30308, 30310, 30311, 30312];
+/// the LAN's subnets, and a dead end.
+const RULES: [u64; 5] = [30308, 30310, 30311, 30312, 30315];
 /// Of packets between the LAN and the tunnels, and of the ICMP errors that quote them. Those have no source when
 /// they are routed, so with a default route at either end of a tunnel they would take the gateway's own.
 pub const INSIDE_MARK: u32 = 0x3000_0036;
@@ -59,14 +59,40 @@ pub fn make_device(gateway: &Gateway) -> Result<()> {
     batch(&[], &addresses(gateway, &Devices::read()?))
 }
 
-pub fn converge(gateway: &Gateway) -> Result<()> {
+/// Our addresses on the LAN's links.
+pub fn own<'a>(gateway: &'a Gateway, devices: &'a Devices) -> impl Iterator<Item = IpAddr> {
+    let all = gateway.lan.names().flat_map(|link| devices.addresses(link.as_str()));
+    all.filter(|address| gateway.lan.subnets.iter().any(|subnet| subnet.0.contains(address)))
+}
+
+/// The one from which we speak into the tunnels. It must fit their selectors, and an administrator's opens most doors.
+fn speaker(gateway: &Gateway, devices: &Devices, ipv6: bool) -> Option<IpAddr> {
+    let management = &gateway.management;
+    let rank = |address: &IpAddr| {
+        (!management.is_admin(*address), management.sites.values().all(|site| site.0 != *address))
+    };
+    own(gateway, devices).filter(|address| address.is_ipv6() == ipv6).min_by_key(rank)
+}
+
+pub fn converge(gateway: &Gateway, devices: &Devices) -> Result<()> {
     for (family, ipv6) in [("-4", false), ("-6", true)].into_iter().filter(|(_, ipv6)| !ipv6 || has_ipv6()) {
         let of_family = |subnet: &&Subnet| subnet.0.addr().is_ipv6() == ipv6;
         let local: Vec<&Subnet> = gateway.lan.subnets.iter().filter(of_family).collect();
         let remote: Vec<&Subnet> =
             gateway.peers.values().flat_map(|peer| &peer.subnets).filter(of_family).collect();
         let exit = local.iter().copied().filter(|subnet| subnet.is_default());
-        let commands = routes(family, &Vec::from_iter(remote.iter().copied().chain(exit)))
+        // Behind a peer's default route, our own packets for them would take the WAN.
+        let helpers = gateway
+            .management
+            .admins
+            .iter()
+            .map(|admins| admins.0)
+            .chain(gateway.dhcp_servers().map(IpNet::from));
+        let is_unclaimed =
+            |net: &IpNet| gateway.subnets().all(|subnet| subnet.prefix_len() == 0 || !subnet.contains(net));
+        let helpers = helpers.filter(|net| remote.iter().any(|far| far.0.contains(net)) && is_unclaimed(net));
+        let all = remote.iter().copied().chain(exit).map(|subnet| subnet.0).chain(helpers);
+        let commands = routes(family, all, speaker(gateway, devices, false).filter(|_| !ipv6))
             + &rules(family, gateway, &local, &remote)?;
         batch(&[family], &commands)?;
     }
@@ -90,11 +116,11 @@ fn device(gateway: &Gateway, links: &Devices) -> String {
     commands
 }
 
-/// It borrows the LAN's addresses, so that the gateway's own pings and ICMP errors fit the selectors.
+/// It borrows an IPv6 address, since a route cannot name one that is still being probed. A DHCP relay would take a
+/// device with a borrowed IPv4 address for the LAN, so the routes name that.
 fn addresses(gateway: &Gateway, links: &Devices) -> String {
     let line = |address: IpAddr| format!("{} dev {TUN}", IpNet::from(address));
-    let inside = |address: &IpAddr| gateway.lan.subnets.iter().any(|subnet| subnet.0.contains(address));
-    let wanted = links.addresses(gateway.lan.interface.as_str()).filter(inside).map(line).collect();
+    let wanted = speaker(gateway, links, true).into_iter().map(line).collect();
     let present = links.addresses(TUN).map(line).collect();
     difference("address", "replace", &present, &wanted)
 }
@@ -107,7 +133,8 @@ fn prefix(text: &str, family: &str) -> Option<IpNet> {
     }
 }
 
-fn routes(family: &str, subnets: &[&Subnet]) -> String {
+fn routes(family: &str, subnets: impl Iterator<Item = IpNet>, speaker: Option<IpAddr>) -> String {
+    let source = |address: Option<String>| address.map_or(String::new(), |address| format!(" src {address}"));
     let mut present = Lines::new();
     for table in TABLES {
         // Listing a table that does not exist yet is an error.
@@ -116,12 +143,18 @@ fn routes(family: &str, subnets: &[&Subnet]) -> String {
             let to = prefix(route["dst"].as_str()?, family)?;
             Some(match (route["type"].as_str(), route["dev"].as_str().unwrap_or(TUN)) {
                 (Some(kind), _) => format!("{kind} {to} table {table}"),
-                (None, device) => format!("{to} dev {device} table {table}"),
+                (None, device) => format!(
+                    "{to} dev {device} table {table}{}",
+                    source(route["prefsrc"].as_str().map(Into::into))
+                ),
             })
         }));
     }
-    let line = |to: &&Subnet| format!("{} dev {TUN} table {}", to.0, TABLES[usize::from(to.is_default())]);
-    difference("route", "prepend", &present, &subnets.iter().map(line).collect())
+    let speaker = source(speaker.map(|address| address.to_string()));
+    let line =
+        |to: IpNet| format!("{to} dev {TUN} table {}{speaker}", TABLES[usize::from(to.prefix_len() == 0)]);
+    // A deletion that names no source takes the first route, which must be the old one.
+    difference("route", "append", &present, &subnets.map(line).collect())
 }
 
 /// In the words that `rules` uses.
@@ -152,11 +185,12 @@ fn written(rule: &Value, family: &str) -> Option<String> {
 }
 
 fn rules(family: &str, gateway: &Gateway, local: &[&Subnet], remote: &[&Subnet]) -> Result<String> {
-    let ([to_lan, everyone, from_lan, dead_end], [subnets, defaults]) = (RULES, TABLES);
+    let ([to_lan, everyone, from_lan, within, dead_end], [subnets, defaults]) = (RULES, TABLES);
     let mut wanted = Lines::from([format!("priority {everyone} lookup {subnets}")]);
+    let own = local.iter().filter(|subnet| !subnet.is_default());
+    wanted.extend(own.clone().map(|subnet| format!("priority {within} to {} lookup main", subnet.0)));
     if remote.iter().chain(local).any(|subnet| subnet.is_default()) {
-        let own = local.iter().filter(|subnet| !subnet.is_default());
-        wanted.extend(own.map(|subnet| format!("priority {to_lan} to {} goto {dead_end}", subnet.0)));
+        wanted.extend(own.map(|subnet| format!("priority {to_lan} to {} goto {within}", subnet.0)));
         wanted.insert(format!("priority {from_lan} iif lo fwmark {INSIDE_MARK:#x} lookup {defaults}"));
     }
     if remote.iter().any(|subnet| subnet.is_default()) {
@@ -165,7 +199,9 @@ fn rules(family: &str, gateway: &Gateway, local: &[&Subnet], remote: &[&Subnet])
         );
     }
     // This goes by name, so it also holds for a LAN port that is too new to have its lock.
-    wanted.insert(format!("priority {dead_end} iif {} blackhole", gateway.lan.interface));
+    wanted.extend(
+        gateway.inside_links().iter().map(|link| format!("priority {dead_end} iif {link} blackhole")),
+    );
     let present = query(&[family, "rule", "show"])?.iter().filter_map(|rule| written(rule, family)).collect();
     Ok(difference("rule", "add", &present, &wanted))
 }

@@ -83,9 +83,11 @@ pub fn spreading(port: &str) -> impl Iterator<Item = PathBuf> + use<> {
 /// Each way in which packets would be received on a reserved core.
 pub fn flaws(gateway: &Gateway, devices: &Devices, reserved: &Cores) -> Vec<String> {
     const REMEDY: &str = "run `vpnguard gateway isolate`, and stop irqbalance";
-    let names = [gateway.lan.interface.as_str(), gateway.wan.interface.as_str(), TUN];
+    let device = gateway.wan.device();
+    let names =
+        gateway.lan.names().chain([&gateway.wan.interface, &device]).map(|name| name.as_str()).chain([TUN]);
     let ports = std::collections::BTreeSet::from_iter(
-        names.into_iter().flat_map(|name| devices.ports(name)).chain(names),
+        names.clone().flat_map(|name| devices.ports(name)).chain(names),
     );
     let mut flaws = Vec::new();
     for port in ports {

@@ -5,12 +5,14 @@
 use super::mailbox::Inbox;
 use std::{collections::BTreeMap, fs::File, io::ErrorKind, io::Read, os::fd::AsFd, sync::Arc};
 use std::{net::IpAddr, sync::Mutex, thread::Thread};
-use vpnguard_options::{MICROSECOND, Nanos, TUN};
+use vpnguard_options::{MICROSECOND, Management, Nanos, TUN};
 use vpnguard_service::{lifecycle::lock, log};
 use vpnguard_sys::{now, wait};
 use vpnguard_tunnel::selectors::{Owner, Owners, PeerId, Selectors};
 use vpnguard_tunnel::wire::ip::Packet;
-use vpnguard_tunnel::{LAN_MTU, counters::LanStrays, outbound::lan::Outbound, wire::offload};
+use vpnguard_tunnel::{
+    LAN_MTU, counters::LanStrays, outbound::lan::Outbound, outbound::reserve::Class, wire::offload,
+};
 
 /// Bytes read between top-ups, so that a flood cannot starve the pacer's ring.
 const BATCH: usize = 128 << 10;
@@ -27,6 +29,7 @@ pub enum Command {
     Owners(Owners),
     /// The gateway's own addresses on the LAN.
     Own(Vec<IpAddr>),
+    Management(Management),
     Pulse(std::sync::mpsc::Sender<()>),
 }
 
@@ -43,6 +46,7 @@ struct Lanes {
     busy: Vec<PeerId>,
     owners: Owners,
     own: Vec<IpAddr>,
+    management: Management,
 }
 
 impl Lanes {
@@ -59,6 +63,7 @@ impl Lanes {
             }
             Command::Owners(owners) => self.owners = owners,
             Command::Own(own) => self.own = own,
+            Command::Management(management) => self.management = management,
             Command::Pulse(pulse) => drop(pulse),
         }
     }
@@ -74,11 +79,7 @@ impl Lanes {
             // Its mode may have changed while it was idle.
             outbound.top_up();
         }
-        if self.own.contains(&source) {
-            outbound.offer_own(packet)
-        } else {
-            outbound.offer(packet)
-        }
+        outbound.offer_as(packet, Class::of(&self.management, &self.own, (source, destination)));
         Some(())
     }
 

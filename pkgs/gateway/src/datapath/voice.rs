@@ -29,6 +29,7 @@ pub const KINDS: [(kind, &str, usize); kind::REFUSED.0 as usize] = [
     (kind::NTP, "ntp", 4),
     (kind::PING, "ping", 16),
     (kind::FORWARDED, "forwarded", 200),
+    (kind::PPP, "ppp", 16),
 ];
 
 pub struct Rules {

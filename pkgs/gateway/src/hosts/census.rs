@@ -10,7 +10,7 @@ use std::{cmp::Reverse, net::IpAddr, path::Path, sync::Arc, sync::Mutex, sync::m
 use vpnguard_options::{Nanos, SECOND, Subnet};
 use vpnguard_service::{lifecycle::lock, links, links::Devices, log};
 use vpnguard_sys::now;
-use vpnguard_tunnel::leakage::{blame::Blame, bound::Channel, shaping::Shaping};
+use vpnguard_tunnel::leakage::{blame::Blame, bound::Channel};
 use vpnguard_tunnel::{counters::Counter, selectors::PeerId};
 
 const SAMPLE: Nanos = SECOND / 5;
@@ -26,11 +26,13 @@ pub struct Peer {
     pub id: PeerId,
     pub subnets: Vec<IpNet>,
     pub reserve: Arc<Counter>,
+    /// What pays for its mode changes, if it has any.
+    pub channel: Option<Channel>,
 }
 
 pub enum Note {
-    /// The LAN's port and subnets, the peers, and their tokens if they have any.
-    Options(String, Vec<IpNet>, Vec<Peer>, Option<Channel>),
+    /// The LAN's links and subnets, and the peers.
+    Options(Vec<String>, Vec<IpNet>, Vec<Peer>),
     /// Interfaces or their addresses have changed.
     Devices,
     /// A token has paid for a rise, or else a fall.
@@ -77,12 +79,13 @@ pub fn options(gateway: &Gateway, peers: &Peers) -> Note {
         id: peer.id,
         subnets: nets(&gateway.peers[name].subnets),
         reserve: peer.meters.reserve.clone(),
+        channel: peer.tunnel.as_ref().and_then(|tunnel| tunnel.shaping.channel().copied()),
     });
-    let channel = match gateway.terms().shaping {
-        Shaping::Adaptive { channel, .. } => Some(channel),
-        _ => None,
-    };
-    Note::Options(gateway.lan.interface.to_string(), nets(&gateway.lan.subnets), peers.collect(), channel)
+    Note::Options(
+        gateway.lan.names().map(ToString::to_string).collect(),
+        nets(&gateway.lan.subnets),
+        peers.collect(),
+    )
 }
 
 pub fn run(census: &Mutex<Census>, notes: &mpsc::Receiver<Note>) {
@@ -108,19 +111,19 @@ impl Census {
             self.sample_tallies()?;
         }
         match note {
-            Some(Note::Options(lan, subnets, peers, channel)) => {
+            Some(Note::Options(lans, subnets, peers)) => {
                 let of_peers =
                     peers.iter().flat_map(|peer| peer.subnets.iter().map(|&subnet| (subnet, peer.id)));
-                (self.owners.lan, self.owners.subnets, self.owners.peers) =
-                    (lan, subnets, of_peers.collect());
+                (self.owners.lans, self.owners.subnets, self.owners.peers) =
+                    (lans, subnets, of_peers.collect());
                 let mut old = std::mem::take(&mut self.blames);
-                for (peer, channel) in peers.into_iter().filter_map(|peer| Some((peer, channel?))) {
+                for (channel, peer) in peers.into_iter().filter_map(|peer| Some((peer.channel?, peer))) {
                     let mut blame =
                         old.remove(&peer.id).map_or_else(|| Blame::new(channel, now()), |old| old.0);
                     blame.channel = channel;
                     self.blames.insert(peer.id, (blame, peer.reserve));
                 }
-                self.programs.change(|settings| settings.is_adaptive = channel.is_some().into())?;
+                self.programs.change(|settings| settings.is_adaptive = (!self.blames.is_empty()).into())?;
                 self.owners.publish(&self.programs, &Devices::read()?)?;
             }
             Some(Note::Devices) => self.owners.publish(&self.programs, &Devices::read()?)?,
@@ -263,9 +266,10 @@ impl Census {
             Vec::from_iter(names.into_iter().filter(|&name| self.describe(name).address == Some(address)));
         if found.is_empty() {
             // It may be one of a host's other addresses.
-            let neighbours =
-                links::query(&["neighbour", "show", "to", &address.to_string(), "dev", &self.owners.lan])?;
-            found.extend(neighbours.iter().filter_map(|one| one["lladdr"].as_str()?.parse::<Name>().ok()));
+            let neighbours = links::query(&["neighbour", "show", "to", &address.to_string()])?;
+            let on_lan =
+                neighbours.iter().filter(|one| self.owners.lans.iter().any(|lan| one["dev"] == lan.as_str()));
+            found.extend(on_lan.filter_map(|one| one["lladdr"].as_str()?.parse::<Name>().ok()));
         }
         let some = Vec::from_iter(found.iter().take(SHOWN).map(Name::to_string)).join(", ");
         ensure!(found.len() < 2, "{address} has been used by {some}; name one of those");

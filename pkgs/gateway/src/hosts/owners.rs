@@ -1,31 +1,24 @@
 //! Tells the port lock whose each address is, so that it can say what kind of packet a host has sent.
 
-use crate::confine::programs::{Programs, types::owner, types::prefix};
+use crate::confine::programs::{Programs, key, types::owner};
 use anyhow::Result;
 use ipnet::IpNet;
 use std::collections::BTreeMap;
-use vpnguard_bpf::words;
 use vpnguard_service::links::Devices;
 use vpnguard_tunnel::selectors::PeerId;
 
 #[derive(Default)]
 pub struct Owners {
-    pub lan: String,
+    pub lans: Vec<String>,
     pub subnets: Vec<IpNet>,
     pub peers: Vec<(IpNet, PeerId)>,
     written: BTreeMap<IpNet, u32>,
 }
 
-fn key(net: &IpNet) -> prefix {
-    let (length, ipv6) = (32 + u32::from(net.prefix_len()), net.addr().is_ipv6().into());
-    prefix { length, ipv6, address: words(net.network()) }
-}
-
 impl Owners {
     pub fn publish(&mut self, programs: &Programs, devices: &Devices) -> Result<()> {
-        let lan = devices.named(&self.lan);
-        let links =
-            Vec::from_iter(lan.into_iter().filter(|lan| lan.is_ethernet()).flat_map(|lan| lan.links()));
+        let lans = self.lans.iter().filter_map(|lan| devices.named(lan));
+        let links = Vec::from_iter(lans.clone().filter(|lan| lan.is_ethernet()).flat_map(|lan| lan.links()));
         let mut wanted = BTreeMap::from_iter(self.peers.iter().copied());
         for subnet in &self.subnets {
             let is_on_link = links.iter().any(|link| link.contains(subnet));
@@ -44,7 +37,7 @@ impl Owners {
                 .flat_map(|device| device.addresses())
                 .map(|own| (own.into(), owner::OUR_OUTSIDE.0)),
         );
-        wanted.extend(devices.addresses(&self.lan).map(|own| (own.into(), owner::OUR_INSIDE.0)));
+        wanted.extend(lans.flat_map(|lan| lan.addresses()).map(|own| (own.into(), owner::OUR_INSIDE.0)));
         for net in self.written.keys().filter(|net| !wanted.contains_key(net)) {
             programs.owners.remove(&key(net))?;
         }

@@ -27,11 +27,15 @@ impl Caller {
 
     /// Called while the peer has no tunnel of the current kind. Returns an address when it is time to call it.
     /// One that has no endpoint is called where its `outdated` tunnel ends, since it cannot know that it should call.
-    pub fn poll(&mut self, endpoint: Option<&Endpoint>, outdated: Option<SocketAddr>) -> Option<SocketAddr> {
+    pub fn poll(
+        &mut self,
+        endpoint: Option<&(Endpoint, u16)>,
+        outdated: Option<SocketAddr>,
+    ) -> Option<SocketAddr> {
         if self.not_before.is_some_and(|time| Instant::now() < time) {
             return None;
         }
-        let Some(endpoint) = endpoint else { return outdated.inspect(|_| self.pause()) };
+        let Some((endpoint, port)) = endpoint else { return outdated.inspect(|_| self.pause()) };
         let found = match (endpoint.as_str().parse(), &self.lookup) {
             (Ok(address), _) => Ok(vec![address]),
             (Err(_), Some(_)) => self.lookup.take_if(|lookup| lookup.is_finished())?.join().ok()?,
@@ -49,6 +53,6 @@ impl Caller {
         // Each of a name's addresses gets its turn.
         let addresses = found.ok()?;
         let address = addresses.get(self.attempts.wrapping_sub(1) as usize % addresses.len().max(1))?;
-        Some(SocketAddr::new(*address, IKE_PORT))
+        Some(SocketAddr::new(*address, *port))
     }
 }

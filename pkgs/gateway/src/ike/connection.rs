@@ -24,18 +24,45 @@ enum Proof {
     Certificate(Vec<X509>),
 }
 
+/// What the options say of a tunnel, besides who is at its ends. When any of it changes, the tunnel is made anew.
+#[derive(Clone, PartialEq)]
+pub struct Outline {
+    pub endpoint: Option<(Endpoint, u16)>,
+    /// Ours, then the peer's.
+    subnets: [Vec<Subnet>; 2],
+    ike: Ike,
+}
+
+impl Outline {
+    pub fn new(gateway: &Gateway, name: &PeerName) -> Self {
+        let peer = &gateway.peers[name];
+        // A hub offers everything and lets each spoke narrow it, so that a new spoke disturbs no other.
+        let everything = ["0.0.0.0/0", "::/0"].into_iter().filter_map(Subnet::parse).collect();
+        let subnets =
+            [if gateway.relay { &everything } else { &gateway.lan.subnets }, &peer.subnets].map(|subnets| {
+                let mut sorted = subnets.clone();
+                sorted.sort();
+                sorted
+            });
+        Self {
+            endpoint: peer.endpoint.clone().map(|endpoint| (endpoint, peer.port.unwrap_or(IKE_PORT))),
+            subnets,
+            // charon is not told of this, so a change needs no new tunnel.
+            ike: Ike { answer_strangers: false, ..gateway.ike.clone() },
+        }
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Connection {
     name: PeerName,
     pub peer_id: PeerId,
-    pub endpoint: Option<Endpoint>,
+    pub outline: Outline,
     /// Ours, then the peer's, as charon is told them.
     ids: [String; 2],
     /// Who the peer must be, if the options say.
     holder: Option<Name>,
-    subnets: [Vec<Subnet>; 2],
     proof: Proof,
-    ike: Ike,
 }
 
 fn der(certificate: &X509) -> Vec<u8> {
@@ -68,25 +95,8 @@ impl Connection {
                 (Proof::Certificate(own.chain.clone()), [ours, certified(theirs, || "%any".into())])
             }
         };
-        // A hub offers everything and lets each spoke narrow it, so that a new spoke disturbs no other.
-        let everything = ["0.0.0.0/0", "::/0"].into_iter().filter_map(Subnet::parse).collect();
-        let subnets =
-            [if gateway.relay { &everything } else { &gateway.lan.subnets }, &peer.subnets].map(|subnets| {
-                let mut sorted = subnets.clone();
-                sorted.sort();
-                sorted
-            });
-        Some(Self {
-            name: name.clone(),
-            peer_id,
-            endpoint: peer.endpoint.clone(),
-            ids,
-            holder: peer.id.as_ref().map(|id| id.name.clone()),
-            subnets,
-            proof,
-            // charon is not told of this, so a change needs no new tunnel.
-            ike: Ike { answer_strangers: false, ..gateway.ike.clone() },
-        })
+        let holder = peer.id.as_ref().map(|id| id.name.clone());
+        Some(Self { name: name.clone(), peer_id, outline: Outline::new(gateway, name), ids, holder, proof })
     }
 
     /// The name in the certificate that the peer must show, if it must.
@@ -105,7 +115,7 @@ impl Connection {
     pub fn grace(&self, old: &Self) -> Duration {
         let has_new_key =
             self.proof != old.proof && (self.certified().is_none() || old.certified().is_none());
-        match self.ike.rotation_grace {
+        match self.outline.ike.rotation_grace {
             _ if self.holder.as_ref().zip(old.holder.as_ref()).is_some_and(|(new, old)| new != old) => {
                 Duration::ZERO
             }
@@ -121,17 +131,19 @@ impl Connection {
 
     /// `address` is where to call. The peer may call from anywhere, since its key identifies it.
     pub fn load(&self, label: &str, address: Option<SocketAddr>) -> Message {
-        let exchange = match self.ike.key_exchange {
+        let exchange = match self.outline.ike.key_exchange {
             KeyExchange::Hybrid => "x25519-ke1_mlkem768",
             KeyExchange::Classic => "x25519-ke1_mlkem768-ke1_none",
             KeyExchange::Cnsa => "ecp384-ke1_mlkem1024",
             KeyExchange::CnsaClassic => "ecp384-ke1_mlkem1024-ke1_none",
         };
-        let (rekey, grace) = (self.ike.rekey_interval.0 / SECOND, self.ike.rekey_grace.0 / SECOND);
+        let (rekey, grace) =
+            (self.outline.ike.rekey_interval.0 / SECOND, self.outline.ike.rekey_grace.0 / SECOND);
         let addresses =
             address.iter().map(|to| to.ip().to_string()).chain(["0.0.0.0/0".into(), "::/0".into()]);
         let port = address.map_or(IKE_PORT, |to| to.port());
-        let signature = if self.ike.key_exchange.is_cnsa() { "ike:pubkey-sha384-sha512" } else { "pubkey" };
+        let signature =
+            if self.outline.ike.key_exchange.is_cnsa() { "ike:pubkey-sha384-sha512" } else { "pubkey" };
         let end = |message: Message, side: usize| {
             let message = message.set("id", &self.ids[side]);
             match &self.proof {
@@ -150,8 +162,8 @@ impl Connection {
                 .set("mode", "iptfs")
                 .set("reqid", self.peer_id.to_string())
                 .list("esp_proposals", [format!("aes256gcm16-{exchange}-esn")])
-                .list("local_ts", self.subnets[0].iter().map(Subnet::to_string))
-                .list("remote_ts", self.subnets[1].iter().map(Subnet::to_string))
+                .list("local_ts", self.outline.subnets[0].iter().map(Subnet::to_string))
+                .list("remote_ts", self.outline.subnets[1].iter().map(Subnet::to_string))
                 .set("rekey_time", rekey.to_string())
                 .set("rand_time", (rekey / 10).to_string())
                 .set("life_time", (rekey + grace).to_string())

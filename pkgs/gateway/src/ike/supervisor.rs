@@ -3,7 +3,9 @@
 use super::connection::{self, Connection};
 use super::{charon::Charon, event::Event, event::Tell, rotation, rotation::Rotation, survey};
 use super::{survey::Tunnel, vouchers::Vouchers};
-use crate::{keys::Keys, options::sets::Gateway, options::values::PeerName, status};
+use crate::{
+    certificates::clock::Clock, keys::Keys, options::sets::Gateway, options::values::PeerName, status,
+};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex, mpsc};
@@ -17,6 +19,8 @@ use vpnguard_tunnel::{ike::vici::Message, selectors::PeerId};
 pub struct View {
     pub charon: Option<status::Charon>,
     pub warning: Option<String>,
+    /// Why the clock is not believed.
+    pub doubt: Option<String>,
     pub tunnels: BTreeMap<PeerName, Tunnel>,
     spis: Vec<u64>,
 }
@@ -47,11 +51,11 @@ fn certificates(keys: &Keys) -> Certificates {
     keys.own().map(connection::load_certificates).unwrap_or_default()
 }
 
-pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, tell: Tell) -> Handle {
+pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, clock: Clock, tell: Tell) -> Handle {
     let ((orders, inbox), view) = (mpsc::channel(), Arc::<Mutex<View>>::default());
-    let vouchers = Arc::<Mutex<Vouchers>>::default();
+    let vouchers = Arc::new(Mutex::new(Vouchers::new(clock)));
     let (wan, wanted, loaded, rotations) =
-        (gateway.wan.interface.clone(), Setup::default(), Setup::default(), BTreeMap::new());
+        (gateway.wan.device(), Setup::default(), Setup::default(), BTreeMap::new());
     let supervisor = Supervisor {
         program,
         folder,
@@ -96,9 +100,9 @@ impl Handle {
             |name: &PeerName| Some((name.clone(), Connection::new(gateway, keys, name, peer_id(name))?));
         let connections = BTreeMap::from_iter(gateway.peers.keys().filter_map(connection));
         let names = connections.values().filter_map(|one| Some((one.certified()?.clone(), one.peer_id)));
-        lock(&self.vouchers).configure(keys.own().map(|own| own.trust.clone()), names.collect());
+        lock(&self.vouchers).configure(keys.own(), names.collect());
         let setup = Setup { certificates: certificates(keys), connections };
-        let _ = self.orders.send(Order::Configure(gateway.wan.interface.clone(), setup));
+        let _ = self.orders.send(Order::Configure(gateway.wan.device(), setup));
     }
 
     pub fn stop(&self) {
@@ -270,8 +274,10 @@ impl Supervisor {
             drop(vouchers);
             let found = rotation.review(name, &own);
             if !found.busy {
-                settled &= connection.endpoint.is_none() && found.outdated.is_none();
-                if let Some(address) = rotation.caller.poll(connection.endpoint.as_ref(), found.outdated) {
+                settled &= connection.outline.endpoint.is_none() && found.outdated.is_none();
+                if let Some(address) =
+                    rotation.caller.poll(connection.outline.endpoint.as_ref(), found.outdated)
+                {
                     (self.tell)(Event::Calling(connection.peer_id, address.ip()));
                     calls.push((connection.load(&label, Some(address)), connection.initiate(&label)));
                 }
@@ -283,8 +289,8 @@ impl Supervisor {
             tunnels
                 .insert(name.clone(), Tunnel { agreed: found.agreed, trouble, outdated, certificate, twins });
         }
-        lock(&self.vouchers).forget_unlisted();
-        self.publish(|view| (view.tunnels, view.spis) = (tunnels, spis));
+        let doubt = lock(&self.vouchers).review();
+        self.publish(|view| (view.tunnels, view.spis, view.doubt) = (tunnels, spis, doubt));
         // What is left belongs to peers that were removed.
         forbidden.extend(sas.values().flatten().map(|(_, sa)| *sa));
         for (sa, force) in useless.iter().map(|sa| (sa, "no")).chain(forbidden.iter().map(|sa| (sa, "yes"))) {

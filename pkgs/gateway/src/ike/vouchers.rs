@@ -1,11 +1,11 @@
 //! Which peer a certificate speaks for. charon asks during a handshake, and the verdict is kept up to date for as
 //! long as the IKE SA lives: a new revocation list, a new authority or the certificate's last day ends it.
 
-use crate::certificates::{life, trust::Trust};
+use crate::certificates::{clock::Clock, clock::Time, life, own::Own, trust::Trust};
 use crate::options::identity::{self, Name};
 use crate::status::Expiry;
 use openssl::x509::X509;
-use std::{collections::BTreeMap, sync::Arc, time::Duration, time::Instant};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration, time::Instant};
 use vpnguard_service::log;
 use vpnguard_tunnel::selectors::PeerId;
 
@@ -24,9 +24,10 @@ struct Voucher {
     listed: Instant,
 }
 
-#[derive(Default)]
 pub struct Vouchers {
-    trust: Option<Arc<Trust>>,
+    clock: Clock,
+    /// With the life of our own certificate.
+    trust: Option<(Arc<Trust>, Range<i64>)>,
     /// Of the peers that must show a certificate.
     names: BTreeMap<Name, PeerId>,
     /// By charon's number for an IKE SA.
@@ -35,14 +36,24 @@ pub struct Vouchers {
     refusals: BTreeMap<PeerId, String>,
 }
 
-fn judge(trust: Option<&Trust>, shown: &[X509]) -> Result<Expiry, String> {
-    let chain = trust.ok_or("this gateway has no authority to check it by")?.verify(shown)?;
+fn judge(trust: Option<&(Arc<Trust>, Range<i64>)>, shown: &[X509], time: Time) -> Result<Expiry, String> {
+    let chain = trust.ok_or("this gateway has no authority to check it by")?.0.verify(shown, time)?;
     Ok(life::first_to_end(&chain).expect("a chain has a certificate"))
 }
 
 impl Vouchers {
-    pub fn configure(&mut self, trust: Option<Arc<Trust>>, names: BTreeMap<Name, PeerId>) {
-        (self.trust, self.names) = (trust, names);
+    pub fn new(clock: Clock) -> Self {
+        let (trust, names, held, refusals) = Default::default();
+        Self { clock, trust, names, held, refusals }
+    }
+
+    fn time(&mut self) -> Time {
+        self.trust.as_ref().map_or(Time::Believed(life::now()), |(_, own)| self.clock.read(own.clone()))
+    }
+
+    pub fn configure(&mut self, own: Option<&Own>, names: BTreeMap<Name, PeerId>) {
+        let life = |one: &X509| life::seconds(one.not_before())..life::seconds(one.not_after());
+        (self.trust, self.names) = (own.map(|own| (own.trust.clone(), life(&own.chain[0]))), names);
         self.held.values_mut().for_each(|voucher| voucher.verdict = None);
         self.refusals.clear();
     }
@@ -88,7 +99,8 @@ impl Vouchers {
             );
             return Err(REFUSED);
         }
-        let verdict = judge(self.trust.as_deref(), &shown);
+        let time = self.time();
+        let verdict = judge(self.trust.as_ref(), &shown, time);
         if let Err(why) = &verdict {
             peers.iter().for_each(|&peer| self.refuse(peer, why));
             return Err(REFUSED);
@@ -108,6 +120,7 @@ impl Vouchers {
 
     /// Of an SA that charon lists: `None` if no certificate was shown for it, and else until when that is good.
     pub fn standing(&mut self, sa: u32, peer: PeerId) -> Option<Result<Expiry, ()>> {
+        let time = self.time();
         let voucher = self.held.get_mut(&sa)?;
         voucher.listed = Instant::now();
         if !voucher.peers.contains(&peer) {
@@ -115,13 +128,19 @@ impl Vouchers {
         }
         voucher
             .verdict
-            .take_if(|verdict| verdict.as_ref().is_ok_and(|good| good.expires_seconds <= life::now()));
+            .take_if(|verdict| verdict.as_ref().is_ok_and(|good| good.expires_seconds <= time.seconds()));
         let verdict =
-            voucher.verdict.get_or_insert_with(|| judge(self.trust.as_deref(), &voucher.shown)).clone();
+            voucher.verdict.get_or_insert_with(|| judge(self.trust.as_ref(), &voucher.shown, time)).clone();
         Some(verdict.map_err(|why| self.refuse(peer, &why)))
     }
 
-    pub fn forget_unlisted(&mut self) {
+    /// Forgets the SAs that charon no longer lists. Returns a warning if the clock is doubted.
+    pub fn review(&mut self) -> Option<String> {
         self.held.retain(|_, voucher| voucher.listed.elapsed() < UNLISTED);
+        let Time::AtLeast(least) = self.time() else { return None };
+        let [clock, least] = [life::now(), least].map(life::date);
+        Some(format!(
+            "the clock says {clock}, which seems wrong, so peers' certificates are judged as of {least}; set it"
+        ))
     }
 }

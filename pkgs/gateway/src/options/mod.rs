@@ -1,6 +1,9 @@
 //! The gateway's options.
 
+pub mod access;
 pub mod identity;
+mod inside_rules;
+pub mod links;
 pub mod rules;
 pub mod sets;
 pub mod values;

@@ -1,14 +1,12 @@
 //! Rules that span several options. Those about leakage are in `vpnguard_tunnel`.
 
-use super::identity::Name;
 use super::sets::{Gateway, MAX_SUBNETS, MAX_THREADS};
+use super::{identity::Name, inside_rules};
 use ipnet::IpNet;
 use std::{collections::BTreeMap, net::IpAddr};
-use vpnguard_options::{File, Findings, MICROSECOND, MILLISECOND, Management, Metrics, Problem, SECOND};
-use vpnguard_options::{Section, Span, Subnet, TUN};
-use vpnguard_tunnel::{
-    MAX_PEERS, REVIEW_INTERVAL, leakage::options::Policy, outbound::options::Pacer, terms::Terms,
-};
+use vpnguard_options::{File, Findings, MICROSECOND, MILLISECOND, Management, Metrics, SECOND};
+use vpnguard_options::{Section, Span, Subnet};
+use vpnguard_tunnel::{MAX_PEERS, REVIEW_INTERVAL, outbound::options::Pacer, terms::Terms};
 
 impl Section for Gateway {
     const NAME: &'static str = "gateway";
@@ -37,50 +35,12 @@ fn check(gateway: &Gateway, found: &mut Findings) {
     if gateway.peers.is_empty() {
         found.warn("peers", &gateway.peers, "the LAN can reach nothing; add a peer");
     }
-    interfaces(gateway, found);
     subnets(gateway, found);
+    if gateway.lan.subnets.len() <= MAX_SUBNETS {
+        inside_rules::check(gateway, found);
+    }
     credentials(gateway, found);
     timing(gateway, found);
-}
-
-fn interfaces(gateway: &Gateway, found: &mut Findings) {
-    const RESERVED: &str = "this name is reserved; name a network port";
-    let (lan, wan) = (&gateway.lan.interface, &gateway.wan.interface);
-    if lan == wan {
-        found.refuse(
-            "lan.interface",
-            lan,
-            "this is also wan.interface; give the LAN an interface of its own",
-        );
-    }
-    if let Some(name) = gateway.management.interface.as_ref().filter(|name| [lan, wan].contains(name)) {
-        let remedy = "this is also the gateway's LAN or WAN; give management an interface of its own";
-        found.errors.push(Problem::new("management.interface", name, remedy));
-    }
-    if let Some(name) =
-        gateway.management.interface.as_ref().filter(|name| ["lo", TUN].contains(&name.as_str()))
-    {
-        found.errors.push(Problem::new("management.interface", name, RESERVED));
-    }
-    if gateway.wan.forward_from.contains(lan) {
-        found.refuse(
-            "wan.forwardFrom",
-            &gateway.wan.forward_from,
-            "the LAN reaches only other sites; remove its interface",
-        );
-    }
-    if gateway.wan.forward_from.iter().any(|name| name.as_str() == TUN) {
-        found.refuse(
-            "wan.forwardFrom",
-            &gateway.wan.forward_from,
-            "what comes from a tunnel must not leave in clear; remove it",
-        );
-    }
-    for (path, name) in [("lan.interface", lan), ("wan.interface", wan)] {
-        if ["lo", "all", "default", TUN].contains(&name.as_str()) {
-            found.refuse(path, name, RESERVED);
-        }
-    }
 }
 
 fn subnets(gateway: &Gateway, found: &mut Findings) {
@@ -117,6 +77,13 @@ fn subnets(gateway: &Gateway, found: &mut Findings) {
         }
     }
     for (name, peer) in &gateway.peers {
+        if let Some(port) = peer.port.filter(|&port| port == 0 || peer.endpoint.is_none()) {
+            found.refuse(
+                &format!("peers.{name}.port"),
+                &port,
+                "write the forwarded port, and its router as the endpoint",
+            );
+        }
         let Some(address) = peer.endpoint.as_ref().and_then(|e| e.as_str().parse::<IpAddr>().ok()) else {
             continue;
         };
@@ -140,6 +107,9 @@ fn credentials(gateway: &Gateway, found: &mut Findings) {
         let all = [key].into_iter().chain(files.password_file.iter().map(|file| ("passwordFile", file)));
         secrets.extend(all.map(|(option, file)| (format!("certificate.{option}"), file)));
     }
+    secrets.extend(
+        gateway.wan.pppoe.iter().map(|pppoe| ("wan.pppoe.passwordFile".into(), &pppoe.password_file)),
+    );
     let mut ids = BTreeMap::from_iter(gateway.id.iter().map(|id| (&id.name, "id".into())));
     let mut shared = BTreeMap::new();
     for (name, peer) in &gateway.peers {
@@ -208,6 +178,7 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
     if let Some(grace) = ike.rotation_grace {
         found.within("ike.rotationGrace", grace, Span(0)..=Span(168 * 3600 * SECOND));
     }
+    found.within("rollback.timeout", gateway.rollback.timeout, Span(10 * SECOND)..=Span(86_400 * SECOND));
     found.within("pacer.spin", pacer.spin, Span(0)..=Span(2 * MILLISECOND));
     found.within("pacer.turn", pacer.turn, Span(0)..=Span(MILLISECOND));
     if let Some(cpu) = pacer.cpu {
@@ -235,7 +206,7 @@ fn timing(gateway: &Gateway, found: &mut Findings) {
         let remedy = format!("the pacer would never sleep; keep it under pacer.tick, {}", pacer.tick);
         found.refuse("pacer.spin", &pacer.spin, remedy);
     }
-    if gateway.leakage.policy != Policy::Unshaped && !pacer.waive_timing {
+    if !gateway.has_unshaped() && !pacer.waive_timing {
         hiding(pacer, found);
     }
 }

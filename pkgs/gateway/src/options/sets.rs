@@ -1,10 +1,14 @@
 //! The options under `services.vpnguard.gateway`. Those that shape a tunnel are in `vpnguard_tunnel`.
 
+use super::access::{Party, Rule};
 use super::identity::Identity;
+use super::links::{Lan, Wan, without};
 use super::values::{Endpoint, KeyExchange, PeerName};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-use vpnguard_options::{FilePath, Findings, Interface, Management, Metrics, SECOND, Span, Subnet};
+use std::{collections::BTreeMap, net::IpAddr};
+use vpnguard_options::{FilePath, Findings, Interface, Management, Metrics, SECOND, Span, Subnet, options};
+use vpnguard_tunnel::leakage::options::PeerLeakage;
 use vpnguard_tunnel::outbound::options::{Pacer, Queue};
 use vpnguard_tunnel::path::options::{Congestion, PathMtu};
 use vpnguard_tunnel::{
@@ -42,6 +46,11 @@ pub struct Gateway {
     /// Pass packets from one peer to another, as a hub does.
     #[serde(default)]
     pub relay: bool,
+    /// With none, all may reach all.
+    #[serde(default)]
+    pub rules: Vec<Rule>,
+    #[serde(default)]
+    pub rollback: Rollback,
     /// How many threads read the LAN, and how many the WAN.
     #[serde(default = "one")]
     pub workers: u32,
@@ -57,9 +66,14 @@ pub struct Gateway {
 
 impl Gateway {
     pub(super) fn for_tunnels(&self) -> terms::Options {
+        let peer = |(name, peer): (&PeerName, &Peer)| terms::Peer {
+            name: name.to_string(),
+            subnets: peer.subnets.clone(),
+            leakage: peer.leakage.clone(),
+        };
         terms::Options {
             lan: self.lan.subnets.clone(),
-            peers: self.peers.values().map(|peer| peer.subnets.clone()).collect(),
+            peers: self.peers.iter().map(peer).collect(),
             relay: self.relay,
             leakage: self.leakage.clone(),
             queue: self.queue.clone(),
@@ -70,10 +84,16 @@ impl Gateway {
         }
     }
 
+    pub(super) fn has_unshaped(&self) -> bool {
+        let is_unshaped = |own: Option<Policy>| own.unwrap_or(self.leakage.policy) == Policy::Unshaped;
+        self.peers.values().any(|peer| is_unshaped(peer.leakage.policy))
+            || self.peers.is_empty() && is_unshaped(None)
+    }
+
     /// Why these options have no bound, on any machine.
     pub fn unbounded(&self) -> Option<&'static str> {
         let causes = [
-            (self.leakage.policy == Policy::Unshaped, "the WAN sees the size and timing of LAN traffic"),
+            (self.has_unshaped(), "the WAN sees the size and timing of LAN traffic"),
             (self.pacer.waive_timing, "pacer.waiveTiming lets the LAN's load show in the timing of frames"),
             (self.wan.is_shared(), "wan.shared lets the WAN time this machine's answers"),
             (
@@ -90,6 +110,58 @@ impl Gateway {
         names.map(|name| name.as_str().trim_end_matches('.').to_lowercase()).collect()
     }
 
+    /// This site's subnets, and those of all peers.
+    pub fn subnets(&self) -> impl Iterator<Item = IpNet> + Clone {
+        self.lan
+            .subnets
+            .iter()
+            .chain(self.peers.values().flat_map(|peer| &peer.subnets))
+            .map(|subnet| subnet.0)
+    }
+
+    /// Those of the LAN, and the ports that carry their VLANs, whose untagged frames must get nowhere.
+    pub fn inside_links(&self) -> Vec<&Interface> {
+        let taken = [Some(&self.wan.interface), self.wan.port.as_ref(), self.management.interface.as_ref()];
+        let trunks = self.lan.all().filter_map(|link| link.port).filter(|&port| !taken.contains(&Some(port)));
+        Vec::from_iter(std::collections::BTreeSet::from_iter(self.lan.names().chain(trunks)))
+    }
+
+    /// The servers to which DHCP is relayed.
+    pub fn dhcp_servers(&self) -> impl Iterator<Item = IpAddr> {
+        self.lan.all().filter_map(|link| Some(link.dhcp.relay?.0.into()))
+    }
+
+    /// The addresses of a rule's party, or `None` for a name that nothing has.
+    pub fn addresses_of(&self, party: &Party) -> Option<Vec<IpNet>> {
+        let nets = |subnets: &[Subnet]| Vec::from_iter(subnets.iter().map(|subnet| subnet.0));
+        let listed = match party {
+            Party::Net(net) => vec![*net],
+            Party::Named(name) if name == "any" => {
+                return ["0.0.0.0/0", "::/0"].iter().map(|all| all.parse().ok()).collect();
+            }
+            Party::Named(name) if name == "lan" => nets(&self.lan.subnets),
+            Party::Named(name) => match self.lan.names().find(|link| link.as_str() == name) {
+                Some(link) if self.subnets().all(|net| net.prefix_len() > 0) => self.lan.behind(link),
+                Some(link) => {
+                    let far = self.peers.values().flat_map(|peer| nets(&peer.subnets));
+                    return Some(without(
+                        &self.lan.behind(link),
+                        &Vec::from_iter(far.filter(|net| net.prefix_len() > 0)),
+                    ));
+                }
+                None => nets(&self.peers.iter().find(|(peer, _)| peer.as_str() == name)?.1.subnets),
+            },
+        };
+        // As elsewhere, a default route has only what no other subnet claims.
+        let claimed = || Vec::from_iter(self.subnets().filter(|net| net.prefix_len() > 0));
+        let each = |net: IpNet| if net.prefix_len() == 0 { without(&[net], &claimed()) } else { vec![net] };
+        Some(listed.into_iter().flat_map(each).collect())
+    }
+
+    pub fn needs_confirmation(&self) -> bool {
+        self.rollback.confirm.unwrap_or(!self.management.admins.is_empty())
+    }
+
     /// Of options that have been checked.
     pub fn terms(&self) -> Terms {
         Terms::new(self.for_tunnels(), &mut Findings::default()).expect("the options were checked")
@@ -100,38 +172,23 @@ fn one() -> u32 {
     1
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
-pub struct Wan {
-    pub interface: Interface,
-    /// Other interfaces whose packets may be forwarded to the WAN in clear.
-    #[serde(default)]
-    pub forward_from: Vec<Interface>,
-    /// Whether this machine's other programs may use the WAN freely.
-    #[serde(default)]
-    pub shared: Option<bool>,
-    /// Host names that it may look up on the WAN, besides the peers' endpoints.
-    #[serde(default)]
-    pub lookups: Vec<Endpoint>,
-}
-
-impl Wan {
-    pub fn is_shared(&self) -> bool {
-        self.shared == Some(true)
+options! {
+    Rollback {
+        enable: bool = true,
+        timeout: Span = Span(300 * SECOND),
+        /// Unset, it is whether there are `management.admins`.
+        confirm: Option<bool> = None,
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, expecting = "a set of options")]
-pub struct Lan {
-    pub interface: Interface,
-    pub subnets: Vec<Subnet>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
 pub struct Peer {
     pub endpoint: Option<Endpoint>,
+    /// Where a router at `endpoint` forwards to the peer's port 4500.
+    pub port: Option<u16>,
+    #[serde(default)]
+    pub leakage: PeerLeakage,
     pub subnets: Vec<Subnet>,
     pub psk_file: Option<FilePath>,
     pub id: Option<Identity>,

@@ -8,7 +8,7 @@ use vpnguard_tunnel::selectors::{Owner, Owners};
 use vpnguard_tunnel::{leakage::shaping::Shaping, terms::Terms};
 
 /// The example, with options set by dotted path.
-fn example(changes: &[(&str, Value)]) -> Value {
+pub fn example(changes: &[(&str, Value)]) -> Value {
     let mut tree = json!({ "gateway": {
         "enable": true,
         "wan": { "interface": "wan0" },
@@ -22,19 +22,19 @@ fn example(changes: &[(&str, Value)]) -> Value {
     tree
 }
 
-fn read(bytes: &[u8]) -> Result<Option<Checked<Gateway>>, String> {
+pub fn read(bytes: &[u8]) -> Result<Option<Checked<Gateway>>, String> {
     File::parse(bytes)?.part().map_err(|error| error.to_string())
 }
 
-fn check(changes: &[(&str, Value)]) -> Result<Checked<Gateway>, String> {
+pub fn check(changes: &[(&str, Value)]) -> Result<Checked<Gateway>, String> {
     read(example(changes).to_string().as_bytes()).map(Option::unwrap)
 }
 
-fn terms(changes: &[(&str, Value)]) -> Result<Terms, String> {
+pub fn terms(changes: &[(&str, Value)]) -> Result<Terms, String> {
     check(changes).map(|checked| checked.options.terms())
 }
 
-fn peer_c() -> (&'static str, Value) {
+pub fn peer_c() -> (&'static str, Value) {
     ("peers.c", json!({ "subnets": ["10.3.0.0/24"], "pskFile": "/run/secrets/site-c" }))
 }
 
@@ -153,7 +153,7 @@ fn files_as_people_save_them() {
 
 #[test]
 fn peers_share_the_budget() {
-    let interval = |terms: &Terms| match terms.shaping {
+    let interval = |terms: &Terms| match terms.tunnels[0].shaping {
         Shaping::Adaptive { channel, .. } => channel.token_interval,
         _ => unreachable!(),
     };
@@ -188,7 +188,7 @@ fn a_schedule_wraps_at_midnight_and_follows_summer_time() {
         ("leakage.schedule", periods),
         ("leakage.timeZone", json!("Europe/Berlin")),
     ];
-    let Shaping::Schedule(schedule) = terms(&changes).unwrap().shaping else { panic!() };
+    let Shaping::Schedule(schedule) = terms(&changes).unwrap().tunnels[0].shaping.clone() else { panic!() };
     for (time, megabits) in
         [("01-10T06:59:59", 8), ("01-10T07:00:00", 80), ("07-10T06:00:00", 80), ("07-10T16:00:00", 8)]
     {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use vpnguard_options::{MILLISECOND, Rate, Size, Span, Text, choices, text_serde};
+use vpnguard_options::{MILLISECOND, Rate, Size, Span, Text, choices, options, text_serde};
 
 choices! {
     Policy: "\"constant\", \"schedule\", \"adaptive\" or \"unshaped\"",
@@ -69,6 +69,8 @@ pub struct Leakage {
     pub tokens: Tokens,
     pub schedule: Vec<Period>,
     pub time_zone: Zone,
+    /// The budgets of all other gateways whose tunnels this site's traffic can reach, a hub's among them.
+    pub others_budget: Option<f64>,
 }
 
 impl Default for Leakage {
@@ -85,6 +87,35 @@ impl Default for Leakage {
             tokens: Tokens::default(),
             schedule: Vec::new(),
             time_zone: Zone(jiff::tz::TimeZone::UTC),
+            others_budget: None,
+        }
+    }
+}
+
+options! {
+    PeerLeakage {
+        policy: Option<Policy> = None,
+        max_rate: Option<Rate> = None,
+        min_rate: Option<Rate> = None,
+        schedule: Option<Vec<Period>> = None,
+        /// Its weight among the peers that spend the budget.
+        share: f64 = 1.0,
+    }
+}
+
+impl PeerLeakage {
+    /// What it does not set is the gateway's, as far as that fits its own `max_rate`.
+    pub fn over(&self, common: &Leakage) -> Leakage {
+        let (policy, most) = (self.policy.unwrap_or(common.policy), self.max_rate.unwrap_or(Rate(u64::MAX)));
+        let periods =
+            common.schedule.iter().filter(|_| self.policy.is_none_or(|own| own == Policy::Schedule));
+        let periods = periods.map(|period| Period { rate: period.rate.min(most), ..*period });
+        Leakage {
+            policy,
+            max_rate: self.max_rate.or(common.max_rate),
+            min_rate: self.min_rate.or(common.min_rate.filter(|&least| least < most)),
+            schedule: self.schedule.clone().unwrap_or_else(|| periods.collect()),
+            ..common.clone()
         }
     }
 }

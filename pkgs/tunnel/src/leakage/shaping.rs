@@ -30,44 +30,46 @@ pub struct Bound {
     pub bits_per_day: f64,
 }
 
+impl Bound {
+    /// Takes the sum of a measure over all channels.
+    pub fn of(sum: impl Fn(&dyn Fn(&Channel) -> f64) -> f64) -> Self {
+        Self {
+            bits_per_second: sum(&Channel::capacity),
+            bits_per_hour: sum(&|channel| channel.bits_in(Span(3600 * SECOND))),
+            bits_per_day: sum(&|channel| channel.bits_in(Span(86_400 * SECOND))),
+        }
+    }
+}
+
 impl Shaping {
     /// With the top mode.
     pub fn of(leakage: &Leakage, peers: usize) -> Result<(Self, Mode), Vec<Problem>> {
         let mut found = Findings::of("gateway");
-        shape(leakage, peers, &mut found).filter(|_| found.errors.is_empty()).ok_or(found.errors)
+        shape(leakage, peers as f64, &mut found).filter(|_| found.errors.is_empty()).ok_or(found.errors)
     }
 
     pub fn is_padded(&self) -> bool {
         *self != Self::Unshaped
     }
 
-    /// Of the mode changes of this many tunnels, and the missed deadlines of all.
-    pub fn bound(&self, peers: usize, deadlines: &Channel) -> Option<Bound> {
-        let sum = |bits: &dyn Fn(&Channel) -> f64| match self {
-            Self::Adaptive { channel, .. } => peers as f64 * bits(channel) + bits(deadlines),
-            _ => bits(deadlines),
-        };
-        self.is_padded().then(|| Bound {
-            bits_per_second: sum(&Channel::capacity),
-            bits_per_hour: sum(&|channel| channel.bits_in(Span(3600 * SECOND))),
-            bits_per_day: sum(&|channel| channel.bits_in(Span(86_400 * SECOND))),
-        })
-    }
-
-    /// Missed deadlines get what mode changes leave of the budget.
-    pub fn deadlines(&self, leakage: &Leakage, peers: usize, found: &mut Findings) -> Channel {
-        let left = match self {
-            Self::Adaptive { channel, .. } => leakage.budget - peers as f64 * channel.capacity(),
-            _ => leakage.budget,
-        };
-        let interval = deadlines::channel(Span(0)).interval_for(left, MAX_TOKEN_INTERVAL);
-        if interval.is_none() && self.is_padded() {
-            let remedy = "this leaves too little for the deadlines that any machine misses now and then; \
-                          raise it, or remove both it and leakage.tokens.interval";
-            found.refuse("leakage.budget", &leakage.budget, remedy);
+    /// What pays for its mode changes.
+    pub fn channel(&self) -> Option<&Channel> {
+        match self {
+            Self::Adaptive { channel, .. } => Some(channel),
+            _ => None,
         }
-        deadlines::channel(interval.unwrap_or(MAX_TOKEN_INTERVAL).max(Span(WINDOW)))
     }
+}
+
+/// Missed deadlines get what mode changes leave of the budget.
+pub fn deadlines(budget: f64, spent: f64, is_bounded: bool, found: &mut Findings) -> Channel {
+    let interval = deadlines::channel(Span(0)).interval_for(budget - spent, MAX_TOKEN_INTERVAL);
+    if interval.is_none() && is_bounded {
+        let remedy = "this leaves too little for the deadlines that any machine misses now and then; \
+                      raise it, or remove both it and leakage.tokens.interval";
+        found.refuse("leakage.budget", &budget, remedy);
+    }
+    deadlines::channel(interval.unwrap_or(MAX_TOKEN_INTERVAL).max(Span(WINDOW)))
 }
 
 fn slowest(cell_size: usize) -> Rate {
@@ -84,7 +86,8 @@ fn check_rate(path: &str, rate: Rate, cell_size: usize, most: Rate, found: &mut 
     }
 }
 
-pub fn shape(leakage: &Leakage, peers: usize, found: &mut Findings) -> Option<(Shaping, Mode)> {
+/// The tunnel gets the part of the budget that one of so many equal `peers` would.
+pub fn shape(leakage: &Leakage, peers: f64, found: &mut Findings) -> Option<(Shaping, Mode)> {
     let before = found.errors.len();
     let Size(cell_size) = leakage.cell_size;
     if !(MIN_CELL..=MAX_CELL).contains(&cell_size) || !cell_size.is_multiple_of(4) {
@@ -154,7 +157,7 @@ fn schedule(leakage: &Leakage, top: Mode, found: &mut Findings) -> Option<Shapin
     Some(Shaping::Schedule(Schedule::new(periods.clone(), leakage.time_zone.clone())))
 }
 
-fn adaptive(leakage: &Leakage, top: Mode, peers: usize, found: &mut Findings) -> Option<Shaping> {
+fn adaptive(leakage: &Leakage, top: Mode, peers: f64, found: &mut Findings) -> Option<Shaping> {
     let before = found.errors.len();
     let (tokens, decision, budget) = (&leakage.tokens, leakage.decision_interval, leakage.budget);
     let min = leakage.min_rate.unwrap_or(Rate(top.rate().0 / 128).max(slowest(MIN_CELL)));
@@ -175,15 +178,14 @@ fn adaptive(leakage: &Leakage, top: Mode, peers: usize, found: &mut Findings) ->
 
     let mut channel =
         Channel { modes: leakage.modes, decision, token_interval: decision, burst: tokens.burst };
-    let Some(shortest) =
-        channel.interval_for((1.0 - deadlines::SHARE) * budget / peers as f64, MAX_TOKEN_INTERVAL)
+    let Some(shortest) = channel.interval_for((1.0 - deadlines::SHARE) * budget / peers, MAX_TOKEN_INTERVAL)
     else {
         let remedy = "this buys less than one mode change a month; raise it";
         found.refuse("leakage.budget", &budget, remedy);
         return None;
     };
     channel.token_interval = tokens.interval.unwrap_or(shortest);
-    let leak = channel.capacity() * peers as f64;
+    let leak = channel.capacity() * peers;
     if leak > budget {
         let remedy = format!(
             "with {peers} peer(s) this leaks {leak:.3} bit/s, over leakage.budget = {budget}; \
@@ -191,7 +193,7 @@ fn adaptive(leakage: &Leakage, top: Mode, peers: usize, found: &mut Findings) ->
         );
         found.refuse("leakage.tokens.interval", &channel.token_interval, remedy);
     }
-    let hour = channel.bits_in(Span(3600 * SECOND)) * peers as f64;
+    let hour = channel.bits_in(Span(3600 * SECOND)) * peers;
     if hour > 2.0 * 3600.0 * budget {
         let remedy = format!(
             "a full bucket lets {hour:.0} bits leave in an hour, over twice the budget's share; lower it"

@@ -1,7 +1,7 @@
 //! The LAN-driven half of one tunnel. It shares only a ring of bytes with the pacer.
 
 use super::stream::{Dimensions, Gauges, Stream};
-use super::{queue::Admission, queue::Queue};
+use super::{queue::Admission, queue::Queue, reserve::Class, reserve::Reserve};
 use crate::selectors::{PeerId, Selectors};
 use crate::wire::ip::Packet;
 use crate::{LAN_MTU, counters::Counter, counters::Queued, leakage::mode::Mode, path::listener::Listener};
@@ -42,6 +42,7 @@ impl Meters {
 
 pub struct Outbound {
     queue: Queue,
+    reserve: Option<Reserve>,
     ring: Producer<u8>,
     /// `None` while there is no SA.
     pub selectors: Option<Selectors>,
@@ -78,6 +79,7 @@ impl Outbound {
         let queue = Queue::new(size.queue_delay, size.top.goodput(), seed);
         let mut outbound = Self {
             queue,
+            reserve: None,
             ring,
             selectors: None,
             meters: meters.clone(),
@@ -91,6 +93,17 @@ impl Outbound {
         };
         outbound.resize(mode, false);
         (outbound, consumer)
+    }
+
+    /// Keeps this share of the tunnel for management.
+    pub fn reserve(&mut self, share: f64, seed: u64) {
+        let queue = Queue::new(self.size.queue_delay, self.size.top.goodput(), seed);
+        self.reserve = Some(Reserve::new(queue, share));
+        self.resize(self.mode, self.is_held);
+    }
+
+    fn waiting(&self) -> usize {
+        self.queue.bytes() + self.reserve.as_ref().map_or(0, |reserve| reserve.queue.bytes())
     }
 
     pub fn is_padded(&self) -> bool {
@@ -107,6 +120,7 @@ impl Outbound {
         let at_top = self.size.top.goodput().bytes_in(self.size.queue_delay);
         let room = if self.may_rise && !is_held { self.goodput.bytes_in(UNTIL_RISE).min(at_top) } else { 0 };
         self.queue.set_rate(self.goodput, room);
+        self.reserve.iter_mut().for_each(|reserve| reserve.queue.set_rate(self.goodput, room));
     }
 
     fn committed(&self) -> usize {
@@ -115,15 +129,10 @@ impl Outbound {
 
     /// Takes a packet of at most `LAN_MTU` bytes.
     pub fn offer(&mut self, packet: Packet) {
-        self.take(packet, false);
+        self.offer_as(packet, Class::Lan);
     }
 
-    /// Likewise, for one that the gateway itself has made.
-    pub fn offer_own(&mut self, packet: Packet) {
-        self.take(packet, true);
-    }
-
-    fn take(&mut self, packet: Packet, is_own: bool) {
+    pub fn offer_as(&mut self, packet: Packet, class: Class) {
         let counters = &self.meters.queued;
         let (source, destination) = packet.addresses();
         match &self.selectors {
@@ -133,16 +142,17 @@ impl Outbound {
             }
             Some(_) => {}
         }
-        self.meters.own_bytes.add(if is_own { packet.bytes().len() } else { 0 });
+        self.meters.own_bytes.add(if class == Class::Answer { packet.bytes().len() } else { 0 });
         counters.packets.add(1);
         counters.bytes.add(packet.bytes().len());
-        if self.queue.bytes() == 0 && self.committed() < self.horizon {
+        if self.waiting() == 0 && self.committed() < self.horizon {
             return self
                 .ring
                 .push_entire_slice(packet.bytes())
                 .expect("the ring has a packet's room to spare");
         }
-        match self.queue.push(packet) {
+        let reserve = self.reserve.as_mut().filter(|_| class == Class::Management);
+        match reserve.map_or(&mut self.queue, |reserve| &mut reserve.queue).push(packet) {
             Admission::Queued => {}
             Admission::DroppedEarly => counters.dropped_early.add(1),
             Admission::DroppedFull(count) => counters.dropped_full.add(count),
@@ -161,12 +171,15 @@ impl Outbound {
         }
         let mut committed = self.committed();
         while committed < self.horizon
-            && let Some(packet) = self.queue.pop()
+            && let Some(packet) = match &mut self.reserve {
+                Some(reserve) => reserve.pop(&mut self.queue),
+                None => self.queue.pop(),
+            }
         {
             self.ring.push_entire_slice(packet).expect("the ring has a packet's room to spare");
             committed += packet.len();
         }
         self.meters.queued.delay_nanos.set(self.goodput.time_for(self.queue.bytes()));
-        (self.queue.bytes() > 0).then(|| self.goodput.time_for(self.horizon / 4).max(250 * MICROSECOND))
+        (self.waiting() > 0).then(|| self.goodput.time_for(self.horizon / 4).max(250 * MICROSECOND))
     }
 }

@@ -4,5 +4,6 @@ pub mod lan;
 pub mod options;
 pub mod pacer;
 pub mod queue;
+pub mod reserve;
 pub mod stream;
 pub mod turns;

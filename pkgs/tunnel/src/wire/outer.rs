@@ -9,8 +9,11 @@ use std::net::SocketAddr;
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
-/// Ethernet's. Other links have none that we must write.
-const LONGEST_LINK: usize = 14;
+const PPPOE_SESSION: u16 = 0x8864;
+/// The lengths of link headers. Other links have none that we must write.
+const ETHERNET: usize = 14;
+const PPPOE: usize = ETHERNET + 8;
+const LONGEST_LINK: usize = PPPOE;
 pub const LONGEST_PREFIX: usize = offload::HEADER + LONGEST_LINK + 40 + 8;
 /// Programs on the way out read this far, so the kernel should keep it in one piece.
 const LINEAR: usize = 128;
@@ -38,6 +41,13 @@ pub struct Frame {
     pub bytes: Vec<u8>,
 }
 
+/// PPPoE's header counts the packet, and the two bytes that name its protocol.
+fn set_link_length(link: &mut [u8], packet: usize) {
+    if link.len() == PPPOE {
+        link[PPPOE - 4..PPPOE - 2].copy_from_slice(&(packet as u16 + 2).to_be_bytes());
+    }
+}
+
 impl Frame {
     /// What a card would have made of the kernel's bytes. `segment` is the size of its pieces, or 0.
     pub fn finished(port: Port, bytes: &[u8], segment: usize) -> Vec<Self> {
@@ -45,7 +55,9 @@ impl Frame {
         let Some(packet) = Packet::new(rest) else { return vec![Self { port, bytes: bytes.into() }] };
         let mut frames = Vec::new();
         offload::finish(packet, segment, &mut |packet| {
-            frames.push(Self { port, bytes: [link, packet.bytes()].concat() })
+            let mut bytes = [link, packet.bytes()].concat();
+            set_link_length(&mut bytes[..port.link], packet.bytes().len());
+            frames.push(Self { port, bytes })
         });
         frames
     }
@@ -66,16 +78,19 @@ impl Frame {
     /// Its EtherType.
     pub fn protocol(&self) -> u16 {
         match self.packet() {
+            _ if self.port.link >= ETHERNET => be16(&self.bytes, 12),
             Some(packet) if packet.is_ipv6() => IPV6,
-            None if self.port.link == LONGEST_LINK => be16(&self.bytes, 12),
             _ => IPV4,
         }
     }
 
     /// What is the same in all frames of one conversation.
     pub fn flow(&self) -> Vec<u8> {
-        self.packet()
-            .map_or_else(|| self.bytes.clone(), |packet| [packet.address_bytes(), packet.ports()].concat())
+        match self.packet() {
+            Some(packet) => [packet.address_bytes(), packet.ports()].concat(),
+            None if self.protocol() == PPPOE_SESSION => self.bytes[..ETHERNET].into(),
+            None => self.bytes.clone(),
+        }
     }
 }
 
@@ -106,12 +121,16 @@ impl Header {
     }
 
     pub fn protocol(&self) -> u16 {
-        if self.is_ipv6() { IPV6 } else { IPV4 }
+        match self.port.link {
+            PPPOE => PPPOE_SESSION,
+            _ if self.is_ipv6() => IPV6,
+            _ => IPV4,
+        }
     }
 
     /// Whether the kernel can finish checksums and cut bursts up. It misplaces the headers on links such as PPP.
     pub fn offloads(&self) -> bool {
-        self.port.link == LONGEST_LINK
+        self.port.link == ETHERNET
     }
 
     /// Writes all that goes before `cells`, which have `segment` bytes each. With no offload there is only one.
@@ -120,6 +139,7 @@ impl Header {
         let udp = start + if self.is_ipv6() { 40 } else { 20 };
         out.fill(0);
         out[offload::HEADER..start].copy_from_slice(&self.link[..self.port.link]);
+        set_link_length(&mut out[offload::HEADER..start], udp - start + usize::from(length));
         let addresses = self.write_ip(&mut out[start..udp], length);
         let mut sum = ip::pseudo_header_sum(&out[udp - addresses..udp], UDP, length.into());
         let words = [self.path.local.port(), self.path.remote.port(), length];

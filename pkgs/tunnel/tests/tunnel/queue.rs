@@ -116,3 +116,25 @@ proptest! {
         prop_assert!(out.is_sorted_by_key(|bytes| (be16(bytes, 20), be16(bytes, 28))));
     }
 }
+
+#[test]
+fn management_gets_its_share_of_a_full_tunnel_and_leaves_the_rest() {
+    use vpnguard_tunnel::outbound::reserve::Reserve;
+    let share_with = |lan_flows: u16, own_flows: u16| {
+        let queue = || Queue::new(100 * MILLISECOND, TOP.goodput(), 1);
+        let (mut lan, mut reserve, mut sent) = (queue(), Reserve::new(queue(), 0.1), [0.0; 2]);
+        for _ in 0..3000 {
+            for (queue, flows, size) in [(&mut lan, lan_flows, 1400), (&mut reserve.queue, own_flows, 600)] {
+                (0..flows)
+                    .for_each(|flow| _ = queue.push(Packet::parse(&packet(size, false, flow, 0)).unwrap()));
+            }
+            let length = reserve.pop(&mut lan).unwrap().len();
+            sent[usize::from(length == 600)] += length as f64;
+        }
+        (100.0 * sent[1] / (sent[0] + sent[1])).round()
+    };
+    assert_eq!(
+        [share_with(40, 1), share_with(1, 40), share_with(0, 1), share_with(1, 0)],
+        [10.0, 10.0, 100.0, 0.0]
+    );
+}

@@ -209,7 +209,7 @@ impl Tunnel {
         };
         handle.send(Command::Add(Box::new(stream)));
         let path = Path { local: local.parse().unwrap(), remote: remote.parse().unwrap() };
-        handle.send(Command::Header(PEER, Some(Header { port: PORT, link: [0; 14], path })));
+        handle.send(Command::Header(PEER, Some(Header { port: PORT, link: [0; 22], path })));
         let (arrivals, wan) = Default::default();
         let world = World {
             now: 0,
@@ -239,7 +239,7 @@ impl Tunnel {
         let path =
             Path { local: ([192, 0, 2, 1], 4500).into(), remote: ([192, 0, 3, peer as u8], 4500).into() };
         self.handle.send(Command::Add(Box::new(lan::lane(peer, size, top, &meters, 1).1)));
-        self.handle.send(Command::Header(peer, Some(Header { port: PORT, link: [0; 14], path })));
+        self.handle.send(Command::Header(peer, Some(Header { port: PORT, link: [0; 22], path })));
         self.handle.send(Command::Key(peer, Some(Sealer::new(key(100 + peer)))));
         meters
     }

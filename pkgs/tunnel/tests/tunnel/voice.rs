@@ -81,16 +81,29 @@ fn is_intact(packet: Packet) -> bool {
 
 #[test]
 fn a_cells_headers_are_right_on_any_link_and_read_back_the_same() {
-    for (link, ends) in [0, 14].into_iter().flat_map(|link| {
+    for (link, ends) in [0, 14, 22].into_iter().flat_map(|link| {
         [["192.0.2.1:4500", "192.0.2.2:9"], ["[2001:db8::1]:4500", "[2001:db8::2]:9"]]
             .map(|ends| (link, ends))
     }) {
         let ([local, remote], port) = (ends.map(|end| end.parse().unwrap()), Port { link, ..PORT });
-        let (header, cell) =
-            (Header { port, link: [link as u8; 14], path: Path { local, remote } }, [7; 101]);
+        let (path, cell): (Path, _) = (Path { local, remote }, [7; 101]);
+        let kind: &[u8] = match link {
+            22 => &[0x88, 0x64, 0x11, 0, 0, 9, 0, 0, 0, if path.local.is_ipv6() { 0x57 } else { 0x21 }],
+            _ if path.local.is_ipv6() => &[0x86, 0xdd],
+            _ => &[8, 0],
+        };
+        let mut header = Header { port, link: [0; 22], path };
+        header.link[..link].copy_from_slice(&[&[5; 12], kind].concat()[..link]);
         let sent = [header.prefix(&mut [0; LONGEST_PREFIX], &cell, cell.len()), &cell].concat();
         let [frame] = &Frame::finished(port, &sent[offload::HEADER..], 0)[..] else { panic!() };
         assert!(is_intact(frame.packet().unwrap()) && frame.protocol() == header.protocol());
+        if link == 22 {
+            assert_eq!(
+                usize::from(u16::from_be_bytes([frame.bytes[18], frame.bytes[19]])),
+                frame.bytes.len() - 20
+            );
+            header.link[18..20].copy_from_slice(&frame.bytes[18..20]);
+        }
         assert_eq!(
             (Header::of(frame), drafts::udp_payload(frame.packet().unwrap())),
             (Some(header), Some(&cell[..]))

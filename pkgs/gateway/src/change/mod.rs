@@ -1,0 +1,5 @@
+//! Changes that undo themselves.
+
+pub mod reload;
+pub mod switch;
+pub mod trial;
