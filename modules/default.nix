@@ -14,12 +14,13 @@ in
 {
   imports = [
     ./containers
+    ./dashboard.nix
     ./filter
     ./gateway
     ./management.nix
     ./metrics.nix
     ./monitor
-    ./network.nix
+    ./network
     ./online.nix
     ./tap
     ./users.nix

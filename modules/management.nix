@@ -1,9 +1,10 @@
-# The administrator's way in. Nothing is forwarded to or from its interface.
+# The administrators' ways in: an interface to and from which nothing is forwarded, or a gateway's tunnels.
 { config, lib, ... }:
 
 let
   inherit (import ./lib { inherit lib; })
     type
+    option
     optional
     list
     flag
@@ -15,13 +16,18 @@ let
     assertion
     ;
   inherit (config.services.vpnguard) gateway;
+  inherit (import ./prefix.nix { inherit lib; }) isWithin;
   cfg = config.services.vpnguard.management;
+  hasAdmins = cfg.admins != [ ];
+  onLink = lib.filter (server: !isWithin cfg.admins server);
   hasSsh = cfg.sshKeys != [ ];
   # The WAN's default route must win.
   RouteMetric = 4096;
   via = route: map (Gateway: route // { inherit Gateway; }) cfg.routers;
 in
 {
+  imports = [ ./management-servers.nix ];
+
   options.services.vpnguard.management =
     uplinkOptions
     // linkOptions {
@@ -35,7 +41,22 @@ in
           "An interface for SSH and metrics, which no LAN host may be able to reach.";
       sshKeys = list lib.types.singleLineStr [
         "ssh-ed25519 AAAA... admin"
-      ] "Public keys that may log in as root, on `interface` only.";
+      ] "Public keys that may log in as root, on `interface` or from `admins`.";
+      admins =
+        list type.network [ "10.1.9.0/24" ]
+          "Subnets, at any site, that may reach this gateway from inside. Servers in `dns` and `ntp` that lie in them are reached that way too.";
+      ports =
+        option (lib.types.listOf lib.types.port) [ 22 ] [ 22 8443 ]
+          "The TCP ports that `admins` may open here, besides that of the metrics. SSH's are filled in.";
+      share =
+        option (lib.types.numbers.between 0 1) 0.1 0.2
+          "How much of a full tunnel is kept for traffic between `admins` and gateways.";
+      sites = option (lib.types.attrsOf type.address) { } {
+        north = "10.2.0.1";
+      } "Where `admins` reach each site's gateway. `services.vpnguard.network` can derive them.";
+      logServer =
+        optional type.address "10.1.9.5"
+          "A host in `admins` that runs systemd-journal-remote, to which the journal is sent.";
       defaultRoute =
         flag "Whether the machine's own traffic takes `routers` too, where no other link has a default route."
         // {
@@ -50,7 +71,10 @@ in
     {
       assertions = [
         (assertion (
-          cfg.interface != null || !(hasSsh || isManaged cfg)
+          !hasAdmins || gateway.enable
+        ) "management.admins" cfg.admins "only a gateway has an inside; use management.interface here")
+        (assertion (
+          cfg.interface != null || !(hasSsh && !hasAdmins || isManaged cfg)
         ) "management.interface" null "SSH and addresses need an interface of their own; name it")
         (assertion (!hasSsh || config.networking.firewall.enable) "management.sshKeys" (map (
           _: "..."
@@ -71,25 +95,45 @@ in
       services.getty.autologinUser = lib.mkIf cfg.consoleLogin "root";
     }
 
-    (lib.mkIf (cfg.interface != null) {
-      services.vpnguard.json.management = { inherit (cfg) interface; };
-
-      systemd.network = networkd cfg {
-        routes =
-          via { Table = 30313; }
-          ++ lib.optionals cfg.defaultRoute (via {
-            Metric = RouteMetric;
-          });
-        routingPolicyRules = lib.optionals (cfg.routers != [ ]) (
-          map (address: {
-            From = lib.head (lib.splitString "/" address);
-            Table = 30313;
-            Priority = 30309;
-          }) cfg.addresses
-        );
-        dhcpV4Config = { inherit RouteMetric; };
-        ipv6AcceptRAConfig = { inherit RouteMetric; };
+    (lib.mkIf (cfg.interface != null || hasAdmins) {
+      services.vpnguard.json.management = {
+        inherit (cfg)
+          interface
+          admins
+          ports
+          share
+          sites
+          ;
       };
+      services.vpnguard.management.ports = lib.mkIf config.services.openssh.enable config.services.openssh.ports;
+    })
+
+    (lib.mkIf (cfg.interface != null) {
+      systemd.network =
+        networkd
+          (
+            cfg
+            // {
+              dns = onLink cfg.dns;
+              ntp = onLink cfg.ntp;
+            }
+          )
+          {
+            routes =
+              via { Table = 30313; }
+              ++ lib.optionals cfg.defaultRoute (via {
+                Metric = RouteMetric;
+              });
+            routingPolicyRules = lib.optionals (cfg.routers != [ ]) (
+              map (address: {
+                From = lib.head (lib.splitString "/" address);
+                Table = 30313;
+                Priority = 30309;
+              }) cfg.addresses
+            );
+            dhcpV4Config = { inherit RouteMetric; };
+            ipv6AcceptRAConfig = { inherit RouteMetric; };
+          };
       networking.dhcpcd.denyInterfaces = lib.optional (isManaged cfg) cfg.interface;
       networking.networkmanager.unmanaged = lib.optional (isManaged cfg) cfg.interface;
       networking.firewall.interfaces.${cfg.interface}.allowedTCPPorts = lib.optionals (

@@ -1,4 +1,4 @@
-# Metrics describe LAN traffic, so they are served on loopback or the management interface only.
+# Metrics describe LAN traffic, so they are served on loopback or to administrators only.
 { config, lib, ... }:
 
 let
@@ -19,6 +19,11 @@ let
     "127.0.0.1"
     "::1"
   ];
+  isInside =
+    management.admins != [ ]
+    && prefix.isWithin (lib.filter (
+      subnet: !prefix.isDefault subnet
+    ) gateway.lan.subnets) cfg.listenAddress;
   folder = "/run/vpnguard-metrics";
 in
 {
@@ -26,7 +31,7 @@ in
     enable = lib.mkEnableOption "Prometheus metrics, through the node exporter";
     listenAddress =
       option type.address "127.0.0.1" "172.16.0.1"
-        "Loopback, or one of `management.addresses`.";
+        "Loopback, one of `management.addresses` or, with `management.admins`, the gateway's address on its LAN.";
     port = option lib.types.port 9100 9101 "The node exporter's port.";
     openFirewall = on "Whether that port is opened on `management.interface`, if `listenAddress` is there.";
     interval = option type.span "10s" "1min" "How often the metrics are renewed.";
@@ -41,7 +46,8 @@ in
 
     (lib.mkIf cfg.enable {
       assertions = [
-        (assertion (isLocal || lib.elem cfg.listenAddress (map prefix.addressOf management.addresses))
+        (assertion
+          (isLocal || isInside || lib.elem cfg.listenAddress (map prefix.addressOf management.addresses))
           "metrics.listenAddress"
           cfg.listenAddress
           "metrics describe LAN traffic; use 127.0.0.1 or one of management.addresses"
@@ -59,7 +65,7 @@ in
       };
 
       networking.firewall.interfaces =
-        lib.mkIf (cfg.openFirewall && !isLocal && management.interface != null)
+        lib.mkIf (cfg.openFirewall && !isLocal && !isInside && management.interface != null)
           {
             ${management.interface}.allowedTCPPorts = [ cfg.port ];
           };

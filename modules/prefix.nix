@@ -32,7 +32,7 @@ rec {
   bits =
     prefix:
     let
-      length = lib.toIntBase10 (lib.last (lib.splitString "/" prefix));
+      length = if lib.hasInfix "/" prefix then lib.toIntBase10 (baseNameOf prefix) else 128;
     in
     if isIPv6 prefix then
       "6" + lib.substring 0 length (ipv6 (addressOf prefix))
@@ -40,4 +40,5 @@ rec {
       "4" + lib.substring 0 length (ipv4 (addressOf prefix));
 
   contains = outer: inner: lib.hasPrefix (bits outer) (bits inner);
+  isWithin = outers: inner: !isName (addressOf inner) && lib.any (outer: contains outer inner) outers;
 }

@@ -7,7 +7,7 @@
 }:
 
 let
-  inherit (import ../lib { inherit lib; }) isManaged;
+  inherit (import ../lib { inherit lib; }) isManaged isVlan lanLinks;
   inherit (config.services.vpnguard) gateway management;
   inherit (config.boot) loader;
   call = arguments: lib.escapeShellArgs arguments + "\n";
@@ -43,21 +43,27 @@ let
   ) config.systemd.network.netdevs;
   renamed = lib.mapAttrsToList (_: link: link.linkConfig.Name or null) config.systemd.network.links;
   port =
-    option:
-    { interface, macAddress, ... }@link:
-    if macAddress != null then
+    path: link:
+    let
+      own = if isVlan link then "port" else "interface";
+      need =
+        option: name:
+        lib.optionalString (isManaged link && !lib.elem name (made ++ renamed)) (call [
+          "need_port"
+          path
+          option
+          name
+        ]);
+    in
+    if link.macAddress != null then
       call [
         "need_address"
-        option
-        interface
-        macAddress
+        path
+        link.${own}
+        link.macAddress
       ]
     else
-      lib.optionalString (isManaged link && !lib.elem interface (made ++ renamed)) (call [
-        "need_port"
-        option
-        interface
-      ]);
+      need own link.${own} + lib.concatMapStrings (need "bond") link.bond or [ ];
 
   isEfi = loader.systemd-boot.enable || config.boot.lanzaboote.enable or false;
   needs =
@@ -68,7 +74,8 @@ let
     + lib.optionalString (!config.boot.swraid.enable) "need_no_layer raid boot.swraid.enable\n"
     + lib.optionalString isEfi "need_efi\n"
     + lib.optionalString gateway.enable (
-      port "gateway.wan" gateway.wan + port "gateway.lan" gateway.lan
+      port "gateway.wan" gateway.wan
+      + lib.concatMapStrings (link: port "gateway.${link.path}" link) (lanLinks gateway.lan)
     )
     + lib.optionalString (management.interface != null) (port "management" management)
     + lib.optionalString (!config.services.openssh.enable) "need_no_ssh_session\n";

@@ -45,15 +45,15 @@ need_efi() {
     refuse "the boot loader needs EFI, but this machine was started by a BIOS; set boot.loader.grub.device to its disk"
 }
 
-# need_port OPTION NAME
+# need_port LINK OPTION NAME
 need_port() {
   local ports
   ports=$(ip -brief link | cut -d ' ' -f 1 | grep -vx lo | paste -sd ' ' || true)
-  if [ ! -e "/sys/class/net/$2" ]; then
-    refuse "services.vpnguard.$1.interface = \"$2\": this machine has no such port; name one of $ports, or set macAddress"
-  elif [[ $(udevadm info --query=property --property=ID_NET_LINK_FILE "/sys/class/net/$2") = */10-vpnguard-* ]]; then
-    refuse "services.vpnguard.$1.macAddress = null: $2 would lose its name at the next boot;" \
-      "set it to \"$(cat "/sys/class/net/$2/address")\""
+  if [ ! -e "/sys/class/net/$3" ]; then
+    refuse "services.vpnguard.$1.$2 = \"$3\": this machine has no such port; name one of $ports, or set macAddress"
+  elif [[ $(udevadm info --query=property --property=ID_NET_LINK_FILE "/sys/class/net/$3") = */10-vpnguard-* ]]; then
+    refuse "services.vpnguard.$1.macAddress = null: $3 would lose its name at the next boot;" \
+      "set it to \"$(cat "/sys/class/net/$3/address")\""
   fi
 }
 

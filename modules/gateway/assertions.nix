@@ -2,7 +2,7 @@
 { config, lib, ... }:
 
 let
-  inherit (import ../lib { inherit lib; }) assertion isManaged;
+  inherit (import ../lib { inherit lib; }) assertion isManaged lanLinks;
   inherit ((import ../lib { inherit lib; }).keyFiles "gateway") outsideStore plainPath;
   prefix = import ../prefix.nix { inherit lib; };
   cfg = config.services.vpnguard.gateway;
@@ -55,23 +55,47 @@ let
     ++ lib.mapAttrsToList (name: plainPath "certificate.${name}") files;
 
   inLan =
-    address:
-    assertion (lib.any (subnet: prefix.contains subnet address)
-      cfg.lan.subnets
-    ) "gateway.lan.addresses" address "its hosts would be dropped; add its subnet to lan.subnets";
+    link:
+    let
+      inSite =
+        option: subnet:
+        assertion (prefix.isWithin cfg.lan.subnets subnet) "gateway.${link.path}.${option}" subnet
+          "its hosts would be dropped; add its subnet to lan.subnets";
+      onLink =
+        subnet: router:
+        assertion
+          (prefix.isWithin link.addresses router || lib.hasPrefix "fe80:" router && link.addresses != [ ])
+          "gateway.${link.path}.routes.\"${subnet}\""
+          router
+          "it is not on this link; name a router within its addresses";
+    in
+    map (inSite "addresses") link.addresses
+    ++ map (inSite "routes") (lib.attrNames link.routes)
+    ++ lib.mapAttrsToList onLink link.routes;
 
   routed =
-    name:
-    assertion (cfg.${name}.routers == [ ] || isManaged cfg.${name}) "gateway.${name}.routers"
-      cfg.${name}.routers
-      "this link is not configured here; set ${name}.addresses too";
+    link:
+    assertion (link.routers == [ ] || isManaged link) "gateway.${link.path}.routers" link.routers
+      "this link is not configured here; set ${link.path}.addresses too";
 
   inherit (config.services.vpnguard) management;
-  portOf = link: config.networking.vlans.${link.interface}.interface or link.interface;
+  links = lanLinks cfg.lan;
+  portOf =
+    link:
+    lib.defaultTo (config.networking.vlans.${link.interface}.interface or link.interface) link.port;
+  ownPort =
+    link:
+    assertion (!keepsTime || link.interface == cfg.wan.interface || portOf link != portOf cfg.wan)
+      "gateway.${link.path}${lib.optionalString (link.path == "lan") ".interface"}"
+      link.interface
+      "it shares the port ${portOf link} with the WAN, so the LAN's frames delay the WAN's; give each its own port";
   keepsTime = cfg.leakage.policy != "unshaped" && !cfg.pacer.waiveTiming;
   # Without a management port, a switch over SSH would lock its author out.
   mayNeedWan =
-    config.services.openssh.enable && management.interface == null && management.sshKeys == [ ];
+    config.services.openssh.enable
+    && management.interface == null
+    && management.sshKeys == [ ]
+    && management.admins == [ ];
 
   otherIke = lib.filter (name: config.services.${name}.enable or false) [
     "strongswan"
@@ -85,23 +109,15 @@ in
       (assertion (cfg.lan.interface != cfg.wan.interface) "gateway.lan.interface" cfg.lan.interface
         "this is also wan.interface; give the LAN an interface of its own"
       )
-      (assertion
-        (!keepsTime || cfg.lan.interface == cfg.wan.interface || portOf cfg.lan != portOf cfg.wan)
-        "gateway.lan.interface"
-        cfg.lan.interface
-        "it shares the port ${portOf cfg.lan} with the WAN, so the LAN's frames delay the WAN's; give each its own port"
-      )
+      (map ownPort links)
       (assertion (cfg.wan.shared != null || !mayNeedWan) "gateway.wan.shared" null
         "SSH will stop answering on the WAN; set management.interface, or write false if you come in another way, or true to keep SSH and have no bound"
       )
       (lib.zipListsWith apart sorted (lib.drop 1 sorted))
       (lib.mapAttrsToList ofPeer cfg.peers)
       (lib.optionals (cfg.certificate != null) (ofCertificate cfg.certificate))
-      (map inLan cfg.lan.addresses)
-      (map routed [
-        "wan"
-        "lan"
-      ])
+      (map inLan links)
+      (map routed (links ++ [ (cfg.wan // { path = "wan"; }) ]))
       (assertion (!lib.elem 0 ([ cfg.pacer.cpu ] ++ cfg.pacer.moreCpus)) "gateway.pacer.${
         if cfg.pacer.cpu == 0 then "cpu" else "moreCpus"
       }" 0 "core 0 cannot be cleared of the kernel's own work; pick another")

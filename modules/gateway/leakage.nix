@@ -5,46 +5,33 @@ let
   inherit (lib) types;
   inherit (import ../lib { inherit lib; })
     type
-    required
     option
     optional
     list
     flag
+    policy
+    period
     ;
-
-  period.options = {
-    from =
-      required (types.strMatching "[0-9]{1,2}(:[0-9]{2}){1,2}") "08:00"
-        "When the period starts. It lasts until the next one does.";
-    rate = required type.rate "50Mbit" "The rate to each peer, up to `maxRate`.";
-  };
 in
 {
   options.services.vpnguard.gateway = {
     leakage = {
-      policy =
-        option
-          (types.enum [
-            "constant"
-            "schedule"
-            "adaptive"
-            "unshaped"
-          ])
-          "adaptive"
-          "constant"
-          ''
-            `constant` always sends `maxRate`, and `schedule` follows the clock; both leak 0 bit/s.
-            `adaptive` follows demand within `budget`. `unshaped` does not pad, and leaks without bound.
-          '';
+      policy = option policy "adaptive" "constant" ''
+        `constant` always sends `maxRate`, and `schedule` follows the clock; both leak 0 bit/s.
+        `adaptive` follows demand within `budget`. `unshaped` does not pad, and leaks without bound.
+      '';
       maxRate =
-        required type.rate "200Mbit"
-          "The most that is sent to each peer, counting whole outer IP packets. The line must carry this for all peers at once.";
+        optional type.rate "200Mbit"
+          "The most that is sent to each peer, counting whole outer IP packets. The line must carry this for all peers at once. It is required, unless each peer has its own.";
       minRate =
         optional type.rate "1Mbit"
           "The slowest mode under `adaptive`. Unset, it is `maxRate` / 128.";
       budget =
         option types.numbers.nonnegative 1.0 0.1
           "The bit/s that `adaptive` may leak, to all peers together.";
+      othersBudget =
+        optional types.numbers.nonnegative 2.0
+          "The budgets of all other gateways in the network, added up. With it, the bound of the whole site is stated too.";
       cellSize =
         option type.size "1400B" "1280B"
           "The size of each outer IP packet. Slow `adaptive` modes and a narrow path get smaller cells.";
@@ -60,7 +47,7 @@ in
             "How often each peer earns a mode change. Unset, it is the shortest that `budget` allows; a shorter one is refused.";
         burst = option types.ints.positive 10 4 "How many changes a peer can save up.";
       };
-      schedule = list (types.submodule period) [
+      schedule = list period [
         {
           from = "08:00";
           rate = "50Mbit";

@@ -7,18 +7,21 @@ let
     required
     option
     optional
-    list
     flag
     on
     file
-    linkOptions
-    uplinkOptions
+    list
+    tunnelOptions
+    ruleOptions
     ;
 
   peer.options = {
     endpoint =
       optional type.host "192.0.2.2"
         "Where to call the peer. Without it, the gateway waits to be called. A peer that runs vpnguard may call from any address.";
+    port =
+      optional types.port 4501
+        "The UDP port at `endpoint` that a router there forwards to the peer's port 4500. Unset, the peer is called on ports 500 and 4500.";
     subnets = required (types.listOf type.prefix) [
       "10.2.0.0/24"
       "fd00:2::/64"
@@ -26,6 +29,7 @@ let
     pskFile =
       file optional "/run/secrets/site-b"
         "A run-time file with the key shared with this peer alone. Without it, the peer must show a certificate.";
+    leakage = tunnelOptions;
     id =
       optional types.str "b.example.org"
         "The peer's IKE identity. Certificates need it; with a shared key, both ends derive one from the key.";
@@ -51,40 +55,6 @@ in
   options.services.vpnguard.gateway = {
     enable = lib.mkEnableOption "the VPN gateway, which confines its LAN to the tunnels";
 
-    wan =
-      uplinkOptions
-      // linkOptions {
-        addresses = [ "192.0.2.1/24" ];
-        router = "192.0.2.254";
-        routers = "Default routers, one for each address family.";
-      }
-      // {
-        interface = required type.interface "wan0" "The interface that cells leave by.";
-        forwardFrom =
-          list type.interface [ "docker0" ]
-            "Other interfaces whose packets may be forwarded to the WAN in clear. Unless `shared` is set, each waits about 0.2 s, and 2,000 pass in a second. With any, no leakage bound holds.";
-        shared =
-          optional types.bool true
-            "Whether this machine's other programs, such as SSH and Nix, may use the WAN. If so, no leakage bound holds. Unset means no, but is refused where SSH may be the only way in.";
-        lookups =
-          list type.host [ "time.example.org" ]
-            "Host names that may be looked up on the WAN. The peers' endpoints and the machine's time servers always may.";
-      };
-
-    lan =
-      linkOptions {
-        addresses = [ "10.1.0.1/24" ];
-        router = "10.1.0.254";
-        routers = "Routers on the LAN, one for each address family, that lead to those `subnets` which are not on the link.";
-      }
-      // {
-        interface = required type.interface "lan0" "The interface whose hosts are confined.";
-        subnets = required (types.listOf type.prefix) [
-          "10.1.0.0/24"
-          "fd00:1::/64"
-        ] "The addresses behind this gateway. A site with the only way out adds `0.0.0.0/0` and `::/0`.";
-      };
-
     peers = option (types.attrsOf (types.submodule peer)) { } {
       b = {
         endpoint = "192.0.2.2";
@@ -93,9 +63,31 @@ in
       };
     } "The other sites. `services.vpnguard.network` can derive them.";
 
-    openFirewall = on "Whether UDP ports 500 and 4500 are opened on `wan.interface`.";
+    openFirewall = on "Whether UDP ports 500 and 4500 are opened on the WAN.";
 
     relay = flag "Whether to pass packets from one peer to another, as a hub does.";
+
+    rules =
+      list
+        (types.submodule {
+          options = ruleOptions "the name of a LAN link or of a peer, `lan` for the whole site";
+        })
+        [
+          {
+            from = [ "lan" ];
+            to = [ "10.2.0.5" ];
+            ports = [ 443 ];
+          }
+        ]
+        "Who may reach whom. The first rule that matches decides, and answers pass. With any rule, all else is dropped; with none, nothing is.";
+
+    rollback = {
+      enable = on "Whether a switch or reload undoes itself if the tunnels do not return.";
+      timeout = option type.span "5min" "2min" "How long a change has to prove itself.";
+      confirm =
+        optional types.bool false
+          "Whether a change also needs `vpnguard confirm`. Unset, it does if there are `management.admins`.";
+    };
 
     id =
       optional types.str "a.example.org"

@@ -6,7 +6,12 @@
 }:
 
 let
-  inherit (import ../lib { inherit lib; }) hardened daemon isManaged;
+  inherit (import ../lib { inherit lib; })
+    hardened
+    daemon
+    isManaged
+    lanLinks
+    ;
   cfg = config.services.vpnguard.gateway;
   program = "${config.services.vpnguard.package}/libexec/vpnguard-gateway";
 
@@ -16,6 +21,15 @@ let
     // lib.mapAttrs' (name: lib.nameValuePair "certificate.${name}") (lib.defaultTo { } cfg.certificate)
   );
   copies = "/run/vpnguard-keys";
+  links = [ cfg.wan ] ++ lanLinks cfg.lan;
+  ports = lib.unique (
+    lib.remove null (
+      lib.concatMap (link: [
+        link.interface
+        link.port
+      ]) links
+    )
+  );
 
   networking = hardened "gateway" // {
     # Perfmon: without it, Linux 6.12's verifier also walks branches that it knows to be dead.
@@ -65,7 +79,7 @@ in
         "systemd-tmpfiles-setup.service"
       ];
       # If it fails, the links get no addresses.
-      requiredBy = lib.optional (isManaged cfg.lan || isManaged cfg.wan) "systemd-networkd.service";
+      requiredBy = lib.optional (lib.any isManaged links) "systemd-networkd.service";
       unitConfig.DefaultDependencies = false;
       # The daemon applies later changes, and a restart would take networkd with it.
       restartIfChanged = false;
@@ -82,7 +96,7 @@ in
 
     # networkd waits for udev, so a port that appears late is locked before it comes up.
     services.udev.extraRules = ''
-      ACTION=="add|move", SUBSYSTEM=="net", KERNEL=="${cfg.wan.interface}|${cfg.lan.interface}", RUN+="${program} confine --ports"
+      ACTION=="add|move", SUBSYSTEM=="net", KERNEL=="${lib.concatStringsSep "|" ports}", RUN+="${program} confine --ports"
     '';
 
     systemd.services.vpnguard-isolate = {
@@ -101,10 +115,11 @@ in
       };
     };
 
-    # They prepare the DHCP, DNS and NTP frames, whose times a busy LAN must not move.
+    # They prepare the DHCP, DNS, NTP and PPP frames, whose times a busy LAN must not move.
     systemd.services.systemd-networkd = outranksLan config.systemd.network.enable;
     systemd.services.systemd-resolved = outranksLan config.services.resolved.enable;
     systemd.services.systemd-timesyncd = outranksLan config.services.timesyncd.enable;
+    systemd.services.vpnguard-pppoe = outranksLan (cfg.wan.pppoe != null);
 
     # systemd loads credentials only when a unit starts. In a unit of their own, keys can change
     # while the daemon runs on.
@@ -161,11 +176,14 @@ in
         // daemon "gateway"
         // rec {
           ExecStart = "${program} run --keys-dir ${copies}";
-          ExecReload = [
-            "+${config.systemd.package}/bin/systemctl restart vpnguard-keys.service"
-            "+${config.systemd.package}/bin/systemctl restart vpnguard-isolate.service"
-            "${program} reload"
-          ];
+          # A switch reloads this before it has networkd make a new VLAN or bond.
+          ExecReload =
+            lib.optional config.systemd.network.enable "-+${config.systemd.package}/bin/networkctl reload"
+            ++ [
+              "+${config.systemd.package}/bin/systemctl restart vpnguard-keys.service"
+              "+${config.systemd.package}/bin/systemctl restart vpnguard-isolate.service"
+              "${program} reload"
+            ];
           WatchdogSec = 10;
           # The daemon ends charon itself, so that peers are told.
           KillMode = "mixed";

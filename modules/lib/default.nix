@@ -6,6 +6,7 @@ lib.mergeAttrsList (
     ./keys.nix
     ./links.nix
     ./options.nix
+    ./shared.nix
     ./units.nix
   ]
 )

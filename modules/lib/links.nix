@@ -13,7 +13,7 @@ rec {
   linkOptions = examples: {
     macAddress =
       optional type.mac "52:54:00:00:01:01"
-        "The port with this address is renamed to `interface` at boot.";
+        "The port with this address is renamed to `interface` at boot or, under a VLAN, to `port`.";
     addresses =
       list type.prefix examples.addresses
         "Static addresses. With none, and no DHCP, the link is left to your own configuration.";
@@ -26,7 +26,46 @@ rec {
     ntp = list type.host [ "192.0.2.123" ] "Time servers on this link, for the machine itself.";
   };
 
-  isManaged = link: link.addresses != [ ] || link.dhcp or false;
+  tun = "vpnguard0";
+  ppp = "vpnguard-ppp";
+  # The interface that has the WAN's addresses.
+  wanDevice = wan: if wan.pppoe == null then wan.interface else ppp;
+
+  # On a LAN link, `dhcp` is the server's.
+  takesLease = link: link.dhcp or false == true;
+  isVlan = link: link.vlan or null != null;
+  isMade = link: isVlan link || link.bond or [ ] != [ ];
+  isManaged =
+    link: link.addresses != [ ] || takesLease link || isMade link || link.pppoe or null != null;
+
+  # The LAN's first link and the others, each with its `interface` and the path of its options.
+  lanLinks =
+    lan:
+    [ (lan // { path = "lan"; }) ]
+    ++ lib.mapAttrsToList (
+      interface: link:
+      link
+      // {
+        inherit interface;
+        path = "lan.links.${interface}";
+        port = if isVlan link then lib.defaultTo lan.interface link.port else link.port;
+      }
+    ) lan.links;
+
+  # What a further link claims of the site's addresses.
+  claimedBy =
+    link: lib.unique (link.subnets or [ ] ++ link.addresses or [ ] ++ lib.attrNames link.routes or { });
+
+  # A port with no address, which says nothing itself.
+  bare = name: {
+    matchConfig.Name = name;
+    networkConfig = {
+      LinkLocalAddressing = "no";
+      IPv6AcceptRA = false;
+      LLDP = false;
+    };
+    linkConfig.RequiredForOnline = false;
+  };
 
   # A link that says nothing unasked.
   networkd = link: extra: {
@@ -38,8 +77,8 @@ rec {
           dns = link.dns or [ ];
           ntp = link.ntp or [ ];
           networkConfig = {
-            DHCP = if link.dhcp or false then "yes" else "no";
-            IPv6AcceptRA = link.dhcp or false;
+            DHCP = if takesLease link then "yes" else "no";
+            IPv6AcceptRA = takesLease link;
             LLMNR = false;
             MulticastDNS = false;
             LLDP = false;
@@ -53,7 +92,7 @@ rec {
     );
     links."10-vpnguard-${link.interface}" = lib.mkIf (link.macAddress != null) {
       matchConfig.PermanentMACAddress = link.macAddress;
-      linkConfig.Name = link.interface;
+      linkConfig.Name = if isVlan link then link.port else link.interface;
     };
     enable = lib.mkIf (isManaged link) true;
   };
@@ -67,15 +106,7 @@ rec {
         matchConfig.Name = devices;
         linkConfig.Unmanaged = true;
       };
-      "70-vpnguard-${part}-ports" = lib.mkIf (ports != [ ]) {
-        matchConfig.Name = ports;
-        networkConfig = {
-          LinkLocalAddressing = "no";
-          IPv6AcceptRA = false;
-          LLDP = false;
-        };
-        linkConfig.RequiredForOnline = false;
-      };
+      "70-vpnguard-${part}-ports" = lib.mkIf (ports != [ ]) (bare ports);
     };
   };
 }

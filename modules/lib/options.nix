@@ -20,6 +20,7 @@ rec {
     size = withUnit "size";
     interface = text "interface name" "[A-Za-z0-9][A-Za-z0-9_.-]{0,14}";
     prefix = text "address with its prefix length" "([0-9]{1,3}(\\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)/[0-9]{1,3}";
+    network = text "address or subnet" "[0-9A-Fa-f:.]+(/[0-9]{1,3})?";
     address = text "IP address" "[0-9A-Fa-f:.]+";
     pattern = text "interface name or pattern" "[A-Za-z0-9*?][A-Za-z0-9_.*?-]*";
     range = types.either types.ints.u16 (text "range of numbers" "[0-9]+-[0-9]+");

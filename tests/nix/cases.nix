@@ -132,6 +132,64 @@ let
       }
       // options;
     } { };
+  star =
+    site: changes: options:
+    network (
+      {
+        inherit site;
+        hub = "a";
+        sites = lib.foldl' lib.recursiveUpdate sites [
+          {
+            a.line = "2Gbit";
+            b.line = {
+              up = "20Mbit";
+              down = "0.1 gbit/s";
+            };
+            c.line = "1Gbit";
+          }
+          changes
+        ];
+      }
+      // options
+    );
+  link = options: gateway { lan.links.lan1 = options; };
+  pppoe = {
+    user = "a@isp";
+    passwordFile = "/run/pppoe";
+  };
+  desk =
+    admins:
+    machine [
+      ../../modules
+      {
+        services.vpnguard.dashboard.enable = true;
+        services.vpnguard.network = {
+          inherit admins;
+          sites = lib.mapAttrs (_: site: site // { lan.addresses = site.subnets; }) sites;
+        };
+      }
+    ];
+  trunked = gateway {
+    wan = {
+      inherit pppoe;
+      port = "eth0";
+      vlan = 7;
+      dns = [ "192.0.2.53" ];
+    };
+    lan = {
+      subnets = [ "10.1.0.0/16" ];
+      bond = [
+        "eth1"
+        "eth2"
+      ];
+      links.voice = {
+        vlan = 20;
+        addresses = [ "10.1.20.1/24" ];
+        routes."10.1.64.0/18" = "10.1.20.2";
+        dhcp.range = "10.1.20.100-10.1.20.199";
+      };
+    };
+  };
   certificate = {
     certFile = "/run/a.pem";
     keyFile = "/run/a.key";
@@ -243,6 +301,64 @@ in
       hub = "z";
     };
     nobodyCalls = network { site = "b"; };
+    hubOverItsLine = star "b" {
+      a.line = {
+        up = "2Gbit";
+        down = "210Mbit";
+      };
+      c.to.a.maxRate = "200Mbit";
+    } { };
+    noSuchTunnel = star "a" { b.to.c.policy = "constant"; } { };
+    noAddress = star "a" {
+      a.address = "10.1.0.1";
+      b.address = "10.2.0.1";
+    } { admins = [ "10.2.0.0/24" ]; };
+    unknownParty = star "a" { } {
+      rules = [
+        {
+          from = [ "a/phones" ];
+          to = [ "any" ];
+        }
+      ];
+    };
+    vlanOfNothing = gateway { wan.vlan = 7; };
+    taggedBond = link {
+      vlan = 7;
+      bond = [ "eth1" ];
+    };
+    sameTag = gateway {
+      lan = {
+        vlan = 7;
+        port = "eth1";
+        links.lan1 = {
+          vlan = 7;
+          port = "eth1";
+        };
+      };
+    };
+    bondedWan = link { bond = [ "wan0" ]; };
+    routerElsewhere = link { routes."10.1.0.128/25" = "10.1.0.2"; };
+    pppoeWithLease = gateway {
+      wan = {
+        inherit pppoe;
+        dhcp = true;
+      };
+    };
+    adminsWithoutGateway = machine [
+      ../../modules
+      { services.vpnguard.management.admins = [ "10.1.0.0/24" ]; }
+    ];
+    serverOutOfReach = vpnguard {
+      management = {
+        admins = [ "10.2.0.0/24" ];
+        ntp = [ "pool.example.org" ];
+      };
+    } { };
+    dashboardOfNothing = desk [ ];
+    dashboardOnGateway = vpnguard {
+      dashboard.enable = true;
+      management.sites.b = "10.2.0.1";
+    } { };
     filterNowhere = filter { };
     tapOntoWan = vpnguard {
       tap = {
@@ -339,7 +455,13 @@ in
         };
       };
     } { };
-    inherit office;
+    inherit office trunked;
+    starHub = star "a" { a.to.b.policy = "constant"; } { budget = 2; };
+    starSpoke = star "b" { } { budget = 2; };
+    meshByLines = star "a" {
+      a.line = "100Mbit";
+      a.to.b.maxRate = "30Mbit";
+    } { hub = null; };
   };
 
   alone = json alone;
@@ -360,6 +482,7 @@ in
       existing
       managed
       office
+      trunked
       withIptables
       withKubelet
       withContainerd
@@ -391,6 +514,17 @@ in
     keys = office.systemd.units."vpnguard-keys.service".text;
     links = lib.mapAttrs (_: unit: unit.text) office.systemd.network.units;
   };
+  trunked = lib.mapAttrs (_: unit: unit.text) trunked.systemd.network.units;
+  desk =
+    let
+      config = desk [ "10.1.0.0/24" ];
+    in
+    {
+      failed = failed config;
+      unit = config.systemd.units."grafana.service".text;
+      scrape = (lib.head config.services.prometheus.scrapeConfigs).static_configs;
+      inherit (config.services.grafana.settings) security server;
+    };
   containers = {
     inherit (withIptables) warnings;
     inherit (withIptables.systemd.services.podman-web) script after;

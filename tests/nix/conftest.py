@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import derivations, nix, systems
-from harness.shell import ROOT, run
+from harness.shell import ENVIRONMENT, ROOT, run
 
 SYSTEM = f"{platform.machine()}-linux"
 
@@ -39,6 +39,17 @@ def build():
     """Takes the paths of systems' derivations by name, and returns those of the systems."""
     given("SWITCH_TO_CONFIGURATION", "a build of nixpkgs' switch-to-configuration-ng")
     return lambda paths: dict(zip(paths, systems.build(*paths.values()), strict=True))
+
+
+@pytest.fixture(scope="module")
+def ssh_options():
+    """For a system that takes its key from TEST_SSH_KEY. The key is kept, since a new one would make new systems."""
+    key = f"{os.environ['CACHE']}/test-ssh-key"
+    if not os.path.exists(key):
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "test", "-f", key)
+    ENVIRONMENT["TEST_SSH_KEY"] = run("cat", f"{key}.pub").strip()
+    yield f"-F none -i {key} -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no -o LogLevel=error"
+    del ENVIRONMENT["TEST_SSH_KEY"]
 
 
 @pytest.fixture

@@ -1,27 +1,18 @@
 """Updates, through real firmware, NixOS's own installers of the boot loaders, and the real switch."""
 
-import os
-
 import pytest
 
 from harness import host, nix, topology
 from harness.host import PROFILE, Host
 from harness.machine import Machine
 from harness.network import Network
-from harness.shell import ENVIRONMENT, run
 
 WAN = Machine(topology.WAN)
 
 
 @pytest.fixture(scope="module")
-def ssh():
-    """The key is kept, since a new one would make new systems."""
-    key = f"{os.environ['CACHE']}/test-ssh-key"
-    if not os.path.exists(key):
-        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "test", "-f", key)
-    ENVIRONMENT["TEST_SSH_KEY"] = run("cat", f"{key}.pub").strip()
-    yield f"ssh -F none -i {key} -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no root@192.0.2.1"
-    del ENVIRONMENT["TEST_SSH_KEY"]
+def ssh(ssh_options):
+    return f"ssh {ssh_options} root@192.0.2.1"
 
 
 class Story:

@@ -11,6 +11,8 @@ from harness.machine import Machine
 from harness.shell import run
 
 KEYS = "var/lib/secrets"
+# test_company.py boots these.
+COMPANY = ("head", "north", "south")
 GATEWAY = ("wan0", "lan0", "mgmt0")
 
 
@@ -90,4 +92,4 @@ def test_the_cluster(systems, tmp_path):
 
 
 def test_none_is_left_out(systems):
-    assert set(systems) == {"site-a", "site-b", "site-c", "monitor", "containers", "cluster-1", "cluster-2"}
+    assert set(systems) == {"site-a", "site-b", "site-c", "monitor", "containers", "cluster-1", "cluster-2", *COMPANY}

@@ -37,6 +37,20 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "unknownSite": ("network.site", "pick one of network.sites: a b c"),
     "unknownHub": ("network.hub", "pick one"),
     "nobodyCalls": ("network.sites.c.endpoint", "set network.hub"),
+    "hubOverItsLine": ("network.sites.a.line.down", "its tunnels would take 218Mbit"),
+    "noSuchTunnel": ("network.sites.b.to", "name one of its peers: a"),
+    "noAddress": ("network.sites.c.address", "its gateway's address"),
+    "unknownParty": ("network.rules[0].from", "one of: any a b c"),
+    "vlanOfNothing": ("gateway.wan.port", "a VLAN needs a port"),
+    "taggedBond": ("gateway.lan.links.lan1.bond", "a link of its own"),
+    "sameTag": ("gateway.lan.links.lan1.vlan", "its own tag"),
+    "bondedWan": ("gateway.lan.links.lan1.bond", "to the bond alone"),
+    "routerElsewhere": ('gateway.lan.links.lan1.routes."10.1.0.128/25"', "within its addresses"),
+    "pppoeWithLease": ("gateway.wan.pppoe.user", "remove wan.addresses"),
+    "adminsWithoutGateway": ("management.admins", "use management.interface"),
+    "serverOutOfReach": ("management.ntp", "within management.admins"),
+    "dashboardOfNothing": ("dashboard.enable", "set network.sites.NAME.address"),
+    "dashboardOnGateway": ("dashboard.enable", "on another machine"),
     "filterNowhere": ("filter.interfaces", "list the ports"),
     "vxlanShutOut": ("monitor.vxlanInterfaces", "list the links"),
     "containersWithoutIPv6": ("containers.enable", "enableIPv6 = true"),
@@ -135,6 +149,8 @@ def test_peers_follow_from_the_network(cases):
     assert mesh["peers"]["c"] == {
         "endpoint": None,
         "id": None,
+        "leakage": {"maxRate": None, "minRate": None, "policy": None, "schedule": None, "share": 1},
+        "port": None,
         "pskFile": "/run/secrets/site-c",
         "subnets": ["10.3.0.0/24"],
     }
@@ -146,6 +162,42 @@ def test_peers_follow_from_the_network(cases):
         "b.example.org",
         None,
     )
+
+
+def test_rates_shares_and_budgets_follow_from_the_lines(cases):
+    def terms(name):
+        peers = gateway_of(cases, name)["peers"]
+        return {peer: [own["leakage"][key] for key in ("policy", "maxRate", "share")] for peer, own in peers.items()}
+
+    assert terms("starHub") == {"b": ["constant", "90Mbit", 9.49], "c": [None, "200Mbit", 14.15]}
+    assert terms("starSpoke") == {"a": [None, "18Mbit", 4.25]}
+    assert terms("meshByLines") == {"b": [None, "30Mbit", 5.48], "c": [None, "60Mbit", 7.75]}
+    for name, own in ("starHub", 1), ("starSpoke", 0.5):
+        stated = check(cases["passes"][name]["json"]["json"])["gateway"]
+        assert (round(stated["bound"]["bitsPerSecond"], 3), round(stated["siteBound"], 3)) == (own, 2)
+
+
+def test_vlans_bonds_and_pppoe_are_rendered(cases):
+    def lines(name):
+        return set(cases["trunked"][f"10-vpnguard-{name}"].splitlines())
+
+    assert {"Kind=vlan", "Id=7"} <= lines("wan0.netdev") and {"VLAN=wan0", "LinkLocalAddressing=no"} <= lines(
+        "eth0.network"
+    )
+    assert "Mode=active-backup" in lines("lan0.netdev") and "Bond=lan0" in lines("eth1.network") & lines("eth2.network")
+    assert {"VLAN=voice", "LinkLocalAddressing=no"} <= lines("lan0.network")
+    assert {"Destination=10.1.64.0/18", "Gateway=10.1.20.2"} <= lines("voice.network")
+    assert "DNS=192.0.2.53" in lines("vpnguard-ppp.network") - lines("wan0.network")
+    assert gateway_of(cases, "trunked")["lan"]["links"]["voice"]["subnets"] == ["10.1.20.1/24", "10.1.64.0/18"]
+
+
+def test_the_dashboard_asks_every_site_and_has_no_default_password(cases):
+    desk = cases["desk"]
+    assert [(one["labels"]["instance"], *one["targets"]) for one in desk["scrape"]] == [
+        (name, f"10.{number}.0.0:9100") for number, name in enumerate("abc", 1)
+    ]
+    assert desk["security"]["admin_password"].startswith("$__file{") and desk["server"]["http_addr"] == "127.0.0.1"
+    assert desk["failed"] == []
 
 
 def test_the_module_does_nothing_until_enabled(cases):
@@ -168,7 +220,7 @@ def test_links_cores_and_credentials_are_rendered(cases):
     office = cases["office"]
     lan, wan = (office["links"][f"10-vpnguard-{name}0.network"] for name in ("lan", "wan"))
     routes = re.findall(r"Destination=(\S+)\nGateway=10.1.0.254\n(?:Table=(\d+))?", lan)
-    assert routes == [("10.7.0.0/16", ""), ("0.0.0.0/0", "30312")] and "IPv6AcceptRA=false" in lan
+    assert routes == [("0.0.0.0/0", "30312"), ("10.7.0.0/16", "")] and "IPv6AcceptRA=false" in lan
     assert {"DHCP=yes", "DNS=192.0.2.53", "NTP=192.0.2.123"} <= set(wan.splitlines())
     assert "DNSDefaultRoute=false" in wan and "~b.example.org" in wan and "~192" not in wan
     assert {"isolcpus=managed_irq,domain,2,3,6", "irqaffinity=0-1,4-5,7-N"} <= set(office["kernelParams"])

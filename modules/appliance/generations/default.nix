@@ -18,6 +18,7 @@ let
     list
     on
     isManaged
+    lanLinks
     assertion
     ;
   inherit (config.boot.loader) efi grub systemd-boot;
@@ -54,11 +55,7 @@ let
     map (link: "${utils.escapeSystemdPath "/sys/subsystem/net/devices/${link.interface}"}.device")
       (
         lib.filter isManaged (
-          lib.optionals gateway.enable [
-            gateway.wan
-            gateway.lan
-          ]
-          ++ [ management ]
+          lib.optionals gateway.enable ([ gateway.wan ] ++ lanLinks gateway.lan) ++ [ management ]
         )
       );
 

@@ -1,0 +1,5 @@
+{
+  imports = [ ./company.nix ];
+  networking.hostName = "head";
+  services.vpnguard.network.site = "head";
+}

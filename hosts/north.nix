@@ -1,0 +1,5 @@
+{
+  imports = [ ./company.nix ];
+  networking.hostName = "north";
+  services.vpnguard.network.site = "north";
+}

@@ -1,0 +1,5 @@
+{
+  imports = [ ./company.nix ];
+  networking.hostName = "south";
+  services.vpnguard.network.site = "south";
+}

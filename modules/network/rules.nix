@@ -1,0 +1,75 @@
+# The network's rules, with each name replaced by its subnets.
+{
+  lib,
+  sites,
+  rules,
+}:
+
+let
+  inherit (import ../lib { inherit lib; }) assertion claimedBy;
+
+  linksOf =
+    site:
+    { lan, ... }:
+    lib.mapAttrs' (name: link: lib.nameValuePair "${site}/${name}" (claimedBy link)) (
+      lib.optionalAttrs (lan ? interface) { ${lan.interface} = removeAttrs lan [ "subnets" ]; }
+      // lan.links or { }
+    );
+  names = lib.mapAttrs (_: site: site.subnets) sites // lib.concatMapAttrs linksOf sites;
+  resolve = lib.concatMap (party: names.${party} or [ party ]);
+
+  # A relay speaks for its hosts, and they renew their leases directly.
+  relayed =
+    site:
+    let
+      servers = map (link: link.dhcp.relay or null) (
+        [ site.lan ] ++ lib.attrValues site.lan.links or { }
+      );
+      allow = from: to: ports: {
+        inherit from to ports;
+        protocols = [ "udp" ];
+      };
+    in
+    lib.concatMap (server: [
+      (allow site.subnets [ server ] [ 67 ])
+      (allow [ server ] site.subnets [ "67-68" ])
+    ]) (lib.unique (lib.remove null servers));
+
+  known =
+    index: rule: side:
+    map (
+      party:
+      assertion
+        (
+          names.${party} or [ ] != [ ]
+          || builtins.match "any|([0-9.]+|[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)(/[0-9]+)?" party != null
+        )
+        "network.rules[${toString index}].${side}"
+        party
+        "no addresses have this name; write a subnet, or one of: any ${
+          toString (lib.attrNames (lib.filterAttrs (_: subnets: subnets != [ ]) names))
+        }"
+    ) rule.${side};
+in
+{
+  assertions = lib.flatten (
+    lib.imap0 (
+      index: rule:
+      map (known index rule) [
+        "from"
+        "to"
+      ]
+    ) rules
+  );
+
+  rules =
+    lib.optionals (rules != [ ]) (lib.concatMap relayed (lib.attrValues sites))
+    ++ map (
+      rule:
+      rule
+      // {
+        from = resolve rule.from;
+        to = resolve rule.to;
+      }
+    ) rules;
+}
