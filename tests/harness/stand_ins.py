@@ -17,8 +17,8 @@ LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 
 SYSTEMD = (
     "systemd systemd-sysv systemd-boot systemd-boot-efi systemd-boot-tools systemd-container systemd-coredump "
-    "systemd-cryptsetup systemd-journal-remote systemd-oomd systemd-repart systemd-resolved systemd-timesyncd systemd-tpm systemd-userdbd "
-    "udev libpam-systemd linux-sysctl-defaults"
+    "systemd-cryptsetup systemd-oomd systemd-repart systemd-resolved systemd-timesyncd systemd-tpm systemd-userdbd "
+    "systemd-journal-remote udev libpam-systemd linux-sysctl-defaults"
 )
 UTIL_LINUX = "util-linux mount fdisk login bsdutils"
 # Where Debian's name is not nixpkgs'. A package that Debian's root lacks is left empty.

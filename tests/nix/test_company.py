@@ -100,13 +100,15 @@ def push(company, site, name, action="switch"):
     system = copy(company, site, name)
     if action != "test":
         ssh(company, site, f"nix-env --profile {PROFILE} --set {system}")
-    switch = f"systemd-run --collect --no-ask-password --pipe --quiet --service-type=exec {system}/bin/switch-to-configuration {action}"
+    detached = "systemd-run --collect --no-ask-password --pipe --quiet --service-type=exec"
+    switch = f"{detached} {system}/bin/switch-to-configuration {action}"
     return at_desk(company, f"ssh root@{ADDRESS[site]} {switch} 2>&1 || echo FAILED", 600)
 
 
 def wait_for(company, site, name):
     """Until the desk finds it on that system, with no trial under way."""
-    look = f"ssh -o ConnectTimeout=20 root@{ADDRESS[site]} 'test ! -L /var/lib/vpnguard-trial/candidate && readlink -f /run/current-system'"
+    ask = "test ! -L /var/lib/vpnguard-trial/candidate && readlink -f /run/current-system"
+    look = f"ssh -o ConnectTimeout=20 root@{ADDRESS[site]} '{ask}'"
     company.desk.wait_until_succeeds(
         f"sleep 5; {lab.HOME}/tools/{look} | grep -Fx {company.systems[name]}", timeout=700
     )
