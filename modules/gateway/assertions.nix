@@ -2,7 +2,12 @@
 { config, lib, ... }:
 
 let
-  inherit (import ../lib { inherit lib; }) assertion isManaged lanLinks;
+  inherit (import ../lib { inherit lib; })
+    assertion
+    isManaged
+    lanLinks
+    keepsTime
+    ;
   inherit ((import ../lib { inherit lib; }).keyFiles "gateway") outsideStore plainPath;
   prefix = import ../prefix.nix { inherit lib; };
   cfg = config.services.vpnguard.gateway;
@@ -85,11 +90,10 @@ let
     lib.defaultTo (config.networking.vlans.${link.interface}.interface or link.interface) link.port;
   ownPort =
     link:
-    assertion (!keepsTime || link.interface == cfg.wan.interface || portOf link != portOf cfg.wan)
+    assertion (!keepsTime cfg || link.interface == cfg.wan.interface || portOf link != portOf cfg.wan)
       "gateway.${link.path}${lib.optionalString (link.path == "lan") ".interface"}"
       link.interface
       "it shares the port ${portOf link} with the WAN, so the LAN's frames delay the WAN's; give each its own port";
-  keepsTime = cfg.leakage.policy != "unshaped" && !cfg.pacer.waiveTiming;
   # Without a management port, a switch over SSH would lock its author out.
   mayNeedWan =
     config.services.openssh.enable

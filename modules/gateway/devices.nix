@@ -46,6 +46,16 @@ let
         bondConfig.Mode = link.bondMode;
         bondConfig.MIIMonitorSec = "100ms";
       };
+  digest =
+    link:
+    lib.substring 0 8 (
+      builtins.hashString "sha256" (
+        builtins.toJSON [
+          (device link)
+          (portsOf link)
+        ]
+      )
+    );
   under = link: port: {
     "10-vpnguard-${port}" = lib.mkMerge [
       (lib.mkIf (!lib.elem port configured) (bare port))
@@ -96,6 +106,8 @@ in
     systemd.network.netdevs = each (link: {
       "10-vpnguard-${link.interface}" = lib.recursiveUpdate (device link) {
         netdevConfig.Name = link.interface;
+        # networkd is restarted, and makes the device, only if this file changes.
+        netdevConfig.Description = digest link;
       };
     });
     systemd.network.networks = each (link: lib.mkMerge (map (under link) (portsOf link)));
@@ -104,17 +116,13 @@ in
 
     # networkd never changes or removes a device, so a wrong tag would show only after the next boot.
     systemd.services = each (link: {
-      "vpnguard-link-${utils.escapeSystemdPath link.interface}" = {
+      "vpnguard-link-${utils.escapeSystemdPath link.interface}-${digest link}" = {
         description = "vpnguard: remove ${link.interface} when it changes";
         wantedBy = [ "multi-user.target" ];
         before = [ "systemd-networkd.service" ];
         unitConfig.DefaultDependencies = false;
-        restartTriggers = [
-          (builtins.toJSON [
-            (device link)
-            (portsOf link)
-          ])
-        ];
+        # It stops when its name changes, and at no other time.
+        restartIfChanged = false;
         serviceConfig = {
           Type = "oneshot";
           RemainAfterExit = true;

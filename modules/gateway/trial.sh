@@ -29,23 +29,22 @@ watch_later() {
 }
 
 begin() {
-  local system=$1 action=$2 previous folder=$TRIAL options=()
+  local system=$1 action=$2 previous folder=$TRIAL
   # An installer has no running gateway to go back to.
   [[ $action =~ ^(switch|test|boot)$ && -e /run/current-system/etc/systemd/system/vpnguard-gateway.service ]] || return 0
   [ "$action" = test ] || rm -rf "$NEXT"
   previous=$(target "$TRIAL/previous")
   previous=${previous:-$(current)}
   if [ "$system" = "$previous" ]; then
-    [ "$action" = boot ] || drop
+    [ "$action" != switch ] || drop
+    # The boot menu may still name the candidate.
+    [[ $action != test || ! -L $TRIAL/candidate ]] || watch_later
     return
   fi
   if [ "$action" = boot ]; then
     folder=$NEXT
     # A trial that is running must put the boot menu back too.
     [ "$(cat "$TRIAL/action" 2>/dev/null)" != test ] || echo switch >"$TRIAL/action"
-  elif [ "$action" = switch ] && [ -e "$PROFILE/deploy-rs-activate" ] && is_system "$PROFILE" "$system"; then
-    # It logs in again to confirm, and goes back if it cannot.
-    options=(--confirmed)
   fi
   mkdir -p "$folder" /nix/var/nix/gcroots/vpnguard-trial
   [ "$action" = boot ] || systemctl stop "$WATCHER" 2>/dev/null || true
@@ -54,7 +53,7 @@ begin() {
   ln -sfn "$system" "$folder/candidate"
   ln -sfn "$previous" /nix/var/nix/gcroots/vpnguard-trial/previous
   ln -sfn "$system" /nix/var/nix/gcroots/vpnguard-trial/candidate
-  "$GATEWAY" trial --trial-dir "$folder" begin "$system/etc/vpnguard/config.json" "${options[@]}"
+  "$GATEWAY" trial --trial-dir "$folder" begin "$system/etc/vpnguard/config.json"
   [ "$action" = boot ] || watch_later
 }
 
@@ -70,7 +69,7 @@ resume() {
   if [ "$(target "$NEXT/candidate")" = "$(current)" ]; then mv -f "$NEXT"/* "$TRIAL"; fi
   rm -rf "$NEXT"
   [ -L "$TRIAL/candidate" ] || return 0
-  if [ "$(target "$TRIAL/previous")" = "$(current)" ]; then
+  if [[ $(target "$TRIAL/previous") = "$(current)" || $(cat "$TRIAL/action") = test ]]; then
     "$GATEWAY" trial close
     forget
   else
@@ -103,6 +102,8 @@ undo() {
     [ "$action" = test ] || timeout 600 "$previous/bin/switch-to-configuration" boot || true
     exec systemctl reboot --check-inhibitors=no
   fi
+  # A reload refuses a key file that has gone meanwhile, where a start goes on without that peer.
+  systemctl reload vpnguard-gateway || systemctl restart vpnguard-gateway || true
   "$GATEWAY" trial close
 }
 
@@ -112,6 +113,10 @@ watch() {
   # The time runs from the end of the switch.
   [ ! -e /run/nixos/switch-to-configuration.lock ] || flock --wait 600 /run/nixos/switch-to-configuration.lock true || true
   if [ "$(current)" = "$previous" ]; then
+    if [ "$(cat "$TRIAL/action")" != test ]; then
+      select_system "$previous"
+      NIXOS_NO_CHECK=1 "$previous/bin/switch-to-configuration" boot || true
+    fi
     "$GATEWAY" trial close
   else
     why=$("$GATEWAY" trial watch)

@@ -11,6 +11,7 @@ let
     daemon
     isManaged
     lanLinks
+    keepsTime
     ;
   cfg = config.services.vpnguard.gateway;
   program = "${config.services.vpnguard.package}/libexec/vpnguard-gateway";
@@ -41,7 +42,7 @@ let
 
   outranksLan =
     isEnabled:
-    lib.mkIf (isEnabled && cfg.leakage.policy != "unshaped" && !cfg.pacer.waiveTiming) {
+    lib.mkIf (isEnabled && keepsTime cfg) {
       serviceConfig = {
         CPUSchedulingPolicy = "rr";
         CPUSchedulingPriority = 1;

@@ -12,6 +12,14 @@ let
     ;
 in
 rec {
+  keepsTime =
+    gateway:
+    let
+      own = lib.mapAttrsToList (_: peer: peer.leakage.policy) gateway.peers;
+      policies = map (lib.defaultTo gateway.leakage.policy) (if own == [ ] then [ null ] else own);
+    in
+    !gateway.pacer.waiveTiming && !lib.elem "unshaped" policies;
+
   policy = types.enum [
     "constant"
     "schedule"

@@ -45,6 +45,12 @@ let
     pskFile = lib.mkIf (gateway.certificate == null) (lib.mkDefault "${cfg.keyDirectory}/site-${name}");
   };
 
+  isUnshaped =
+    site:
+    lib.any (
+      other:
+      lib.defaultTo gateway.leakage.policy (cfg.sites.${site}.to.${other}.policy or null) == "unshaped"
+    ) (rates.neighbours site);
   tunnels = site: lib.length (rates.neighbours site);
   allTunnels = lib.foldl' (sum: site: sum + tunnels site) 0 (lib.attrNames cfg.sites);
   ownBudget = cfg.budget * 1.0 * lib.max 1 (tunnels cfg.site) / lib.max 1 allTunnels;
@@ -118,7 +124,9 @@ in
           rules = lib.mkAfter access.rules;
           leakage.budget = lib.mkIf (known && cfg.budget != null) ownBudget;
           leakage.othersBudget = lib.mkDefault (
-            if cfg.budget == null then
+            if !known || lib.any isUnshaped (lib.attrNames cfg.sites) then
+              null
+            else if cfg.budget == null then
               lib.length (lib.attrNames others) * gateway.leakage.budget
             else
               cfg.budget - ownBudget

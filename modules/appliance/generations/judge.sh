@@ -46,6 +46,8 @@ for folder in "${GRUB_FOLDERS[@]}"; do
     grub-editenv "$folder/grubenv" unset vpnguard_trial vpnguard_tries
   fi
 done
+# One that is undone after its trial must not be what the machine falls back to.
+while [ "$(readlink -e /var/lib/vpnguard-trial/candidate)" = "$booted" ]; do sleep 5; done
 remember_booted "$booted"
 
 if ! is_default; then

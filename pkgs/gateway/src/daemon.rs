@@ -18,7 +18,7 @@ use crate::{
     store,
 };
 use crate::{certificates::clock::Clock, certificates::life, status::Cause, status::Trouble};
-use crate::{datapath::sockets, ike::supervisor, options::sets::Gateway, status::Request};
+use crate::{datapath::sockets, ike::supervisor, options::sets::Gateway, status::Request, status::Status};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::{path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, thread, time::Duration};
@@ -229,13 +229,14 @@ impl Daemon {
             if !self.reloads.docket.read().is_some_and(|record| record.is_pending()) {
                 continue;
             }
+            let status = Status { config_sha256: loaded.digest.clone(), ..self.ask(Event::Status) };
             let mut undo = |why| {
                 log!("warning: undoing the last change, since {why}");
                 let previous = self.reloads.previous()?;
                 // As at a start, a key that has gone meanwhile costs only its peer.
                 self.apply(&previous, false).map(|_| *loaded = previous)
             };
-            let outcome = self.reloads.docket.judge(Some(&self.ask(Event::Status)), now());
+            let outcome = self.reloads.docket.judge(Some(&status), now());
             let outcome = outcome
                 .and_then(|verdict| if let Some(Verdict::Undo(why)) = verdict { undo(why) } else { Ok(()) });
             if let Err(error) = outcome {

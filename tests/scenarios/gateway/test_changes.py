@@ -71,6 +71,14 @@ def test_a_peer_that_was_removed_or_was_down_is_not_awaited(sites):
     assert net.status("a")["change"]["awaited"] == [] and eventually(lambda: net.status("a")["change"] is None, 20)
 
 
+def test_a_switch_whose_options_the_gateway_refused_is_not_kept(net):
+    net.configure("a", peers={"b": {"pskFile": "/nonexistent"}})
+    trial = f"vpnguard gateway trial --trial-dir {net.scratch}"
+    net.gateway["a"].succeed(f"{trial} begin $VPNGUARD_CONFIG")
+    net.gateway["a"].fail("vpnguard gateway reload")
+    assert net.gateway["a"].succeed(f"{trial} watch") == "the gateway refused the new options"
+
+
 def test_force_keeps_a_change_that_ends_a_tunnel(net):
     net.reload("a", peers=TYPO)
     net.gateway["a"].succeed("vpnguard confirm --force")

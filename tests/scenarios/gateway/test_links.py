@@ -83,6 +83,25 @@ def test_rules_decide_by_subnet_protocol_and_port_and_let_answers_back(net):
     assert answering(net.far, "10.2.0.10", ALL) == ALL
 
 
+def test_a_server_cannot_call_back_by_hiding_its_flags_in_a_fragment(net):
+    net.configure("a", rules=[{"from": ["lan"], "to": ["any"]}, {"from": ["b"], "to": ["any"], "protocols": ["icmp"]}])
+    start(net)
+    serve(net.lan["b"], 80)
+    assert answering(net.lan["a"], "10.2.0.10", "tcp/80") == "tcp/80"
+    with net.tcpdump(net.lan["a"], "eth0 -Q in", "'ip[6:2] & 0x3fff != 0'") as file:
+        net.lan["b"].succeed("nmap -n -Pn -sS -f --send-eth -g 80 -p 22 --max-retries 0 10.1.0.10")
+    assert "10.2.0.10.80" not in net.wan.succeed(f"tcpdump -nr {file}")
+    assert "offset 8" not in net.wan.succeed(f"tcpdump -vnr {file}")
+
+
+def test_one_host_cannot_fill_the_rules_tables(net):
+    net.configure("a", rules=[{"from": ["any"], "to": ["any"]}])
+    start(net)
+    net.second.succeed("nmap -n -Pn -sU -p 1-40000 --min-rate 50000 --max-retries 0 10.1.0.10")
+    entries = int(net.gateway["a"].succeed("nft list set inet vpnguard-rules flows4 | grep -o 10.1.8.10 | wc -l"))
+    assert 9000 < entries < 30_000
+
+
 def test_a_reload_keeps_a_connection_unless_its_rule_goes(net):
     allowed = {"from": ["lan"], "to": ["b"], "ports": [5004]}
     net.configure("a", rules=[allowed, {"from": ["any"], "to": ["any"], "protocols": ["icmp"]}])

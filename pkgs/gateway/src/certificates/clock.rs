@@ -4,7 +4,7 @@
 //!
 //! - if it has gone back since the last run, until someone sets it,
 //! - while it is before our own certificate's first day,
-//! - and while it is past that one's last day, though the time that we have counted is not.
+//! - and for an hour after a start, or until it is set, if it is past that one's last day and our count is not.
 //!
 //! We then go by the last time that we believed, and the seconds counted since. No real time can be earlier.
 
@@ -16,6 +16,8 @@ use vpnguard_service::lifecycle::spawn;
 
 /// In seconds. Flash wears, and an hour hardly moves a certificate's end.
 const SAVE_EVERY: i64 = 3600;
+/// A clock that seems ahead may be right, after a long time switched off.
+const PATIENCE: i64 = 3600;
 const SLACK: i64 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,12 +40,19 @@ pub struct Reckoning {
     /// At the last reading.
     read: Option<i64>,
     has_gone_back: bool,
+    /// The uptime until which it may be taken to be ahead.
+    patience: i64,
 }
 
 impl Reckoning {
     /// `saved` was believed in an earlier run.
     pub fn new(saved: Option<i64>, uptime: i64) -> Self {
-        Self { believed: saved.map(|saved| saved - uptime), read: None, has_gone_back: true }
+        Self {
+            believed: saved.map(|saved| saved - uptime),
+            read: None,
+            has_gone_back: true,
+            patience: uptime + PATIENCE,
+        }
     }
 
     /// `own` is the life of our certificate.
@@ -51,7 +60,10 @@ impl Reckoning {
         let counted = self.believed.map(|boot| boot + uptime);
         let is_set = self.read.replace(clock - uptime).is_some_and(|last| last.abs_diff(clock - uptime) > 2);
         self.has_gone_back &= !is_set && counted.is_some_and(|counted| clock + SLACK < counted);
-        let is_ahead = clock >= own.end && counted.is_some_and(|counted| counted + SLACK < own.end);
+        self.patience = if is_set { 0 } else { self.patience };
+        let is_ahead = uptime < self.patience
+            && clock >= own.end
+            && counted.is_some_and(|counted| counted + SLACK < own.end);
         if self.has_gone_back || clock < own.start || is_ahead {
             return Time::AtLeast(counted.unwrap_or(own.start).max(own.start));
         }

@@ -25,12 +25,7 @@ pub struct TrialDir {
 #[derive(clap::Subcommand)]
 pub enum Step {
     /// Note the tunnels that are up, before a switch to this configuration
-    Begin {
-        config: PathBuf,
-        /// Something else sees to it that an administrator can still get in
-        #[arg(long)]
-        confirmed: bool,
-    },
+    Begin { config: PathBuf },
     /// Wait for the verdict. Print why the switch must be undone, or nothing
     Watch,
     /// Note that the system before it is running again
@@ -40,12 +35,9 @@ pub enum Step {
 pub fn run(step: Step, folder: &Path, runtime: &Path) -> Result<String> {
     let (docket, status) = (Docket::new(folder), || socket::status::<Status>(runtime, PART).ok());
     match step {
-        Step::Begin { config, confirmed } => {
+        Step::Begin { config } => {
             let (new, before) = (Loaded::read(&config)?, socket::status(runtime, PART).unwrap_or_default());
-            let mut record = Record::new(&new.checked.options, &new.digest, &before, docket.read().as_ref());
-            if confirmed {
-                record.confirm();
-            }
+            let record = Record::new(&new.checked.options, &new.digest, &before, docket.read().as_ref());
             let (lacks, timeout) = (record.status(now()).lacks(), new.checked.options.rollback.timeout);
             docket.change(|old| *old = Some(record))?;
             Ok(format!("vpnguard: this switch is undone after {timeout}, unless {lacks} by then\n"))

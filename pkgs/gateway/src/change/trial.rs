@@ -97,7 +97,7 @@ impl Record {
         let Some(age) = self.started.map(|started| now.saturating_sub(started)) else {
             return Verdict::Pending;
         };
-        if let Some(status) = status.filter(|_| age >= SETTLE) {
+        if let Some(status) = status.filter(|status| age >= SETTLE && status.config_sha256 == self.digest) {
             self.awaited.retain(|name| !status.peers.get(name).is_some_and(is_back));
             if self.awaited.is_empty() && !self.needs_confirmation {
                 return Verdict::Kept;
@@ -110,6 +110,9 @@ impl Record {
         Verdict::Undo(match status {
             _ if age < timeout.0 => return Verdict::Pending,
             None => format!("the gateway did not run within {timeout}"),
+            Some(status) if status.config_sha256 != self.digest => {
+                "the gateway refused the new options".into()
+            }
             Some(_) if awaited.is_empty() => format!("nobody confirmed it within {timeout}"),
             Some(_) => format!("the tunnel to {awaited} did not return within {timeout}"),
         })

@@ -16,9 +16,11 @@ fn sets() -> String {
         ("services", " . inet_service", "5d"),
         ("others", " . inet_proto", "3m"),
         ("pairs", "", "3m"),
+        ("callers", "", "3m"),
     ];
     let set = |(name, more, timeout), (version, _)| {
-        let kind = format!("ipv{version}_addr . ipv{version}_addr{more}");
+        let kind =
+            vec![format!("ipv{version}_addr"); if name == "callers" { 1 } else { 2 }].join(" . ") + more;
         format!(
             "\tset {name}{version} {{ type {kind}; flags dynamic, timeout; timeout {timeout}; size {ROOM}; }}\n"
         )

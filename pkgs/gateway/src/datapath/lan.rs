@@ -79,7 +79,7 @@ impl Lanes {
             // Its mode may have changed while it was idle.
             outbound.top_up();
         }
-        outbound.offer_as(packet, Class::of(&self.management, &self.own, (source, destination)));
+        outbound.offer_as(packet, Class::of(&self.management, &self.own, packet));
         Some(())
     }
 

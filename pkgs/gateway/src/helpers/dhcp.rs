@@ -31,9 +31,10 @@ fn arguments(tag: usize, link: &LanLink, devices: &Devices) -> Result<Vec<String
         .ok_or_else(|| Problem::at(&format!("gateway.{}.dhcp", link.path), remedy))?;
     let mut all = vec![format!("--interface={name}")];
     all.extend(dhcp.relay.map(|server| format!("--dhcp-relay={},{server}", net.addr())));
+    // A client can ask for any link's range, unless that is tied to the interface.
     let lease = dhcp.lease_time.0 / SECOND;
     all.extend(dhcp.range.map(|range| {
-        format!("--dhcp-range=set:link{tag},{},{},{},{lease}", range.0, range.1, net.netmask())
+        format!("--dhcp-range=tag:{name},set:link{tag},{},{},{},{lease}", range.0, range.1, net.netmask())
     }));
     let listed = |servers: &[Ipv4]| Vec::from_iter(servers.iter().map(Ipv4::to_string)).join(",");
     let domain = dhcp.domain.as_ref().map_or(String::new(), ToString::to_string);

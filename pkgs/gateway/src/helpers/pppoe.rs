@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 
 /// It never dials on demand or hangs up when idle. It compresses nothing, so the port lock can read each packet.
 const ALWAYS: &str = "nodetach noauth hide-password persist maxfail 0 holdoff 1 lcp-echo-interval 2 lcp-echo-failure 5 \
-                      noipdefault defaultroute +ipv6 noccp novj nopcomp noaccomp";
+                      noipdefault defaultroute defaultroute-metric 0 +ipv6 noccp novj nopcomp noaccomp";
 
 /// With `copies`, it is read from the file there that is named after its option.
 pub fn password(pppoe: &Pppoe, copies: Option<&Path>) -> Result<Zeroizing<String>, Problem> {

@@ -1,7 +1,7 @@
 //! The administrators' share of a tunnel. It decides only whose packet is next, never when a cell leaves.
 
 use super::queue::Queue;
-use crate::LAN_MTU;
+use crate::{LAN_MTU, wire::ip::Packet};
 use std::net::IpAddr;
 use vpnguard_options::Management;
 
@@ -19,11 +19,17 @@ pub enum Class {
 
 impl Class {
     /// `own` are this gateway's addresses.
-    pub fn of(management: &Management, own: &[IpAddr], (source, destination): (IpAddr, IpAddr)) -> Self {
-        let is_gateway =
-            |address| own.contains(&address) || management.sites.values().any(|site| site.0 == address);
+    pub fn of(management: &Management, own: &[IpAddr], packet: Packet) -> Self {
+        let (source, destination) = packet.addresses();
+        let is_listed = |address| management.sites.values().any(|site| site.0 == address);
+        let is_gateway = |address| own.contains(&address) || is_listed(address);
+        // Any host can make a gateway answer a ping, or relay DHCP.
+        let is_relayed = packet.protocol() == 17 && packet.ports().starts_with(&67_u16.to_be_bytes());
+        if is_gateway(source) && (is_relayed || !management.is_admin(destination) && !is_listed(destination))
+        {
+            if own.contains(&source) { Self::Answer } else { Self::Lan }
         // If no gateway's address is known, any may be one.
-        if management.is_admin(source) && (management.sites.is_empty() || is_gateway(destination))
+        } else if management.is_admin(source) && (management.sites.is_empty() || is_gateway(destination))
             || management.is_admin(destination) && is_gateway(source)
         {
             Self::Management
