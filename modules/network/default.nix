@@ -13,6 +13,7 @@ let
   access = import ./rules.nix {
     inherit lib;
     inherit (cfg) sites rules;
+    firstLink = gateway.lan.interface;
   };
 
   known = cfg.site != null && cfg.sites ? ${cfg.site} && (cfg.hub == null || cfg.sites ? ${cfg.hub});
@@ -69,7 +70,7 @@ let
       fits =
         way:
         assertion (rates.excess name way == null) "network.sites.${name}.line.${way}" site.line.${way}
-          "its tunnels would take ${rates.print (rates.excess name way)}, or leave nothing for one; lower their maxRate in network.sites.${
+          "the line is too slow for all its tunnels, whose rates add up to ${rates.print (rates.excess name way)}; lower their maxRate in network.sites.${
             if way == "up" then "${name}.to.SITE" else "SITE.to.${name}"
           }";
       exists =

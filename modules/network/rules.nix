@@ -3,6 +3,8 @@
   lib,
   sites,
   rules,
+  # What a site's `lan.interface` is taken to be, if the declaration does not say.
+  firstLink,
 }:
 
 let
@@ -12,8 +14,7 @@ let
     site:
     { lan, ... }:
     lib.mapAttrs' (name: link: lib.nameValuePair "${site}/${name}" (claimedBy link)) (
-      lib.optionalAttrs (lan ? interface) { ${lan.interface} = removeAttrs lan [ "subnets" ]; }
-      // lan.links or { }
+      { ${lan.interface or firstLink} = removeAttrs lan [ "subnets" ]; } // lan.links or { }
     );
   names = lib.mapAttrs (_: site: site.subnets) sites // lib.concatMapAttrs linksOf sites;
   resolve = lib.concatMap (party: names.${party} or [ party ]);

@@ -37,7 +37,7 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "unknownSite": ("network.site", "pick one of network.sites: a b c"),
     "unknownHub": ("network.hub", "pick one"),
     "nobodyCalls": ("network.sites.c.endpoint", "set network.hub"),
-    "hubOverItsLine": ("network.sites.a.line.down", "its tunnels would take 218Mbit"),
+    "hubOverItsLine": ("network.sites.a.line.down", "whose rates add up to 218Mbit"),
     "noSuchTunnel": ("network.sites.b.to", "name one of its peers: a"),
     "noAddress": ("network.sites.c.address", "its gateway's address"),
     "unknownParty": ("network.rules[0].from", "one of: any a b c"),

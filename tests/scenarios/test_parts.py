@@ -60,7 +60,10 @@ def test_a_fault_in_one_section_stops_no_other_part(site):
 def test_what_a_broken_section_would_have_guarded_stays_closed(site):
     good = json.loads(site.config.read_text())
     site.config.write_text(with_section(good, "metrics", '{"enable": "yes", "port": 9101}'))
-    assert 'tcp dport 9101 iifname != { "lo" } counter drop' in site.succeed("vpnguard gateway confine --print")
+    guard = re.search(
+        r"tcp dport 9101 iifname != {(.*)} counter drop", site.succeed("vpnguard gateway confine --print")
+    )
+    assert guard and "wan0" not in guard[1] and "mon0" not in guard[1]
     # Between two other links, one of which may be for management.
     forward = r'oifname "wan0" counter drop\s+counter drop\s+}'
     for name, closed in ("containers", False), ("management", True), ("managment", True):

@@ -406,7 +406,7 @@ impl Control {
             let (options, heard) = (&self.gateway.peers[name], self.sas.last_heard(peer.id));
             (name.to_string(), peer.status(options, heard, view.tunnels.get(name), now))
         });
-        let peers: std::collections::BTreeMap<_, _> = peers.collect();
+        let mut peers: std::collections::BTreeMap<_, _> = peers.collect();
         let (timing, inside) = (self.timekeeper.status(&self.pacers, now), self.programs.load_inside());
         let unbounded = self
             .gateway
@@ -419,7 +419,11 @@ impl Control {
             // An outdated tunnel is known to carry the old subnets.
             if let Some(route) = peer.route.as_ref().filter(|_| tunnel.is_some_and(|tunnel| !tunnel.outdated))
             {
-                problems.extend(health::of_subnets(&self.gateway, name, &route.selectors));
+                let missing = health::missing(&self.gateway, name, &route.selectors);
+                peers
+                    .entry(name.to_string())
+                    .and_modify(|peer| peer.subnets_missing = missing.iter().map(Vec::len).sum());
+                problems.extend(health::of_subnets(name, missing));
             }
             problems.extend(tunnel.and_then(|tunnel| health::of_twins(name, tunnel)));
         }
@@ -435,6 +439,7 @@ impl Control {
         let bound = self.terms.bound().filter(|_| unbounded.is_none());
         status::Status {
             change: None,
+            administered: !self.gateway.management.admins.is_empty(),
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             config_sha256: String::new(),

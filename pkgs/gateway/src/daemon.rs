@@ -198,6 +198,7 @@ impl Answers for Daemon {
     fn answer(&self, request: Value) -> Result<Value> {
         Ok(match serde_json::from_value(request)? {
             Request::Hosts => json!(lock(&self.census.0).status(true)),
+            Request::Config => json!(String::from_utf8_lossy(&lock(&self.loaded).bytes)),
             Request::Limit(host, bits_per_second) => {
                 json!(lock(&self.census.0).limit(&host, bits_per_second)?)
             }

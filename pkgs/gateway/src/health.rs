@@ -12,19 +12,23 @@ pub fn of_keys(keys: &Keys) -> Vec<Trouble> {
     shared.chain(keys.bad_certificate().map(|problem| Trouble::new(Cause::Certificate, problem))).collect()
 }
 
-fn listed<'a>(subnets: impl Iterator<Item = &'a Subnet>) -> Option<String> {
-    let all = Vec::from_iter(subnets);
+fn listed(all: Vec<&Subnet>) -> Option<String> {
     let more = if all.len() > NAMED { format!(" and {} more", all.len() - NAMED) } else { String::new() };
     (!all.is_empty())
         .then(|| Vec::from_iter(all.iter().take(NAMED).map(ToString::to_string)).join(", ") + &more)
 }
 
-/// IKE agrees on what both ends list, and says nothing of the rest.
-pub fn of_subnets(gateway: &Gateway, name: &PeerName, agreed: &Selectors) -> impl Iterator<Item = Trouble> {
+/// Our subnets, and the peer's, that a tunnel does not carry. IKE agrees on what both ends list, and says nothing
+/// of the rest.
+pub fn missing<'a>(gateway: &'a Gateway, name: &PeerName, agreed: &Selectors) -> [Vec<&'a Subnet>; 2] {
     // A site that offers a way out need not be taken up on it.
     let ours =
         gateway.lan.subnets.iter().filter(|subnet| !subnet.is_default() && !covers(&agreed.local, subnet));
     let theirs = gateway.peers[name].subnets.iter().filter(|subnet| !covers(&agreed.remote, subnet));
+    [ours.collect(), theirs.collect()]
+}
+
+pub fn of_subnets(name: &PeerName, [ours, theirs]: [Vec<&Subnet>; 2]) -> impl Iterator<Item = Trouble> {
     let ours = listed(ours).map(|subnets| {
         format!("peer {name}: the tunnel does not carry all of {subnets} in lan.subnets; {name} must list it in its entry for us")
     });

@@ -211,6 +211,11 @@ impl Peer {
             tokens: self.manager.as_ref().map(|manager| manager.bucket(now).tokens),
             bits_spent: self.bits_spent,
             outdated: ike.is_some_and(|tunnel| tunnel.outdated),
+            subnets_carried: self
+                .route
+                .as_ref()
+                .map_or(0, |route| route.selectors.local.len() + route.selectors.remote.len()),
+            subnets_missing: 0,
             ike: ike.and_then(|tunnel| tunnel.agreed.clone()),
             certificate: ike.and_then(|tunnel| tunnel.certificate.clone()),
             queued: (*self.meters.queued).clone(),

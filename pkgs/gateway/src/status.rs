@@ -19,6 +19,8 @@ pub struct Status {
     pub problems: Vec<Trouble>,
     /// One that is on trial, or has been undone.
     pub change: Option<Change>,
+    /// It has `management.admins`, whom a change could lock out.
+    pub administered: bool,
     /// Of ours, or of an issuer that ends sooner.
     pub certificate: Option<Expiry>,
     /// Of the one that is first due to be replaced.
@@ -60,10 +62,16 @@ pub struct Change {
 }
 
 impl Change {
+    pub fn tunnels(&self) -> String {
+        format!("the tunnel{} to {}", if self.awaited.len() == 1 { "" } else { "s" }, self.awaited.join(", "))
+    }
+
     /// What it still lacks.
     pub fn lacks(&self) -> String {
-        let tunnels = (!self.awaited.is_empty())
-            .then(|| format!("the tunnel to {} has returned", self.awaited.join(", ")));
+        let tunnels = (!self.awaited.is_empty()).then(|| {
+            let verb = if self.awaited.len() == 1 { "works" } else { "work" };
+            format!("{} {verb}", self.tunnels())
+        });
         let word = self.needs_confirmation.then(|| "`vpnguard confirm` has been run".into());
         let all = Vec::from_iter(tunnels.into_iter().chain(word));
         if all.is_empty() { "the gateway has run for a moment".into() } else { all.join(" and ") }
@@ -71,7 +79,9 @@ impl Change {
 
     pub fn text(&self) -> String {
         match (&self.undone, self.seconds_left) {
-            (Some(why), _) => format!("the last change was undone, since {why}; correct it, and try again"),
+            (Some(why), _) => {
+                format!("the last change was undone, since {why}; the options from before it are in force")
+            }
             (None, Some(left)) => {
                 format!("the last change is undone in {left} s, unless {} by then", self.lacks())
             }
@@ -200,6 +210,8 @@ impl Host {
 #[derive(Deserialize, Serialize)]
 pub enum Request {
     Hosts,
+    /// The text of the configuration in force.
+    Config,
     /// A host as the operator has named it, and its bit/s.
     Limit(String, Option<u64>),
     /// With whether to keep the change even if tunnels have not returned.
@@ -294,6 +306,9 @@ pub struct Peer {
     pub bits_spent: f64,
     /// The tunnel is from before the key or the options changed.
     pub outdated: bool,
+    /// How many subnets of both ends the tunnel carries, and how many of those that are listed it does not.
+    pub subnets_carried: usize,
+    pub subnets_missing: usize,
     pub ike: Option<Ike>,
     /// Of the one that it has shown, or of an issuer that ends sooner.
     pub certificate: Option<Expiry>,

@@ -36,7 +36,7 @@ def test_a_reload_that_names_a_missing_interface_is_refused(net):
 def test_a_reload_after_which_a_tunnel_does_not_return_is_undone_for_good(net):
     net.reload("a", peers=TYPO)
     net.lan["a"].fail("ping -c1 -w1 10.2.0.10")
-    assert "unless the tunnel to b has returned" in net.gateway["a"].succeed("vpnguard status")
+    assert "unless the tunnel to b works" in net.gateway["a"].succeed("vpnguard status")
     # A second change has the same way back.
     net.reload("a", queue={"delay": "50ms"})
     assert undone(net) == "the tunnel to b did not return within 10s"
@@ -58,6 +58,25 @@ def test_a_change_that_nobody_confirms_is_undone_even_across_a_crash(net):
     net.reload("a")
     net.gateway["a"].succeed("vpnguard confirm")
     assert net.status("a")["change"] is None and net.peer("a", "b")["maxBitsPerSecond"] == 3_000_000
+
+
+def test_a_typo_in_one_of_several_subnets_is_undone(net):
+    net.reload("a", peers={"b": {"subnets": ["10.20.0.0/24", *Site(2).subnets[1:]]}})
+    assert undone(net) == "the tunnel to b did not return within 10s"
+    shown = net.gateway["a"].succeed("vpnguard preview $VPNGUARD_CONFIG")
+    assert "changes gateway.peers.b.subnets" in shown
+
+
+def test_a_change_that_locks_the_administrators_out_is_undone(net):
+    def administer(admins):
+        config = json.loads(net.gateway["a"].config.read_text())
+        net.gateway["a"].config.write_text(json.dumps(config | {"management": {"admins": admins}}))
+        net.gateway["a"].succeed("vpnguard gateway reload")
+
+    administer(Site(2).subnets[:1])
+    net.gateway["a"].succeed("vpnguard confirm")
+    administer([])
+    assert undone(net) == "nobody confirmed it within 10s"
 
 
 def test_a_peer_that_was_removed_or_was_down_is_not_awaited(sites):
@@ -110,6 +129,9 @@ def test_a_preview_says_what_becomes_of_each_sites_tunnels_bound_and_bytes(tmp_p
         "c": {"a": "untouched", "b": "untouched"},
     }
     assert [found["a"][when]["mostBytesPerMonth"] * 8 / 30 / 86400 for when in ("before", "after")] == [200e6, 110e6]
+    assert not any(site["mismatches"] for site in found.values())
+    lopsided = folder_of(tmp_path / "lopsided", a={"peers": {"b": {"subnets": ["10.20.0.0/24"]}}})
+    assert "a has no peer with 10.2.0.0/24" in run("vpnguard", "preview", lopsided, "--from", old)
     assert [round(found["b"][when]["bound"], 2) for when in ("before", "after")] == [1, 0.5]
     shown = run("vpnguard", "preview", new / "a.json", "--from", old / "a.json")
     assert "adaptive 100Mbit" in shown and "-> adaptive 10Mbit" in shown and "64.80 TB -> " in shown

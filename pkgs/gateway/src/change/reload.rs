@@ -16,7 +16,7 @@ pub struct Loaded {
     pub checked: Checked<Gateway>,
     /// Its SHA-256.
     pub digest: String,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 impl Loaded {

@@ -9,7 +9,7 @@ use crate::{options::sets::Gateway, status, status::State, status::Status, store
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::{collections::BTreeSet, fs, path::Path, path::PathBuf};
+use std::{collections::BTreeMap, collections::BTreeSet, fs, path::Path, path::PathBuf};
 use vpnguard_options::{Nanos, SECOND, Span};
 
 /// A tunnel that a change has cut off looks up for 3 s more.
@@ -22,7 +22,10 @@ const MOST_STARTS: u32 = 3;
 pub struct Record {
     /// Of the configuration file that is on trial.
     pub digest: String,
-    peers: BTreeSet<String>,
+    /// Those that were up, each with how many subnets its tunnel carried.
+    peers: BTreeMap<String, u64>,
+    /// A change that removes the administrators needs confirming as much as any.
+    administered: bool,
     awaited: BTreeSet<String>,
     needs_confirmation: bool,
     timeout: Span,
@@ -38,8 +41,10 @@ pub enum Verdict {
     Undo(String),
 }
 
-fn is_back(peer: &status::Peer) -> bool {
-    peer.state == State::Up && !peer.outdated
+/// IKE leaves out a mistyped subnet, and agrees on the rest.
+fn is_back(peer: &status::Peer, carried: u64) -> bool {
+    let has_lost_subnets = peer.subnets_missing > 0 && (peer.subnets_carried as u64) < carried;
+    peer.state == State::Up && !peer.outdated && !has_lost_subnets
 }
 
 impl Record {
@@ -47,15 +52,21 @@ impl Record {
     /// this replaces.
     pub fn new(gateway: &Gateway, digest: &str, before: &Value, earlier: Option<&Self>) -> Self {
         let up = before["peers"].as_object().into_iter().flatten().filter(|(_, peer)| peer["state"] == "up");
-        let mut peers = BTreeSet::from_iter(up.map(|(name, _)| name.clone()));
-        peers
-            .extend(earlier.into_iter().filter(|one| one.undone.is_none()).flat_map(|one| one.peers.clone()));
+        let carried = |peer: &Value| peer["subnetsCarried"].as_u64().unwrap_or(0);
+        let mut peers = BTreeMap::from_iter(up.map(|(name, peer)| (name.clone(), carried(peer))));
+        let earlier = earlier.filter(|one| one.is_pending());
+        peers.extend(earlier.into_iter().flat_map(|one| one.peers.clone()));
         let awaited =
-            gateway.peers.keys().map(ToString::to_string).filter(|name| peers.contains(name)).collect();
-        let (needs_confirmation, timeout) = (gateway.needs_confirmation(), gateway.rollback.timeout);
+            gateway.peers.keys().map(ToString::to_string).filter(|name| peers.contains_key(name)).collect();
+        let administered = !gateway.management.admins.is_empty()
+            || before["administered"] == true
+            || earlier.is_some_and(|one| one.administered);
+        let (needs_confirmation, timeout) =
+            (gateway.rollback.confirm.unwrap_or(administered), gateway.rollback.timeout);
         Self {
             digest: digest.into(),
             peers,
+            administered,
             awaited,
             needs_confirmation,
             timeout,
@@ -98,7 +109,8 @@ impl Record {
             return Verdict::Pending;
         };
         if let Some(status) = status.filter(|status| age >= SETTLE && status.config_sha256 == self.digest) {
-            self.awaited.retain(|name| !status.peers.get(name).is_some_and(is_back));
+            self.awaited
+                .retain(|name| !status.peers.get(name).is_some_and(|peer| is_back(peer, self.peers[name])));
             if self.awaited.is_empty() && !self.needs_confirmation {
                 return Verdict::Kept;
             }
@@ -106,15 +118,15 @@ impl Record {
         if let Some(why) = self.gives_up() {
             return Verdict::Undo(why);
         }
-        let (awaited, timeout) = (Vec::from_iter(self.awaited.iter().cloned()).join(", "), self.timeout);
+        let timeout = self.timeout;
         Verdict::Undo(match status {
             _ if age < timeout.0 => return Verdict::Pending,
             None => format!("the gateway did not run within {timeout}"),
             Some(status) if status.config_sha256 != self.digest => {
                 "the gateway refused the new options".into()
             }
-            Some(_) if awaited.is_empty() => format!("nobody confirmed it within {timeout}"),
-            Some(_) => format!("the tunnel to {awaited} did not return within {timeout}"),
+            Some(_) if self.awaited.is_empty() => format!("nobody confirmed it within {timeout}"),
+            Some(_) => format!("{} did not return within {timeout}", self.status(now).tunnels()),
         })
     }
 

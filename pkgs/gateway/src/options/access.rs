@@ -37,11 +37,12 @@ pub enum Party {
 }
 
 impl Text for Party {
-    const EXPECTED: &'static str =
-        "an address, a subnet, the name of a LAN link or of a peer, \"lan\" or \"any\"";
+    const EXPECTED: &'static str = "an address, a subnet that starts at its first address, the name of a LAN link or of a peer, \"lan\" or \"any\"";
     fn parse(text: &str) -> Option<Self> {
         let name = || made_of(text, 63, "-_.").then(|| Self::Named(text.into()));
-        Network::parse(text).map(|network| Self::Net(network.0)).or_else(name)
+        // A host written with its link's length would open the whole link.
+        let is_exact = |_: &Network| text.parse().ok().is_none_or(|net: IpNet| net == net.trunc());
+        Network::parse(text).filter(is_exact).map(|network| Self::Net(network.0)).or_else(name)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::access::{MAX_ENTRIES, MAX_RULES, Party};
 use super::links::{LanLink, MAX_LINKS, PPP, without};
-use super::{sets::Gateway, sets::MAX_SUBNETS, values::Protocol};
+use super::{sets::Gateway, sets::MAX_SUBNETS, values::Action, values::Protocol};
 use ipnet::IpNet;
 use std::{collections::BTreeSet, net::IpAddr};
 use vpnguard_options::{Findings, Problem, SECOND, Span, TUN};
@@ -79,6 +79,14 @@ fn links(gateway: &Gateway, found: &mut Findings) {
     }
     let mut earlier: Vec<(IpNet, &str)> = Vec::new();
     for (name, link) in &lan.links {
+        let is_trunk = lan.all().any(|other| other.port == Some(name));
+        if link.subnets.is_empty() && !is_trunk {
+            found.warn(
+                &format!("lan.links.{name}.subnets"),
+                &link.subnets,
+                "no host on it can reach anything; list its subnets",
+            );
+        }
         for (index, subnet) in link.subnets.iter().enumerate() {
             let (path, net) = (format!("lan.links.{name}.subnets[{index}]"), subnet.0);
             let is_like = |other: &IpNet| (other.prefix_len() == 0) == (net.prefix_len() == 0);
@@ -162,6 +170,13 @@ fn rules(gateway: &Gateway, found: &mut Findings) {
     if gateway.rules.len() > MAX_RULES {
         return found.require("rules", format!("there are {}; keep to {MAX_RULES}", gateway.rules.len()));
     }
+    if !gateway.rules.is_empty() && gateway.rules.iter().all(|rule| rule.action == Action::Deny) {
+        found.warn(
+            "rules[0].action",
+            &Action::Deny,
+            "no rule allows anything, so nothing passes; add one that does",
+        );
+    }
     let links = gateway.lan.names().map(|link| link.as_str());
     let names = Vec::from_iter(
         ["any", "lan"].into_iter().chain(links).chain(gateway.peers.keys().map(|peer| peer.as_str())),
@@ -178,7 +193,16 @@ fn rules(gateway: &Gateway, found: &mut Findings) {
                 continue;
             }
             for party in parties {
-                let Party::Named(name) = party else { continue };
+                let name = match party {
+                    Party::Named(name) => name,
+                    Party::Net(net) if gateway.subnets().any(|at| at.contains(net) || net.contains(&at)) => {
+                        continue;
+                    }
+                    Party::Net(_) => {
+                        found.warn(&at(option), party, "it is at no site, so it matches nothing; correct it");
+                        continue;
+                    }
+                };
                 match names.iter().filter(|known| **known == name).count() {
                     0 => {
                         let some = names[..names.len().min(12)].join(", ");
@@ -241,7 +265,7 @@ fn management(gateway: &Gateway, found: &mut Findings) {
             "it is not within one subnet of this site or of a peer; correct it".into()
         } else if let Some(link) = gateway.lan.all().filter(|_| !is_far).find(is_shared) {
             format!(
-                "other hosts on {} could take these addresses; give administrators one of gateway.lan.links to themselves",
+                "other hosts on {} could take these addresses; list all of that link's subnets, or give administrators one of gateway.lan.links to themselves",
                 link.name
             )
         } else {

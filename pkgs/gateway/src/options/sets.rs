@@ -158,10 +158,6 @@ impl Gateway {
         Some(listed.into_iter().flat_map(each).collect())
     }
 
-    pub fn needs_confirmation(&self) -> bool {
-        self.rollback.confirm.unwrap_or(!self.management.admins.is_empty())
-    }
-
     /// Of options that have been checked.
     pub fn terms(&self) -> Terms {
         Terms::new(self.for_tunnels(), &mut Findings::default()).expect("the options were checked")

@@ -6,7 +6,7 @@ use vpnguard_options::{Host, Text, choices, made_of, strings, text_serde};
 strings! {
     PeerName: "a peer name of up to 63 letters, digits, '-' and '_'",
         |text| made_of(text, 63, "-_");
-    Endpoint: "a routable IPv4 or IPv6 address, or one DNS name, with no port",
+    Endpoint: "a routable IPv4 or IPv6 address, or one DNS name, with no port, which has an option of its own",
         is_endpoint;
     Domain: "a DNS name, such as \"office.example.org\"",
         |text: &str| text.len() <= 253 && text.split('.').all(|label| made_of(label, 63, "-"));

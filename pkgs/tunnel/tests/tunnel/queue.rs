@@ -126,7 +126,7 @@ fn management_gets_its_share_of_a_full_tunnel_and_leaves_the_rest() {
         for _ in 0..3000 {
             for (queue, flows, size) in [(&mut lan, lan_flows, 1400), (&mut reserve.queue, own_flows, 600)] {
                 (0..flows)
-                    .for_each(|flow| _ = queue.push(Packet::parse(&packet(size, false, flow, 0)).unwrap()));
+                    .for_each(|flow| _ = queue.push(Packet::new(&packet(size, false, flow, 0)).unwrap()));
             }
             let length = reserve.pop(&mut lan).unwrap().len();
             sent[usize::from(length == 600)] += length as f64;

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use sources::Setup;
 use std::{collections::BTreeMap, collections::BTreeSet, path::Path, process::ExitCode, thread};
 use vpnguard_gateway::{Outline, options::sets::Gateway, options::values::PeerName};
-use vpnguard_service::{arguments::ConfigFile, text::bit_rate, text::bytes};
+use vpnguard_options::Subnet;
+use vpnguard_service::{arguments::ConfigFile, arguments::RuntimeDir, text::bit_rate, text::bytes};
 use vpnguard_tunnel::terms::{Terms, Tunnel};
 
 /// How many sites are asked at a time.
@@ -21,11 +22,13 @@ pub struct Arguments {
     /// The new configuration: a flake, a JSON file, or a folder with a JSON file for each site
     #[arg(default_value = ".")]
     new: String,
-    /// The old one, in any of those forms [default: what each site runs, by SSH; for one file, --config]
+    /// The old one, in any of those forms [default: what each site runs, by SSH; for one file, what runs here, or else --config]
     #[arg(long, value_name = "OLD")]
     from: Option<String>,
     #[command(flatten)]
     config: ConfigFile,
+    #[command(flatten)]
+    runtime: RuntimeDir,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -61,6 +64,8 @@ struct Site {
     /// The options that differ.
     options: Vec<String>,
     tunnels: BTreeMap<String, Effect>,
+    /// Where its peers' new options do not answer its own.
+    mismatches: Vec<String>,
     #[serde(skip)]
     remarks: BTreeMap<String, String>,
 }
@@ -164,6 +169,21 @@ fn compare(before: Option<&Setup>, after: Option<&Setup>) -> Site {
     site
 }
 
+/// A peer is taken to be the site that has its name.
+fn mismatches(name: &str, all: &BTreeMap<String, Setup>) -> Vec<String> {
+    let Some(Setup { gateway, .. }) = all.get(name) else { return Vec::new() };
+    let mismatch = |peer: &PeerName| {
+        let far = &all.get(peer.as_str())?.gateway;
+        let is_listed = |own: &Subnet| {
+            own.is_default()
+                || far.peers.values().flat_map(|one| &one.subnets).any(|net| net.0.contains(&own.0))
+        };
+        let unlisted = gateway.lan.subnets.iter().find(|own| !is_listed(own))?;
+        Some(format!("{peer} has no peer with {unlisted}, so their tunnel will not carry that; add it there"))
+    };
+    gateway.peers.keys().filter_map(mismatch).collect()
+}
+
 fn show((name, site): (&String, &Site)) -> String {
     const SHOWN: usize = 8;
     let head = match (&site.error, &site.before, &site.after) {
@@ -186,7 +206,8 @@ fn show((name, site): (&String, &Site)) -> String {
     row("bound", |cost| Some(bit_rate(cost.bound)));
     row("site bound", |cost| cost.site_bound.map(|bound| bit_rate(Some(bound))));
     row("per month", |cost| {
-        Some(format!("{} to {}", bytes(cost.least_bytes_per_month), bytes(cost.most_bytes_per_month)))
+        let (least, most) = (bytes(cost.least_bytes_per_month), bytes(cost.most_bytes_per_month));
+        Some(if least == most { most } else { format!("{least} to {most}") })
     });
     for (peer, effect) in &site.tunnels {
         let words = match effect {
@@ -203,6 +224,7 @@ fn show((name, site): (&String, &Site)) -> String {
             site.remarks.get(peer).map_or("", String::as_str)
         );
     }
+    out.extend(site.mismatches.iter().map(|text| format!("  {:10} {text}\n", "WARNING")));
     out
 }
 
@@ -233,12 +255,14 @@ fn fetch(new: &BTreeMap<String, Setup>) -> BTreeMap<String, Result<Option<Setup>
 }
 
 pub fn run(
-    Arguments { new: source, from, config, json }: Arguments,
+    Arguments { new: source, from, config, runtime, json }: Arguments,
     status: &mut ExitCode,
 ) -> Result<String> {
     let (new, is_one) = (sources::read(&source)?, Path::new(&source).is_file());
+    let running = (is_one && from.is_none()).then(|| sources::local(&runtime.dir).ok()).flatten();
     let from = from.or_else(|| is_one.then(|| config.file.display().to_string()));
     let old = match &from {
+        _ if running.is_some() => new.keys().cloned().zip(running.map(Ok)).collect(),
         None => fetch(&new),
         Some(from) => {
             // Two files are of one site, whatever their names.
@@ -257,6 +281,7 @@ pub fn run(
         },
         found => compare(found.and_then(|one| one.as_ref().ok()?.as_ref()), new.get(name)),
     };
+    let site = |name: &String| Site { mismatches: mismatches(name, &new), ..site(name) };
     let sites = BTreeMap::from_iter(
         BTreeSet::from_iter(old.keys().chain(new.keys())).into_iter().map(|name| (name.clone(), site(name))),
     );

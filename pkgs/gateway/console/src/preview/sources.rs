@@ -4,9 +4,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use std::{collections::BTreeMap, fs, net::IpAddr, path::Path};
-use vpnguard_gateway::options::sets::Gateway;
+use vpnguard_gateway::{PART, options::sets::Gateway, status::Request};
 use vpnguard_options::{File, Name, Text};
-use vpnguard_service::tool;
+use vpnguard_service::{socket, tool};
 
 /// Each gateway's options and package, by its site's name.
 const OF_FLAKE: &str = "hosts: builtins.listToAttrs (builtins.concatMap (name: \
@@ -70,6 +70,10 @@ pub fn read(source: &str) -> Result<BTreeMap<String, Setup>> {
         // Nix would look a bare name up in its registry.
         of_flake(&path.canonicalize().map_or(source.into(), |whole| whole.display().to_string()))?
     } else {
+        ensure!(
+            path.exists(),
+            "there is no {source}; name a flake, a JSON file, or a folder with one for each site"
+        );
         vec![of_file(path)?]
     };
     let gateways = BTreeMap::from_iter(all.into_iter().filter_map(|(name, setup)| Some((name, setup?))));
@@ -78,6 +82,12 @@ pub fn read(source: &str) -> Result<BTreeMap<String, Setup>> {
         "{source} has no gateway; name a flake, a JSON file, or a folder with one for each site"
     );
     Ok(gateways)
+}
+
+/// What this machine's gateway runs, which its file may no longer say.
+pub fn local(runtime: &Path) -> Result<Option<Setup>> {
+    let text: String = socket::ask(runtime, PART, &Request::Config)?;
+    setup(&File::parse(text.as_bytes()).map_err(|why| anyhow!(why))?, None)
 }
 
 /// Where administrators reach a site, by its own options.

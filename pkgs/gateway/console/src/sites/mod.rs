@@ -2,10 +2,10 @@
 
 mod scrape;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use scrape::Samples;
 use serde::Serialize;
-use std::{collections::BTreeMap, net::SocketAddr, process::ExitCode, thread};
+use std::{collections::BTreeMap, io::ErrorKind, net::SocketAddr, process::ExitCode, thread};
 use vpnguard_gateway::certificates::life;
 use vpnguard_options::{File, Host, Management, Metrics, Name, Problem, Rate, Text};
 use vpnguard_service::{arguments::ConfigFile, text::bit_rate};
@@ -101,7 +101,18 @@ fn site(samples: &Samples) -> Site {
 }
 
 fn ask(address: SocketAddr) -> Site {
-    let silent = |error| Site { troubles: vec![format!("no answer: {error:#}")], ..Site::default() };
+    let silent = |error: ureq::Error| {
+        let cause = match error {
+            ureq::Error::Timeout(_) => {
+                "its tunnel is down, or this host is not among management.admins".into()
+            }
+            ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                "it serves no metrics there; see metrics.enable".into()
+            }
+            other => other.to_string(),
+        };
+        Site { troubles: vec![format!("no answer: {cause}")], ..Site::default() }
+    };
     Site {
         address: address.to_string(),
         ..Samples::fetch(address).map_or_else(silent, |samples| site(&samples))
@@ -182,6 +193,12 @@ pub fn run(Arguments { mut sites, config, json }: Arguments, status: &mut ExitCo
         !sites.is_empty(),
         Problem::at("management.sites", "no site is known; set it, or name them as in north=10.2.0.1")
     );
+    let mut seen = BTreeMap::new();
+    for (name, address) in &sites {
+        if let Some(other) = seen.insert(address, name) {
+            bail!("{other} and {name} are both at {address}; give each site its own gateway's address");
+        }
+    }
     let mut all = BTreeMap::new();
     for some in sites.chunks(AT_ONCE) {
         thread::scope(|scope| {

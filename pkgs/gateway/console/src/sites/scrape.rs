@@ -1,6 +1,5 @@
 //! Reading our own metrics back from a site's exporter.
 
-use anyhow::Result;
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -12,7 +11,7 @@ const STALE: f64 = 300.0;
 pub struct Samples(BTreeMap<String, Vec<(String, f64)>>);
 
 impl Samples {
-    pub fn fetch(address: SocketAddr) -> Result<Self> {
+    pub fn fetch(address: SocketAddr) -> Result<Self, ureq::Error> {
         // They describe the LAN, so they must not pass through a proxy.
         let config =
             ureq::Agent::config_builder().timeout_global(Some(PATIENCE)).proxy(None).max_redirects(0);
