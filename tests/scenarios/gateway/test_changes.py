@@ -119,7 +119,7 @@ def test_a_preview_says_what_becomes_of_each_sites_tunnels_bound_and_bytes(tmp_p
     old = folder_of(tmp_path / "old")
     new = folder_of(
         tmp_path / "new",
-        a={"peers": {"b": {"leakage": {"maxRate": "10Mbit"}}, "c": {"subnets": ["10.3.0.0/16"]}}},
+        a={"peers": {"b": {"leakage": {"maxRate": "10Mbit"}}, "c": {"subnets": ["10.3.0.0/16", *Site(3).subnets[1:]]}}},
         b={"workers": 2, "leakage": {"budget": 0.5}},
     )
     found = json.loads(run("vpnguard", "preview", new, "--from", old, "--json"))
