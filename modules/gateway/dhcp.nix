@@ -34,6 +34,8 @@ in
       CapabilityBoundingSet = "CAP_NET_BIND_SERVICE";
       AmbientCapabilities = CapabilityBoundingSet;
       RestrictAddressFamilies = "AF_UNIX AF_NETLINK AF_INET AF_INET6";
+      # `ip` asks bpf() about a port's XDP program, and does without the answer.
+      SystemCallErrorNumber = "EPERM";
       SocketBindDeny = "any";
       SocketBindAllow = "ipv4:udp:67";
       IPAddressDeny = "any";
