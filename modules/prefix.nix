@@ -39,6 +39,28 @@ rec {
     else
       "4" + lib.substring 0 length (ipv4 (addressOf prefix));
 
+  # The same prefix, written from its first address.
+  subnetOf =
+    prefix:
+    let
+      own = lib.substring 1 128 (bits prefix);
+      padded = own + lib.strings.replicate 128 "0";
+      numbers =
+        count: width:
+        lib.genList (
+          index:
+          lib.foldl' (sum: bit: 2 * sum + lib.toInt bit) 0 (
+            lib.stringToCharacters (lib.substring (index * width) width padded)
+          )
+        ) count;
+      first =
+        if isIPv6 prefix then
+          lib.concatMapStringsSep ":" (number: lib.toLower (lib.toHexString number)) (numbers 8 16)
+        else
+          lib.concatMapStringsSep "." toString (numbers 4 8);
+    in
+    "${first}/${toString (lib.stringLength own)}";
+
   contains = outer: inner: lib.hasPrefix (bits outer) (bits inner);
   isWithin = outers: inner: !isName (addressOf inner) && lib.any (outer: contains outer inner) outers;
 }

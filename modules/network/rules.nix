@@ -9,14 +9,15 @@
 
 let
   inherit (import ../lib { inherit lib; }) assertion claimedBy;
+  inherit (import ../prefix.nix { inherit lib; }) subnetOf;
 
   linksOf =
     site:
     { lan, ... }:
-    lib.mapAttrs' (name: link: lib.nameValuePair "${site}/${name}" (claimedBy link)) (
+    lib.mapAttrs' (name: link: lib.nameValuePair "${site}/${name}" (map subnetOf (claimedBy link))) (
       { ${lan.interface or firstLink} = removeAttrs lan [ "subnets" ]; } // lan.links or { }
     );
-  names = lib.mapAttrs (_: site: site.subnets) sites // lib.concatMapAttrs linksOf sites;
+  names = lib.mapAttrs (_: site: map subnetOf site.subnets) sites // lib.concatMapAttrs linksOf sites;
   resolve = lib.concatMap (party: names.${party} or [ party ]);
 
   # A relay speaks for its hosts, and they renew their leases directly.
@@ -32,8 +33,8 @@ let
       };
     in
     lib.concatMap (server: [
-      (allow site.subnets [ server ] [ 67 ])
-      (allow [ server ] site.subnets [ "67-68" ])
+      (allow (map subnetOf site.subnets) [ server ] [ 67 ])
+      (allow [ server ] (map subnetOf site.subnets) [ "67-68" ])
     ]) (lib.unique (lib.remove null servers));
 
   known =
