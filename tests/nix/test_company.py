@@ -4,11 +4,12 @@ import json
 import os
 import secrets
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from harness import host, lab, nix, systems, topology
+from harness import audit, host, lab, nix, systems, topology
 from harness.host import PROFILE, Host
 from harness.inside import answering, lease, serve
 from harness.machine import Machine
@@ -47,7 +48,6 @@ def prepare(net, ssh_options):
         f"{DNSMASQ} -a 10.1.9.5 --host-record=files.example.org,10.1.0.10 &>/dev/null &",
         f"tcpdump -lnA -i eth0 tcp dst port 19532 &>{lab.HOME}/journals &",
     )
-    serve(desk, 123, 19532)
     nat = "type nat hook postrouting priority 100; ip saddr 203.0.113.0/24 masquerade"
     net.wan.succeed(
         "ip link set to-b nomaster; ip address add 203.0.113.254/24 dev to-b; sysctl -qw net.ipv4.ip_forward=1",
@@ -133,6 +133,7 @@ def test_the_desk_sees_every_site_and_no_other_host_does(company):
 
 
 def test_a_branch_has_names_time_and_logs_through_its_tunnel(company):
+    serve(company.desk, 123, 19532)
     assert "10.1.0.10" in company.north.succeed("resolvectl query -4 files.example.org")
     company.north.succeed("date --set 2019-01-01")
     company.north.wait_until_succeeds(f"sleep 5; test $(date +%s) -gt {int(time.time())}", timeout=200)
@@ -167,10 +168,30 @@ def test_an_update_goes_through_the_tunnel_and_a_call_beside_a_backup_loses_noth
         wait_for(company, "north", "updated")
         serve(net.lan["a"], 5004)
         net.lan["a"].succeed("iperf3 -s -1 &>/dev/null & sleep 1")
-        net.lan["b"].succeed("iperf3 -c 10.1.0.10 -t30 &>/dev/null & sleep 3")
+        net.lan["b"].succeed(f"iperf3 -c 10.1.0.10 -t30 --json >{lab.HOME}/backup 2>&1 & sleep 3")
         assert net.lan["b"].succeed("vg-traffic call 10.1.0.10 20") == "0\n"
+        net.lan["b"].wait_until_succeeds(f"sleep 1; grep '^}}' {lab.HOME}/backup")
+    backup = json.loads((lab.HOME / "backup").read_text())["end"]["sum_received"]["bits_per_second"]
+    print(f"the backup ran at {backup / 1000:.0f} kbit/s")
+    assert backup > 500_000, "the backup must fill the tunnel"
     assert net.peer("b", "head")["maxBitsPerSecond"] == 800_000 and {cell["size"] for cell in cells(packets)} == {1400}
     assert [packet for packet in packets if packet["kind"] == "other" and packet.get("dport") not in (67, 547)] == []
+
+
+def test_the_audit_finds_nothing_on_the_updated_branchs_line(company):
+    net, north = company.net, company.north
+    record, witness = lab.HOME / "record.json", lab.HOME / "witness.json"
+    signals = "--to 10.1.0.10 --wan 203.0.113.9 --channels size,ds,ttl --slots 64 --slot 200ms"
+    with (
+        net.tcpdump(net.wan, "to-b", "-s 128 --nano") as capture,
+        audit.beside(north, "witness --out /run/witness.json", Path("/run/witness.log")),
+    ):
+        net.lan["b"].succeed(f"vpnguard audit send --record {record} {signals}", timeout=200)
+    witness.write_text(north.succeed("cat /run/witness.json"))
+    given = f"--record {record} --witness {witness} --from 203.0.113.9 --listen-only"
+    status, report = company.desk.execute(f"vpnguard audit analyse {capture} {given} 2>&1")
+    print(report)
+    assert status == audit.STATUS["noLeak"]
 
 
 def test_a_change_that_cuts_the_branch_off_is_undone_unaided(company):
