@@ -29,11 +29,16 @@ in
       description = "vpnguard: PPPoE on the WAN";
       wantedBy = [ "multi-user.target" ];
       requires = [ "vpnguard-confine.service" ];
-      after = requires ++ [
-        "network.target"
-        "sops-install-secrets.service"
-        "agenix-install-secrets.service"
-      ];
+      # DeviceAllow grants nothing for a device whose module is not loaded yet.
+      wants = [ "systemd-modules-load.service" ];
+      after =
+        requires
+        ++ wants
+        ++ [
+          "network.target"
+          "sops-install-secrets.service"
+          "agenix-install-secrets.service"
+        ];
       path = [ pkgs.ppp ];
       restartTriggers = [
         (builtins.toJSON {
