@@ -65,7 +65,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
     let (congestion, sizes) =
         (Congestion::default().settings(), mtu::Sizes::new([256], TOP.cell_size, SECOND));
-    let path = governor::Settings { congestion, sizes, wants: options.defences().block };
+    let path = governor::Settings { congestion, sizes, wants: options.defences().block, repair: Some(0.4) };
     let size = Dimensions {
         top: TOP,
         tick: MILLISECOND,
@@ -82,7 +82,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         1,
         Some(Header { port: PORT, link: [0; 22], path: Path { local: address, remote: address } }),
     ));
-    handle.send(Command::Key(1, Some(Sealer::new(key(9)))));
+    handle.send(Command::Key(1, Some(Sealer::new(key(9), true))));
 
     let halves = [
         ("0.0.0.0/1", Owner::Peer(1)),

@@ -24,6 +24,14 @@ impl Counter {
         self.0.store(value, Relaxed);
     }
 
+    pub fn set_share(&self, share: f64) {
+        self.set((share * 1e6) as u64);
+    }
+
+    pub fn share(&self) -> f64 {
+        self.get() as f64 / 1e6
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -65,7 +73,9 @@ counters! {
         bytes,
         /// The part of `bytes` that was LAN packets.
         data_bytes,
+        /// The rest of the room for them, whether or not it carried repair.
         padding_bytes,
+        repair_cells,
         mode_changes,
         rekeys,
         failed,
@@ -76,6 +86,9 @@ counters! {
         packets,
         data_bytes,
         lost,
+        /// Lost data cells that were worked out from others, and those that could not be.
+        repaired,
+        unrepaired,
         reordered,
         /// Their outer DS or ECN bits were set, and ignored.
         marked,
@@ -92,7 +105,22 @@ counters! {
         dropped_selector,
     }
     /// What the WAN allows towards one peer. Zero means unknown.
-    PathGauges { kind, ceiling_bits, rtt_nanos, loss_interval, unheard, tripped, breaker_trips, mtu, mtu_by_icmp, mtu_changes }
+    PathGauges {
+        kind,
+        ceiling_bits,
+        rtt_nanos,
+        loss_interval,
+        /// These three are in millionths: the loss, the part of it that is the line's own, and the cells kept for repair.
+        loss,
+        line_loss,
+        repair_share,
+        unheard,
+        tripped,
+        breaker_trips,
+        mtu,
+        mtu_by_icmp,
+        mtu_changes,
+    }
     /// Packets from the LAN that belong to no peer.
     LanStrays { dropped_malformed, dropped_selector }
     /// Datagrams from the WAN that belong to no peer, and packets that the kernel would not take.

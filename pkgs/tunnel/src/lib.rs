@@ -9,6 +9,7 @@ pub mod inbound_bound;
 pub mod leakage;
 pub mod outbound;
 pub mod path;
+pub mod repair;
 pub mod selectors;
 pub mod terms;
 pub mod voice;

@@ -7,6 +7,7 @@ use crate::outbound::stream::{Dimensions, KEEPALIVE_RATE};
 use crate::path::options::{Congestion, PathMtu};
 use crate::{inbound::delivery::Defences, inbound::options::Inbound, leakage::mode::Mode};
 use crate::{leakage::bound::Channel, path::governor::Settings, path::mtu::Sizes};
+use crate::repair::options::Repair;
 use std::{net::IpAddr, sync::Arc};
 use vpnguard_options::{Findings, Problem, Rate, Subnet};
 
@@ -29,6 +30,7 @@ pub struct Options {
     pub inbound: Inbound,
     pub path_mtu: PathMtu,
     pub congestion: Congestion,
+    pub repair: Repair,
 }
 
 /// What is sent to one peer.
@@ -104,6 +106,7 @@ impl Terms {
     pub fn new(options: Options, found: &mut Findings) -> Option<Self> {
         options.inbound.check(found);
         options.path_mtu.check(found);
+        options.repair.check(found);
         let before = found.errors.len();
         for peer in &options.peers {
             found.within(&format!("peers.{}.leakage.share", peer.name), peer.leakage.share, 0.001..=1000.0);
@@ -180,6 +183,7 @@ impl Terms {
             congestion: self.options.congestion.settings(),
             sizes: Sizes::new(mtu.sizes.iter().map(|size| size.0), cell_size, mtu.interval.0),
             wants: self.defences().block,
+            repair: self.options.repair.most(),
         }
     }
 

@@ -65,6 +65,7 @@ impl Link {
     pub fn new(options: Options, shaping: &Shaping, mode: Mode, policy: Option<Policy>) -> Self {
         let Options { top, .. } = options;
         let path = governor::Settings {
+            repair: None,
             congestion: Congestion::default().settings(),
             sizes: mtu::Sizes::new([], top.cell_size, 0),
             wants: None,

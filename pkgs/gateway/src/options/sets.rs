@@ -11,6 +11,7 @@ use vpnguard_options::{FilePath, Findings, Interface, Management, Metrics, SECON
 use vpnguard_tunnel::leakage::options::PeerLeakage;
 use vpnguard_tunnel::outbound::options::{Pacer, Queue};
 use vpnguard_tunnel::path::options::{Congestion, PathMtu};
+use vpnguard_tunnel::repair::options::Repair;
 use vpnguard_tunnel::{
     inbound::options::Inbound, leakage::options::Leakage, leakage::options::Policy, terms, terms::Terms,
 };
@@ -41,6 +42,8 @@ pub struct Gateway {
     pub path_mtu: PathMtu,
     #[serde(default)]
     pub congestion: Congestion,
+    #[serde(default)]
+    pub repair: Repair,
     #[serde(default)]
     pub peers: BTreeMap<PeerName, Peer>,
     /// Pass packets from one peer to another, as a hub does.
@@ -81,6 +84,7 @@ impl Gateway {
             inbound: self.inbound.clone(),
             path_mtu: self.path_mtu.clone(),
             congestion: self.congestion.clone(),
+            repair: self.repair.clone(),
         }
     }
 

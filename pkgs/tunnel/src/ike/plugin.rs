@@ -25,6 +25,8 @@ pub struct NewSa {
     /// Zero means never.
     pub rekey_seconds: u32,
     pub life_seconds: u32,
+    /// `None` unless IKE has agreed on our extension. Then 1 or 2 if the peer is one of a pair, and else 0.
+    pub member: Option<u8>,
     pub selectors: Selectors,
     pub key: Secret,
 }
@@ -73,6 +75,11 @@ impl<'a> Words<'a> {
         self.0.next().filter(|word| [yes, no].contains(word)).map(|word| word == yes)
     }
 
+    fn member(&mut self) -> Option<Option<u8>> {
+        let word = self.0.next()?;
+        ["plain", "single", "first", "second"].iter().position(|one| *one == word).map(|at| (at as u8).checked_sub(1))
+    }
+
     fn address(&mut self) -> Option<SocketAddr> {
         Some(SocketAddr::new(self.parse()?, self.parse()?))
     }
@@ -104,6 +111,7 @@ impl Request {
                 initiator: words.either("initiator", "responder")?,
                 rekey_seconds: words.parse()?,
                 life_seconds: words.parse()?,
+                member: words.member()?,
                 selectors: Selectors { local: words.ranges()?, remote: words.ranges()? },
                 key: body.to_vec().into(),
             }),

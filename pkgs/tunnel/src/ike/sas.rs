@@ -123,7 +123,7 @@ impl Sas {
                 _ => None,
             });
             let path = Path { local: new.id.source, remote: new.id.destination };
-            let route = Route { sealer: Sealer::new(key), path, selectors: new.selectors.clone() };
+            let route = Route { sealer: Sealer::new(key, new.member.is_some()), path, selectors: new.selectors.clone() };
             let is_first = !self.of(new.peer).any(|sa| matches!(sa.half, Half::Out { .. }));
             (
                 Half::Out {

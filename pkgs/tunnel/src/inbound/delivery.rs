@@ -1,6 +1,7 @@
 //! From one peer's ordered cells to the packets that may enter the LAN, and when.
 
 use super::{backlog::Backlog, retime::Clock, retime::Retiming};
+use crate::repair::{format::Coded, format::DATA, mender::Limits, mender::Mender};
 use crate::selectors::{Owner, Owners, PeerId, Selectors};
 use crate::wire::cell::{self, Reassembler};
 use crate::wire::report::{CellOrder, Report, Stamp};
@@ -10,8 +11,8 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::sync::Arc;
 use vpnguard_options::{Nanos, SECOND};
 
-/// Shuffled cells form one stream across SAs. No SA has this SPI.
-const SHUFFLED: u32 = 0;
+/// Shuffled cells, and coded ones, form one stream across SAs. No SA has this SPI.
+const JOINED: u32 = 0;
 const MAX_BACKLOG: usize = 4 << 20;
 const MAX_RETIMED_BACKLOG: usize = 64 << 20;
 
@@ -45,8 +46,10 @@ pub struct Delivery {
     defences: Defences,
     clock: Option<Clock>,
     amplifier: Option<Amplifier>,
+    mender: Mender,
     handover: Handover,
     lanes: Lanes,
+    counters: Arc<Received>,
     random: StdRng,
 }
 
@@ -73,13 +76,15 @@ impl Lanes {
         self.backlog.push(spi, due.max(now), after_gap, cell, before);
     }
 
-    fn unshuffled(&mut self, outcome: Outcome, now: Nanos) {
+    fn joined(&mut self, outcome: Outcome, now: Nanos) {
         match outcome {
-            Outcome::Cell(cell, due) => return self.push(SHUFFLED, cell, due, now, None),
+            Outcome::Cell(cell, due) => return self.push(JOINED, cell, due, now, None),
             Outcome::Amplified => self.counters.dropped_amplified.add(1),
+            Outcome::Repaired => return self.counters.repaired.add(1),
+            Outcome::Unrepaired => self.counters.unrepaired.add(1),
             Outcome::Lost => {}
         }
-        self.lose(SHUFFLED);
+        self.lose(JOINED);
     }
 }
 
@@ -90,7 +95,9 @@ impl Delivery {
             defences: Defences { retiming: None, block: None, ..defences },
             clock: None,
             amplifier: None,
+            mender: Mender::new(defences.limits()),
             handover: Handover::default(),
+            counters: counters.clone(),
             lanes: Lanes { lanes: Vec::new(), backlog: Backlog::default(), most_bytes: 0, counters },
             random: StdRng::seed_from_u64(seed),
         };
@@ -110,6 +117,7 @@ impl Delivery {
         if new.block != old.block {
             self.amplifier = new.block.map(|block| Amplifier::new(block, self.random.random()));
         }
+        self.mender.limits = new.limits();
         self.lanes.most_bytes = if new.retiming.is_some() { MAX_RETIMED_BACKLOG } else { MAX_BACKLOG };
     }
 
@@ -120,9 +128,9 @@ impl Delivery {
             reassembler: Reassembler::default(),
             broken: false,
         };
-        match self.lanes.lane(SHUFFLED) {
-            Some(shuffled) => shuffled.selectors = selectors.clone(),
-            None => self.lanes.lanes.push(lane(SHUFFLED)),
+        match self.lanes.lane(JOINED) {
+            Some(joined) => joined.selectors = selectors.clone(),
+            None => self.lanes.lanes.push(lane(JOINED)),
         }
         self.lanes.lanes.push(lane(spi));
     }
@@ -142,6 +150,16 @@ impl Delivery {
         (due, due.unwrap_or(now))
     }
 
+    /// Takes a coded cell as it arrives. In its turn, it could be too late to repair one that is re-timed.
+    pub fn mend(&mut self, cell: &[u8], now: Nanos) {
+        let is_wanted = |report: &Report| report.is_coded && report.order == CellOrder::InOrder;
+        let Some(report) = Report::read(cell).filter(is_wanted).filter(|_| self.amplifier.is_none()) else { return };
+        let Some(coded) = Coded::read(cell) else { return self.lanes.counters.dropped_malformed.add(1) };
+        let due = |stamp| self.clock.as_ref().map_or(Some(now), |clock| clock.due(stamp, now));
+        let (counters, lanes) = (&self.counters, &mut self.lanes);
+        self.mender.take((&coded, report.stamp), due, now, counters, &mut |outcome| lanes.joined(outcome, now));
+    }
+
     pub fn lost(&mut self, spi: u32) {
         self.lanes.lose(spi);
     }
@@ -150,19 +168,21 @@ impl Delivery {
         let lanes = &mut self.lanes;
         let Some(report) = report else { return lanes.push(spi, cell, due, now, None) };
         match (&mut self.amplifier, report.order) {
+            (None, CellOrder::InOrder) if report.is_coded => {}
             (None, CellOrder::InOrder) | (_, CellOrder::Unshaped) => {
                 self.in_order(spi, cell, report.stamp, due, now)
             }
             (Some(amplifier), CellOrder::Shuffled(block)) if block == amplifier.block() => {
-                let Some(cell) = Shuffled::read(cell) else { return lanes.counters.dropped_malformed.add(1) };
+                let Some(cell) = Shuffled::read(cell, report.is_coded) else { return lanes.counters.dropped_malformed.add(1) };
                 // The block's end is the same in each of its cells, whichever of them the WAN let through.
                 let due = self.clock.as_ref().map(|clock| clock.due(cell.ends, now).unwrap_or(due));
-                let taken = amplifier.take(&cell, due, &mut |outcome| lanes.unshuffled(outcome, now));
+                let taken = amplifier.take(&cell, due, &mut |outcome| lanes.joined(outcome, now));
                 lanes.counters.dropped_late.add(usize::from(!taken));
             }
             // The peer has not heard what we want yet, and the WAN could keep it so.
             _ => {
-                lanes.counters.dropped_unshuffled.add(usize::from(!cell::is_padding(cell)));
+                let has_data = if report.is_coded { cell[3] == DATA } else { !cell::is_padding(cell) };
+                lanes.counters.dropped_unshuffled.add(has_data.into());
                 lanes.lose(spi);
             }
         }
@@ -187,14 +207,17 @@ impl Delivery {
 
     pub fn deadline(&self) -> Option<Nanos> {
         let block = self.amplifier.as_ref().and_then(Amplifier::deadline);
-        self.lanes.backlog.deadline().into_iter().chain(block).min()
+        self.lanes.backlog.deadline().into_iter().chain(block).chain(self.mender.deadline()).min()
     }
 
     pub fn expire(&mut self, now: Nanos) {
+        while let Some(deadline) = self.mender.deadline().filter(|&deadline| deadline <= now) {
+            self.mender.expire(deadline, &mut |outcome| self.lanes.joined(outcome, deadline));
+        }
         if let Some(amplifier) =
             self.amplifier.as_mut().filter(|a| a.deadline().is_some_and(|due| due <= now))
         {
-            amplifier.close(&mut |outcome| self.lanes.unshuffled(outcome, now));
+            amplifier.close(&mut |outcome| self.lanes.joined(outcome, now));
         }
     }
 
@@ -231,4 +254,10 @@ pub struct Defences {
     pub retiming: Option<Retiming>,
     /// The block size for drop amplification.
     pub block: Option<usize>,
+}
+
+impl Defences {
+    fn limits(&self) -> Limits {
+        Limits { window: self.window, hold: self.hold, is_retimed: self.retiming.is_some() }
+    }
 }

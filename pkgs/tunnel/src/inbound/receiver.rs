@@ -116,6 +116,9 @@ impl Inbound {
         counters.reordered.add(usize::from(!newest));
         counters.marked.add(usize::from(arrival.marked));
         let (due, deadline) = ordered.delivery.schedule(cell, now);
+        if due.is_some() {
+            ordered.delivery.mend(cell, now);
+        }
         let excused = std::mem::replace(&mut self.overflows, arrival.overflows) != arrival.overflows;
         window.accept(sequence, cell, Note { arrived: now, due, excused }, deadline, &mut |next| {
             ordered.take(spi, next, now)

@@ -13,9 +13,10 @@ use super::turns::{Demand, Fit, LONGEST_PERIOD};
 use crate::counters::{Counter, PathGauges, Sent};
 use crate::leakage::mode::{self, MIN_CELL, MIN_CELLS_PER_SECOND, Mode};
 use crate::path::governor::{self, Governor};
+use crate::repair::coder::{Budget, Coder};
 use crate::wire::esp::{self, Key};
-use crate::wire::report::{self, CellOrder, Stamp};
-use crate::wire::shuffle::{self, Shuffler};
+use crate::wire::report::{self, CellOrder, Report, Stamp};
+use crate::wire::shuffle::Shuffler;
 use crate::{LAN_MTU, path::listener::Listener, selectors::PeerId, wire::cell::Framer, wire::outer::Header};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use rtrb::Consumer;
@@ -43,13 +44,15 @@ pub const KEEPALIVE_RATE: Rate =
 /// An outbound SA. It keeps its own count, so no sequence number repeats however it is passed around.
 pub struct Sealer {
     pub key: Key,
+    /// IKE has agreed on our extension, so the peer takes our own sub-types.
+    pub is_extended: bool,
     pub cells: Counter,
     pub bytes: Counter,
 }
 
 impl Sealer {
-    pub fn new(key: Key) -> Arc<Self> {
-        Arc::new(Self { key, cells: Counter::default(), bytes: Counter::default() })
+    pub fn new(key: Key, is_extended: bool) -> Arc<Self> {
+        Arc::new(Self { key, is_extended, cells: Counter::default(), bytes: Counter::default() })
     }
 
     fn seal(&self, buffer: &mut [u8], payload: usize, noise: u32) -> usize {
@@ -113,6 +116,8 @@ pub struct Stream {
     framer: Framer,
     governor: Governor,
     shuffler: Shuffler,
+    coder: Coder,
+    budget: Budget,
     /// The last cell was an MTU probe.
     probed: bool,
     header: Option<Header>,
@@ -148,6 +153,7 @@ impl Stream {
         seed: u64,
     ) -> (Self, Listener) {
         let (governor, listener) = governor::governed(size.path, size.top, size.padded);
+        let mut random = StdRng::seed_from_u64(seed);
         let stream = Self {
             peer_id,
             size,
@@ -157,7 +163,9 @@ impl Stream {
             change: None,
             framer: Framer::new(ring),
             governor,
-            shuffler: Shuffler::new(size.top.cell_size, StdRng::seed_from_u64(seed).random()),
+            shuffler: Shuffler::new(size.top.cell_size, random.random()),
+            coder: Coder::new(size.top, random.random()),
+            budget: Budget::new(size.top.cell_size),
             probed: false,
             header: None,
             limit: Fit::FREE.limit,
@@ -181,6 +189,9 @@ impl Stream {
         self.pace =
             self.governor.limit(Mode { bits_per_second: self.mode.bits_per_second.min(most), ..self.mode });
         self.cell_size = self.mode.cell_size.min(self.governor.mtu().size());
+        self.coder.set_pace(self.pace);
+        self.budget.share = self.governor.repair_share(self.pace);
+        self.gauges.path.repair_share.set_share(self.budget.share);
         self.gauges.mode.set(pack(self.mode));
         self.gauges.wire.set(pack(self.pace.resized(self.cell_size)));
         if self.size.padded {
@@ -218,7 +229,7 @@ impl Stream {
         let cell = &mut self.buffer[esp::HEADER..][..payload];
         cell.fill(0);
         let stamp = Stamp::new(review_time, Some(number));
-        self.governor.report(review_time, stamp, self.pace.time_of(1), CellOrder::InOrder, true).write(cell);
+        self.governor.report(review_time, stamp, self.pace.time_of(1), CellOrder::InOrder, true, sealer.is_extended).write(cell);
         let length = sealer.seal(&mut self.buffer, payload, self.noise);
         (self.probed, self.sealed) = (true, (length, length));
         true
@@ -246,6 +257,7 @@ impl Stream {
             _ => {
                 (self.sealer, self.successor) = (sealer, None);
                 self.framer.clear();
+                self.coder.forget();
             }
         }
     }
@@ -297,6 +309,7 @@ impl Stream {
     pub(crate) fn seal(&mut self, tick: Nanos, cells: Range<u64>) {
         // One burst has one size, and shuffled cells keep the size that they were cut for.
         let size = self.cell_size.max(self.shuffler.held_size());
+        self.budget.begin_burst((cells.end - cells.start) as usize);
         cells.take(self.buffer.len() / size).for_each(|number| self.seal_cell(tick, number, size));
     }
 
@@ -345,15 +358,20 @@ impl Stream {
         };
         let buffer = &mut self.buffer[self.sealed.1..];
         let cell = &mut buffer[esp::HEADER..][..report::HEADER + capacity];
+        let is_coded = sealer.is_extended && self.size.padded && self.size.path.repair.is_some();
+        let (stamp, sent) = (Stamp::new(now, None), &self.gauges.sent);
         let (used, order) = match self.shuffler.block() {
             Some(block) => {
                 let ends = own_tick(self.pace.time_of(number + self.shuffler.left() as u64), period, phase);
                 let (size, ends) = (self.cell_size, Stamp::new(ends, None));
-                let capacity = mode::payload(size, header.is_ipv6()) - shuffle::HEADER;
+                let (cut, budget) = ((size, mode::payload(size, header.is_ipv6())), is_coded.then_some(&mut self.budget));
                 (
-                    self.shuffler.exchange(&mut self.framer, size, capacity, ends, cell),
+                    self.shuffler.exchange(&mut self.framer, cut, ends, budget, cell, sent),
                     CellOrder::Shuffled(block),
                 )
+            }
+            None if is_coded => {
+                (self.coder.fill(&mut self.framer, &mut self.budget, stamp, cell, sent), CellOrder::InOrder)
             }
             None => {
                 let order = if self.size.padded { CellOrder::InOrder } else { CellOrder::Unshaped };
@@ -361,7 +379,8 @@ impl Stream {
             }
         };
         let probed = std::mem::take(&mut self.probed);
-        self.governor.report(now, Stamp::new(now, None), self.pace.time_of(1), order, probed).write(cell);
+        let report = self.governor.report(now, stamp, self.pace.time_of(1), order, probed, sealer.is_extended);
+        Report { is_coded, ..report }.write(cell);
         let data = if self.size.padded { capacity } else { used };
         let length = sealer.seal(buffer, report::HEADER + data, self.noise);
         self.gauges.sent.data_bytes.add(used);

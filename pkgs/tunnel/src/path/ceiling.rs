@@ -1,8 +1,11 @@
 //! The most cells a second that the WAN allows: TFRC's sender (RFC 5348), and a circuit breaker.
+//!
+//! With a peer that counts its lost cells, TFRC rules only while `cause.rs` finds congestion.
 
+use super::cause::{Count, Judge, Sample, Verdict};
 use super::{drain::Drain, listener::LAG, loss};
-use crate::{REVIEW_INTERVAL, leakage::mode::MIN_CELLS_PER_SECOND, leakage::mode::Mode};
-use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND};
+use crate::{REVIEW_INTERVAL, wire::report::Report, leakage::mode::MIN_CELLS_PER_SECOND, leakage::mode::Mode};
+use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND, Span};
 
 /// Ceilings are this many to a doubling.
 const STEPS: f64 = 16.0;
@@ -13,6 +16,8 @@ const GROWTH_PER_RTT: f64 = 1.125;
 const HALVING: Nanos = SECOND / 2;
 /// With no loss, the share doubles this often, so that delay alone cannot hold the rate down.
 const DOUBLING: Nanos = 30 * SECOND;
+/// Reports come at least this often, unless the path is down.
+const REPORTS: Nanos = 250 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Breaker {
@@ -55,6 +60,9 @@ pub struct Ceiling {
     smoothed: Option<Nanos>,
     rtt: Nanos,
     loss_interval: u32,
+    judge: Judge,
+    /// The peer's last count of lost cells, and when it came.
+    counted: Option<(u16, Nanos)>,
     /// When a report last showed that the peer hears us.
     answered: Option<Nanos>,
     troubled_since: Option<Nanos>,
@@ -74,6 +82,8 @@ impl Ceiling {
             smoothed,
             rtt: 0,
             loss_interval: 0,
+            judge: Judge::default(),
+            counted: None,
             answered,
             troubled_since,
             tripped_until,
@@ -91,6 +101,14 @@ impl Ceiling {
 
     pub fn loss_interval(&self) -> u32 {
         self.loss_interval
+    }
+
+    pub fn judge(&self) -> &Judge {
+        &self.judge
+    }
+
+    fn verdict(&self) -> Verdict {
+        if self.counted.is_some() && self.settings.enable { self.judge.verdict() } else { Verdict::Tfrc }
     }
 
     /// For how long no report has shown that the peer hears us.
@@ -126,11 +144,29 @@ impl Ceiling {
         }
     }
 
-    pub fn hear(&mut self, now: Nanos, loss_interval: u32, rtt: Option<Nanos>) {
-        let before = std::mem::replace(&mut self.loss_interval, loss_interval);
-        if loss_interval > 0 && (before == 0 || loss_interval < before) {
-            self.share = self.fair() / 2.0;
+    /// `sending` is in cells a second.
+    pub fn hear(&mut self, now: Nanos, report: &Report, rtt: Option<Nanos>, sending: f64) {
+        self.time(now, rtt);
+        let (was_fair, cap) = (matches!(self.verdict(), Verdict::Tfrc), self.judge.cap());
+        let before = std::mem::replace(&mut self.counted, report.lost.map(|lost| (lost, now)));
+        if let Some(((old, then), new)) = before.zip(report.lost) {
+            let seconds = Span((now - then).min(REPORTS)).seconds();
+            // What an outage has cost comes in one report, and says nothing of the line as it is now.
+            let lost = f64::from(new.wrapping_sub(old)).min(3.0 * sending * seconds + 4.0);
+            let (count, queue) = (Count { lost, sent: sending * seconds }, self.drain.lasting_queue());
+            self.judge.hear(Sample { count, seconds, rate: sending, queue, rtt: self.rtt() }, now);
         }
+        let (interval, before) = (report.loss_interval, std::mem::replace(&mut self.loss_interval, report.loss_interval));
+        if matches!(self.verdict(), Verdict::Tfrc) && interval > 0 && (before == 0 || interval < before || !was_fair) {
+            self.share = self.fair() / 2.0;
+        } else if let Some(new) = self.judge.cap().filter(|&new| Some(new) != cap) {
+            self.share = new / 2.0;
+        } else if was_fair && !matches!(self.verdict(), Verdict::Tfrc) && self.judge.line_loss() > 0.0 {
+            self.share = f64::INFINITY;
+        }
+    }
+
+    fn time(&mut self, now: Nanos, rtt: Option<Nanos>) {
         self.answered = rtt.map(|_| now).or(self.answered).or(Some(now));
         let Some(sample) = rtt.map(|rtt| rtt.min(2 * SECOND)) else { return };
         self.drain.hear(now, sample);
@@ -148,7 +184,12 @@ impl Ceiling {
         let Some(answered) = self.answered else { return false };
         let rtt = self.rtt() as f64;
         let silent = now - answered > SECOND.max(4 * self.rtt());
-        let (fair, grown) = (self.fair(), self.cells * GROWTH_PER_RTT.powf(REVIEW_INTERVAL as f64 / rtt));
+        let fair = match self.verdict() {
+            Verdict::Tfrc => self.fair(),
+            Verdict::Hold => self.cells,
+            Verdict::Limit(limit) => limit,
+        };
+        let grown = self.cells * GROWTH_PER_RTT.powf(REVIEW_INTERVAL as f64 / rtt);
         self.share *= (REVIEW_INTERVAL as f64 / DOUBLING as f64).exp2();
         let drained = (self.cells * self.drain.factor()).max(self.share);
         if self.settings.enable {
@@ -169,7 +210,7 @@ impl Ceiling {
             self.tripped_until.take_if(|until| now >= *until && !silent);
             return false;
         }
-        let lossy = self.loss_interval > 0 && f64::from(self.loss_interval) * breaker.loss <= 1.0;
+        let lossy = matches!(self.verdict(), Verdict::Tfrc) && self.loss_interval > 0 && f64::from(self.loss_interval) * breaker.loss <= 1.0;
         let troubled = (silent || lossy) && sending > 2.0 * MIN_CELLS_PER_SECOND as f64;
         self.troubled_since = troubled.then(|| self.troubled_since.unwrap_or(now));
         if self.troubled_since.take_if(|since| now - *since >= breaker.after).is_some() {

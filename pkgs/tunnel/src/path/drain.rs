@@ -8,6 +8,8 @@ use vpnguard_options::{MILLISECOND, Nanos, SECOND, Span};
 const TARGET: f64 = 0.003;
 /// The least round trip is remembered for one or two of these.
 const MEMORY: Nanos = 30 * SECOND;
+/// A delay that is gone again within this time is jitter.
+const LASTING: Nanos = 3 * REVIEW_INTERVAL;
 
 #[derive(Default)]
 pub struct Drain {
@@ -15,7 +17,9 @@ pub struct Drain {
     least: [Option<Nanos>; 2],
     sampled: Nanos,
     queue: f64,
-    /// How long it has been empty.
+    /// The least queue in this stretch of `LASTING`, and in the one before.
+    shortest: [Nanos; 2],
+    /// How long it has been all but empty.
     empty: f64,
     /// The logarithm of the change that is due.
     change: f64,
@@ -29,14 +33,22 @@ impl Drain {
         }
         let recent = *self.least[0].insert(self.least[0].map_or(rtt, |least| least.min(rtt)));
         let least = self.least[1].map_or(recent, |older| older.min(recent));
+        if now / LASTING != before / LASTING {
+            self.shortest = [Nanos::MAX, self.shortest[0]];
+        }
+        self.shortest[0] = self.shortest[0].min(rtt - least);
         // Whole milliseconds, so that noise in the round trip does not show in the rate.
         let queue = ((rtt - least) / MILLISECOND) as f64 / 1e3;
         let (gap, growth) = ((now - before).min(SECOND), queue - std::mem::replace(&mut self.queue, queue));
         // Proportional and integral control, as fast as the loop's delay allows.
         let (gain, gap) = (0.5 / Span(least + REVIEW_INTERVAL + gap).seconds(), Span(gap).seconds());
-        self.empty = if queue > 0.0 { 0.0 } else { self.empty + gap };
+        self.empty = if queue > TARGET / 2.0 { 0.0 } else { self.empty + gap };
         let eager = gain / 4.0 * (self.empty * gain / 10.0).powi(2).min(1.0);
         self.change += (gain * gain / 3.0 * (TARGET - queue) + eager) * gap - gain * growth;
+    }
+
+    pub fn lasting_queue(&self) -> Nanos {
+        self.shortest[0].min(self.shortest[1])
     }
 
     /// What to multiply the rate by, for all that was heard since the last call.

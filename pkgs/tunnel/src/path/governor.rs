@@ -6,7 +6,7 @@
 use super::listener::{Heard, Listener, Probe};
 use super::{PeerKind, ceiling::Ceiling, ceiling::Congestion, mtu::PathMtu, mtu::Sizes};
 use crate::wire::report::{CellOrder, NO_ECHO, Report, Stamp};
-use crate::{counters::PathGauges, leakage::mode::Mode};
+use crate::{counters::PathGauges, leakage::mode::Mode, repair::coder};
 use rtrb::{Consumer, RingBuffer};
 use vpnguard_options::{Nanos, SECOND};
 
@@ -21,6 +21,8 @@ pub struct Settings {
     pub sizes: Sizes,
     /// The blocks in which the peer is asked to shuffle.
     pub wants: Option<usize>,
+    /// The most that may be reserved for repair. `None` if cells carry none.
+    pub repair: Option<f64>,
 }
 
 /// The pacer's end.
@@ -35,7 +37,8 @@ pub struct Governor {
     /// The peer's last report, and when it came.
     latest: Option<(Report, Nanos)>,
     probe: Option<Probe>,
-    loss_interval: u32,
+    /// What we report.
+    loss: (u32, u16),
     reports: u32,
 }
 
@@ -53,7 +56,7 @@ pub fn governed(settings: Settings, top: Mode, padded: bool) -> (Governor, Liste
         kind,
         latest,
         probe,
-        loss_interval: 0,
+        loss: (0, 0),
         reports: 0,
     };
     (governor, Listener::new(producer))
@@ -72,7 +75,7 @@ impl Governor {
         while self.heard.peek().is_ok_and(|heard| heard.review_time <= review_time)
             && let Ok(heard) = self.heard.pop()
         {
-            self.hear(&heard, review_time);
+            self.hear(&heard, review_time, wire.map_or(0.0, Mode::cells_per_second));
         }
         let Some(wire) = wire else { return self.reset() };
         gauges
@@ -83,6 +86,8 @@ impl Governor {
         gauges.kind.set(self.kind as u64);
         gauges.rtt_nanos.set(self.ceiling.measured_rtt().unwrap_or(0));
         gauges.loss_interval.set(self.ceiling.loss_interval().into());
+        gauges.loss.set_share(self.ceiling.judge().loss());
+        gauges.line_loss.set_share(self.ceiling.judge().line_loss());
         gauges.unheard.set(self.ceiling.unheard(review_time));
         gauges.tripped.set(self.ceiling.is_tripped().into());
         gauges.mtu.set(self.mtu.size() as u64);
@@ -90,13 +95,13 @@ impl Governor {
         gauges.mtu_changes.add(resized.into());
     }
 
-    fn hear(&mut self, heard: &Heard, review_time: Nanos) {
+    fn hear(&mut self, heard: &Heard, review_time: Nanos, sending: f64) {
         if heard.plain {
             (self.kind, self.latest) = (PeerKind::Plain, None);
             self.ceiling = Ceiling::new(self.settings.congestion, self.top);
         }
         if let Some((report, _)) = heard.latest {
-            (self.latest, self.loss_interval) = (heard.latest, heard.loss_interval);
+            (self.latest, self.loss) = (heard.latest, (heard.loss_interval, heard.lost));
             if report.stamp.probe().is_none() {
                 self.kind = if report.order == CellOrder::Unshaped {
                     PeerKind::Unshaped
@@ -104,7 +109,7 @@ impl Governor {
                     PeerKind::Reporting
                 };
             }
-            self.ceiling.hear(review_time, report.loss_interval, heard.rtt);
+            self.ceiling.hear(review_time, &report, heard.rtt, sending);
         }
         if let Some(new) = heard.probe {
             let stays = |old: &Probe| old.length > new.length && new.arrived < old.arrived + PROBE_ECHO;
@@ -123,6 +128,11 @@ impl Governor {
         }
     }
 
+    pub(crate) fn repair_share(&self, pace: Mode) -> f64 {
+        let wanted = coder::share_for(self.ceiling.judge().loss(), pace.cells_per_second());
+        wanted.min(self.settings.repair.filter(|_| self.padded).unwrap_or(0.0))
+    }
+
     pub(crate) fn mtu(&mut self) -> &mut PathMtu {
         &mut self.mtu
     }
@@ -136,7 +146,7 @@ impl Governor {
         self.peer(now)?.wants.filter(|_| self.padded)
     }
 
-    /// The report for a cell with this stamp. `manner` and `probing` are dropped if the peer may not know them.
+    /// The report for a cell with this stamp. `order` and `probing` are dropped if the peer may not know them.
     pub(crate) fn report(
         &mut self,
         now: Nanos,
@@ -144,6 +154,7 @@ impl Governor {
         spacing: Nanos,
         order: CellOrder,
         probing: bool,
+        is_extended: bool,
     ) -> Report {
         self.reports = self.reports.wrapping_add(1);
         // A probe's echo goes out now and then, and in our own probes, which may be all that gets through.
@@ -152,7 +163,8 @@ impl Governor {
         let latest = self.latest.map(|(report, arrived)| (report.stamp, arrived));
         let echo = probe.map(|probe| (probe.stamp, probe.arrived)).or(latest);
         let plain = Report {
-            loss_interval: self.loss_interval,
+            loss_interval: self.loss.0,
+            lost: is_extended.then_some(self.loss.1),
             rtt: self.ceiling.rtt(),
             echo_delay: echo.map_or(NO_ECHO, |(_, arrived)| now.saturating_sub(arrived)),
             spacing,
@@ -160,7 +172,7 @@ impl Governor {
             echo: echo.unwrap_or_default().0,
             ..Report::default()
         };
-        let flagged = self.peer(now).is_some() || matches!(order, CellOrder::Shuffled(_));
+        let flagged = is_extended || self.peer(now).is_some() || matches!(order, CellOrder::Shuffled(_));
         if flagged { Report { probing, order, wants: self.settings.wants, ..plain } } else { plain }
     }
 }

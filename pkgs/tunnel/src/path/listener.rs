@@ -25,6 +25,7 @@ pub struct Heard {
     pub latest: Option<(Report, Nanos)>,
     /// What we report.
     pub loss_interval: u32,
+    pub lost: u16,
     /// The least round trip, if a new stamp of ours came back.
     pub rtt: Option<Nanos>,
     /// When the newest ordinary cell that the peer has seen was sent.
@@ -42,6 +43,7 @@ pub struct Listener {
     summary: Option<Heard>,
     history: History,
     missing: u64,
+    lost: u16,
     last_echo: Stamp,
     peer_has_loss: bool,
 }
@@ -53,6 +55,7 @@ impl Listener {
             summary: None,
             history: History::default(),
             missing: 0,
+            lost: 0,
             last_echo: Stamp::default(),
             peer_has_loss: false,
         }
@@ -69,7 +72,7 @@ impl Listener {
 
     pub fn expire(&mut self, now: Nanos) {
         if let Some(mut summary) = self.summary.take_if(|summary| now + LAG > summary.review_time) {
-            summary.loss_interval = self.history.interval();
+            (summary.loss_interval, summary.lost) = (self.history.interval(), self.lost);
             // It is full only while the pacer is stopped.
             let _ = self.pacer.push(summary);
         }
@@ -105,7 +108,9 @@ impl Listener {
         let (review_time, sent) = (self.summary(now).review_time, report.echo.time(arrived));
         let is_probe = report.stamp.probe().is_some() && cell::is_padding(cell);
         let echoed = sent.filter(|_| report.echo.probe().is_none() && report.echo != Stamp::default());
-        self.history.cell(if report.probing || is_probe { 0 } else { missing }, &report, echoed, review_time);
+        let missing = if report.probing || is_probe { 0 } else { missing };
+        self.lost = self.lost.wrapping_add(missing as u16);
+        self.history.cell(missing, &report, echoed, review_time);
         let fresh = echoed.filter(|_| std::mem::replace(&mut self.last_echo, report.echo) != report.echo);
 
         let summary = self.summary(now);

@@ -1,5 +1,6 @@
 //! What the WAN lets a tunnel send: the congestion ceiling and the path's MTU.
 
+pub mod cause;
 pub mod ceiling;
 pub mod drain;
 pub mod governor;

@@ -65,9 +65,9 @@ impl Framer {
 }
 
 fn data(cell: &[u8]) -> Option<&[u8]> {
-    match cell.first()? {
+    match *cell.first()? {
         0 => cell.get(HEADER..),
-        1 => cell.get(report::HEADER..),
+        report::STANDARD | report::COUNTING => cell.get(report::HEADER..),
         _ => None,
     }
 }

@@ -1,4 +1,7 @@
 //! RFC 9347's sub-type 1 header: a congestion report at the front of every cell.
+//!
+//! Where IKE has agreed on our extension, two private sub-types take its place. They give half of the loss interval's
+//! field to a count of lost cells.
 
 use super::ip::be32;
 use vpnguard_options::{MICROSECOND, Nanos};
@@ -10,6 +13,11 @@ pub const NO_ECHO: Nanos = DELAY_MASK * MICROSECOND;
 const RTT_MASK: u64 = (1 << 22) - 1;
 const DELAY_MASK: u64 = (1 << 21) - 1;
 const PROBING: u8 = 2;
+pub const STANDARD: u8 = 1;
+pub const COUNTING: u8 = 0x81;
+const CODED: u8 = 0x82;
+/// The bits of a shortened loss interval that are no exponent.
+const MANTISSA: u32 = 11;
 
 /// A TVal: microseconds on the sender's clock. Its low four bits are zero, or number an MTU probe.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,6 +64,10 @@ pub struct Report {
     pub wants: Option<usize>,
     /// The inverse of the loss event rate, or 0 for no loss.
     pub loss_interval: u32,
+    /// How many cells the sender has missed so far.
+    pub lost: Option<u16>,
+    /// What follows is as in `repair/format.rs`. It needs `lost`.
+    pub is_coded: bool,
     pub rtt: Nanos,
     pub echo_delay: Nanos,
     /// The time between the sender's cells.
@@ -66,7 +78,8 @@ pub struct Report {
 
 impl Report {
     pub fn read(cell: &[u8]) -> Option<Self> {
-        let header = cell.get(..HEADER).filter(|header| header[0] == 1)?;
+        let header = cell.get(..HEADER).filter(|header| [STANDARD, COUNTING, CODED].contains(&header[0]))?;
+        let (field, is_counting) = (be32(header, 4), header[0] != STANDARD);
         let (flags, delays) = (header[1], u64::from(be32(header, 8)) << 32 | u64::from(be32(header, 12)));
         Some(Self {
             probing: flags & PROBING != 0,
@@ -76,7 +89,12 @@ impl Report {
                 power => CellOrder::Shuffled(1 << power),
             },
             wants: (flags >> 5 >= 2).then(|| 1 << (flags >> 5)),
-            loss_interval: be32(header, 4),
+            loss_interval: match is_counting {
+                true => (field >> 16 & ((1 << MANTISSA) - 1)) << (field >> (16 + MANTISSA)),
+                false => field,
+            },
+            lost: is_counting.then_some(field as u16),
+            is_coded: header[0] == CODED,
             rtt: (delays >> 42) * MICROSECOND,
             echo_delay: (delays >> 21 & DELAY_MASK) * MICROSECOND,
             spacing: (delays & DELAY_MASK) * MICROSECOND,
@@ -97,8 +115,13 @@ impl Report {
         let delays = micros(self.rtt, RTT_MASK) << 42
             | micros(self.echo_delay, DELAY_MASK) << 21
             | micros(self.spacing, DELAY_MASK);
-        cell[..2].copy_from_slice(&[1, wants << 5 | order << 2 | if self.probing { PROBING } else { 0 }]);
-        cell[4..8].copy_from_slice(&self.loss_interval.to_be_bytes());
+        let shift = (u32::BITS - self.loss_interval.leading_zeros()).saturating_sub(MANTISSA);
+        let (kind, field) = self.lost.map_or((STANDARD, self.loss_interval), |lost| {
+            let interval = shift << MANTISSA | self.loss_interval >> shift;
+            (if self.is_coded { CODED } else { COUNTING }, interval << 16 | u32::from(lost))
+        });
+        cell[..2].copy_from_slice(&[kind, wants << 5 | order << 2 | if self.probing { PROBING } else { 0 }]);
+        cell[4..8].copy_from_slice(&field.to_be_bytes());
         cell[8..16].copy_from_slice(&delays.to_be_bytes());
         cell[16..20].copy_from_slice(&self.stamp.0.to_be_bytes());
         cell[20..HEADER].copy_from_slice(&self.echo.0.to_be_bytes());

@@ -1,7 +1,12 @@
 //! Drop amplification. The sender shuffles each block of cells, so the WAN cannot aim its drops.
 //! The receiver rounds a block's losses up to a power of two, and puts the rest back in order.
+//!
+//! A block has its data first. Where cells are coded, the rest of it repairs that data, and only what cannot be
+//! repaired counts as lost.
 
-use super::{cell, cell::Framer, ip::be16, ip::be32, report, report::Stamp};
+use super::{cell::Framer, ip::be16, ip::be32, report, report::Stamp};
+use crate::repair::format::{self, Coded, DATA, NUMBER, PADDING, SYMBOL_HEADER};
+use crate::{counters::Sent, repair::coder::Budget, repair::solver::Solver};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use vpnguard_options::Nanos;
 
@@ -9,6 +14,8 @@ pub const MIN_BLOCK: usize = 4;
 pub const MAX_BLOCK: usize = 128;
 /// After the report: the cell's true number, when its block ends, and its data's length.
 pub const HEADER: usize = 10;
+/// In a coded cell, the number and the end are followed by a symbol.
+const CODED_HEADER: usize = NUMBER + 4 + SYMBOL_HEADER;
 
 /// The bits that drops can carry in each cell: a block loses 0, 2, 4, ... or all of its cells.
 pub fn bits_per_cell(block: usize) -> f64 {
@@ -19,10 +26,11 @@ pub fn bits_per_cell(block: usize) -> f64 {
 pub struct Shuffler {
     block: usize,
     number: u32,
-    /// Two blocks of plain cells, `stride` bytes apart.
+    /// Two blocks of symbols, `stride` bytes apart.
     storage: Vec<u8>,
     stride: usize,
-    lengths: [u16; 2 * MAX_BLOCK],
+    /// How many each block has.
+    filled: [usize; 2],
     /// The largest size that a cell in each block was cut for.
     sizes: [usize; 2],
     order: [u8; MAX_BLOCK],
@@ -36,7 +44,7 @@ impl Shuffler {
             number: 0,
             storage: vec![0; 2 * MAX_BLOCK * largest_cell],
             stride: largest_cell,
-            lengths: [0; _],
+            filled: [0; 2],
             sizes: [0; 2],
             order: [0; _],
             random: StdRng::from_seed(seed),
@@ -52,7 +60,7 @@ impl Shuffler {
         if block != self.block() {
             self.block = block.unwrap_or(0);
             self.number = self.random.random::<u32>() & !(2 * MAX_BLOCK as u32 - 1);
-            (self.lengths, self.sizes, self.order) = ([0; _], [0; 2], std::array::from_fn(|at| at as u8));
+            (self.filled, self.sizes, self.order) = ([0; 2], [0; 2], std::array::from_fn(|at| at as u8));
         }
     }
 
@@ -66,53 +74,83 @@ impl Shuffler {
         self.block - 1 - self.number as usize % self.block
     }
 
-    /// Takes `capacity` bytes from the framer, as for a cell of `size`, and fills `out` with a cell of
-    /// the block before. Returns how many of those bytes are data.
+    /// Takes from the framer what a cell of `size`, with `room` after its report, can hold. Fills `out` with a cell
+    /// of the block before, which is coded if there is a budget. Returns how many of its bytes are data.
     pub fn exchange(
         &mut self,
         framer: &mut Framer,
-        size: usize,
-        capacity: usize,
+        (size, room): (usize, usize),
         ends: Stamp,
+        mut budget: Option<&mut Budget>,
         out: &mut [u8],
+        sent: &Sent,
     ) -> usize {
         let (at, half) = (self.number as usize % self.block, self.number as usize / self.block % 2);
-        let peer_id = half * MAX_BLOCK + at;
-        let cell = &mut self.storage[peer_id * self.stride..][..cell::HEADER + capacity];
-        self.lengths[peer_id] = framer.fill(cell, cell::HEADER, usize::MAX) as u16;
-        self.sizes[half] = if at == 0 { size } else { self.sizes[half].max(size) };
+        let capacity = room - if budget.is_some() { CODED_HEADER } else { HEADER };
+        (self.sizes[half], self.filled[half]) =
+            if at == 0 { (size, 0) } else { (self.sizes[half].max(size), self.filled[half]) };
+        if budget.as_mut().is_some_and(|budget| budget.is_owed()) || framer.is_empty() {
+            budget.iter_mut().for_each(|budget| budget.pay());
+        } else {
+            let place = (half * MAX_BLOCK + self.filled[half]) * self.stride;
+            format::cut(framer, Stamp::default(), &mut self.storage[place..][..SYMBOL_HEADER + capacity]);
+            self.filled[half] += 1;
+        }
 
         self.order.swap(at, self.random.random_range(at..self.block));
         let number = (self.number - at as u32).wrapping_sub(self.block as u32) + u32::from(self.order[at]);
-        let peer_id = (1 - half) * MAX_BLOCK + usize::from(self.order[at]);
-        let (header, data) = out.split_at_mut(report::HEADER + HEADER);
-        // A move to IPv6 leaves less room than a waiting cell was cut for.
-        let (cell, length) =
-            (&self.storage[peer_id * self.stride..], usize::from(self.lengths[peer_id]).min(data.len()));
-        header[2..4].copy_from_slice(if length > 0 { &cell[2..4] } else { &[0; 2] });
-        header[report::HEADER..][..4].copy_from_slice(&number.to_be_bytes());
-        header[report::HEADER + 4..][..4].copy_from_slice(&ends.0.to_be_bytes());
-        header[report::HEADER + 8..].copy_from_slice(&(length as u16).to_be_bytes());
-        data[..length].copy_from_slice(&cell[cell::HEADER..][..length]);
-        data[length..].fill(0);
         self.number = self.number.wrapping_add(1);
-        length
+        let stored = |at: usize| {
+            format::symbol(&self.storage[((1 - half) * MAX_BLOCK + at) * self.stride..]).unwrap_or_default()
+        };
+        let (count, at) = (self.filled[1 - half], usize::from(self.order[at]));
+        let symbol = if at < count { stored(at) } else { &[0; SYMBOL_HEADER] };
+        let (header, body) = out.split_at_mut(report::HEADER + NUMBER + 4);
+        header[report::HEADER + NUMBER..].copy_from_slice(&ends.0.to_be_bytes());
+        let Some(budget) = budget else {
+            let (length, data) = body.split_at_mut(2);
+            let used = copy(&symbol[SYMBOL_HEADER..], data);
+            format::write(header, number, symbol[4].into(), symbol[5]);
+            length.copy_from_slice(&(used as u16).to_be_bytes());
+            return used;
+        };
+        let row = if at < count { DATA } else { budget.repair((0..count).map(stored), body, sent) };
+        format::write(header, number, count, row);
+        if at < count { copy(symbol, body) - SYMBOL_HEADER } else { 0 }
     }
+}
+
+/// A move to IPv6 leaves less room than a waiting cell was cut for.
+fn copy(from: &[u8], to: &mut [u8]) -> usize {
+    let length = from.len().min(to.len());
+    to[..length].copy_from_slice(&from[..length]);
+    to[length..].fill(0);
+    length
 }
 
 /// A cell as the shuffler wrote it.
 pub struct Shuffled<'a> {
     number: u32,
     pub ends: Stamp,
-    offset: &'a [u8],
-    data: &'a [u8],
+    /// How many cells of its block have data. Where that is not said, all count.
+    count: Option<usize>,
+    row: u8,
+    /// Together they are a symbol, or a sum of them.
+    parts: [&'a [u8]; 3],
 }
 
 impl<'a> Shuffled<'a> {
-    pub fn read(cell: &'a [u8]) -> Option<Self> {
-        let (header, data) = cell.get(report::HEADER..)?.split_at_checked(HEADER)?;
-        let data = data.get(..be16(header, 8).into())?;
-        Some(Self { number: be32(header, 0), ends: Stamp(be32(header, 4)), offset: &cell[2..4], data })
+    pub fn read(cell: &'a [u8], is_coded: bool) -> Option<Self> {
+        let Coded { number, count, row, body } = Coded::read(cell)?;
+        let (ends, rest) = body.split_at_checked(4)?;
+        let (count, row, parts) = match is_coded {
+            true => (Some(count.into()), row, [&[][..], &[], if row == DATA { format::symbol(rest)? } else { rest }]),
+            false => {
+                let data = rest.get(2..)?.get(..be16(rest, 0).into())?;
+                (None, DATA, [&body[2..6], &cell[2..4], data])
+            }
+        };
+        Some(Self { number, ends: Stamp(be32(ends, 0)), count, row, parts })
     }
 }
 
@@ -120,26 +158,35 @@ pub enum Outcome<'a> {
     /// A plain cell, and when it is due.
     Cell(&'a [u8], Nanos),
     Lost,
+    /// A data cell that no repair has brought back.
+    Unrepaired,
+    /// One that a repair has. Its cell follows in its turn.
+    Repaired,
     /// It came, but is dropped to hide how many did not.
     Amplified,
 }
 
 /// Collects one block at a time.
 pub struct Amplifier {
-    /// An empty one is missing. Each keeps its capacity.
-    cells: Vec<Vec<u8>>,
+    /// Each with its row. An empty one is missing, and each keeps its capacity.
+    cells: Vec<(u8, Vec<u8>)>,
     /// The number of the block's first cell.
     first: u32,
-    present: Vec<u8>,
+    present: usize,
+    /// How many of the block's cells have data.
+    count: usize,
     /// When a re-timed block is due.
     due: Option<Nanos>,
+    solver: Solver,
+    room: Vec<u8>,
     random: StdRng,
 }
 
 impl Amplifier {
     pub fn new(block: usize, seed: [u8; 32]) -> Self {
-        let (cells, present) = (vec![Vec::new(); block], Vec::with_capacity(block));
-        Self { cells, first: 0, present, due: None, random: StdRng::from_seed(seed) }
+        let (first, present, count, due, solver, room) = Default::default();
+        let (cells, random) = (vec![Default::default(); block], StdRng::from_seed(seed));
+        Self { cells, first, present, count, due, solver, room, random }
     }
 
     pub fn block(&self) -> usize {
@@ -164,13 +211,13 @@ impl Amplifier {
                 self.first = cell.number - cell.number % block;
             }
         }
-        let place = &mut self.cells[(cell.number % block) as usize];
+        let (row, place) = &mut self.cells[(cell.number % block) as usize];
         if place.is_empty() {
-            [&[0; 2], cell.offset, cell.data].iter().for_each(|part| place.extend_from_slice(part));
-            self.present.push((cell.number % block) as u8);
+            cell.parts.iter().for_each(|part| place.extend_from_slice(part));
+            (*row, self.present) = (cell.row, self.present + 1);
         }
-        self.due = due;
-        if self.present.len() == self.block() {
+        (self.due, self.count) = (due, cell.count.unwrap_or(MAX_BLOCK).min(self.block()));
+        if self.present == self.block() {
             self.close(out);
         }
         true
@@ -178,23 +225,37 @@ impl Amplifier {
 
     /// Gives up on the rest of the block.
     pub fn close(&mut self, out: &mut impl FnMut(Outcome)) {
-        if self.present.is_empty() {
+        if self.present == 0 {
             return;
         }
-        let lost = self.block() - self.present.len();
+        let (solver, count) = (&mut self.solver, self.count as u64);
+        solver.restart(0);
+        solver.extend_to(count);
+        // Data comes first in a block.
+        for (at, (row, cell)) in (0..).zip(&self.cells).filter(|(_, (_, cell))| !cell.is_empty()) {
+            match *row {
+                DATA if at < count => solver.know(at, cell),
+                row if at >= count && row != DATA && row != PADDING => solver.repair(0, count, row, cell),
+                _ => {}
+            }
+        }
+        solver.solved.drain(..).for_each(|_| out(Outcome::Repaired));
+        let mut kept: [u8; MAX_BLOCK] = [0; _];
+        let whole = (0..count).filter(|&at| solver.get(at).is_some());
+        let whole = kept.iter_mut().zip(whole).map(|(place, at)| *place = at as u8).count();
+        let lost = self.count - whole;
         let extra = if lost == 0 { 0 } else { lost.next_power_of_two().max(2) - lost };
-        let (doomed, _) = self.present.partial_shuffle(&mut self.random, extra);
+        let (doomed, _) = kept[..whole].partial_shuffle(&mut self.random, extra);
         let doomed = doomed.iter().fold(0_u128, |set, &at| set | 1 << at);
         let due = self.due.take().unwrap_or(0);
-        for (at, cell) in self.cells.iter_mut().enumerate() {
-            out(match cell.as_slice() {
-                [] => Outcome::Lost,
+        for at in 0..count {
+            out(match solver.get(at) {
+                None => Outcome::Unrepaired,
                 _ if doomed >> at & 1 == 1 => Outcome::Amplified,
-                cell => Outcome::Cell(cell, due),
+                Some(symbol) => Outcome::Cell(format::plain(symbol, &mut self.room), due),
             });
-            cell.clear();
         }
-        self.present.clear();
-        self.first = self.first.wrapping_add(self.block() as u32);
+        self.cells.iter_mut().for_each(|(_, cell)| cell.clear());
+        (self.present, self.first) = (0, self.first.wrapping_add(self.block() as u32));
     }
 }

@@ -18,6 +18,8 @@ fn a_report_has_the_layout_of_rfc_9347() {
         order: CellOrder::InOrder,
         wants: None,
         loss_interval: 0x0102_0304,
+        lost: None,
+        is_coded: false,
         rtt: 3600 * SECOND,
         echo_delay: 0,
         spacing: 0x10_0001 * MICROSECOND,

@@ -15,7 +15,11 @@ pub struct Link {
     pub delay: Nanos,
     /// A bottleneck, and the longest wait in its queue.
     pub narrows: Option<(Rate, Nanos)>,
+    /// Before the bottleneck, and after it.
     pub loss: f64,
+    pub noise: f64,
+    /// TCP flows that share the bottleneck.
+    pub rivals: Vec<Reno>,
     pub mtu: usize,
     pub icmp: bool,
     pub meddler: Meddler,
@@ -23,6 +27,34 @@ pub struct Link {
     flying: BTreeMap<(Nanos, usize), Vec<u8>>,
     /// When each cell was sent, its size, and whether it was to arrive.
     pub log: Vec<(Nanos, usize, bool)>,
+}
+
+/// A paced TCP Reno, in packets of 1400 bytes.
+#[derive(Clone, Default)]
+pub struct Reno {
+    window: f64,
+    next: Nanos,
+    recovered: Nanos,
+    pub passed: usize,
+}
+
+impl Link {
+    fn carry_rivals(&mut self, until: Nanos) {
+        let Some((rate, queue)) = self.narrows else { return };
+        while let Some(flow) = self.rivals.iter_mut().filter(|flow| flow.next <= until).min_by_key(|flow| flow.next) {
+            let now = if flow.window == 0.0 { until } else { flow.next };
+            self.free_at = self.free_at.max(now);
+            let rtt = 2 * self.delay + self.free_at - now;
+            flow.window = flow.window.max(2.0);
+            if self.free_at - now <= queue {
+                self.free_at += rate.time_for(1400);
+                (flow.passed, flow.window) = (flow.passed + 1, flow.window + 1.0 / flow.window);
+            } else if now >= flow.recovered {
+                (flow.window, flow.recovered) = (flow.window / 2.0, now + rtt);
+            }
+            flow.next = now + (rtt as f64 / flow.window.max(2.0)) as Nanos;
+        }
+    }
 }
 
 pub struct Site {
@@ -47,12 +79,14 @@ pub struct Duplex {
 }
 
 impl Site {
-    fn new(size: Dimensions, defences: Defences) -> Self {
-        let (tunnel, listener) = Tunnel::with(size, false);
+    fn new(size: Dimensions, defences: Defences, is_extended: bool) -> Self {
+        let (tunnel, listener) = Tunnel::agreed(size, false, is_extended);
         let link = Link {
             delay: 5 * MILLISECOND,
             narrows: None,
             loss: 0.0,
+            noise: 0.0,
+            rivals: Vec::new(),
             mtu: 1500,
             icmp: false,
             meddler: Box::new(|_, _| Some(0)),
@@ -73,12 +107,14 @@ impl Site {
                 self.end.inbound.listener().too_big(link.mtu, sent + link.delay);
             }
             let mut spis = size <= link.mtu && !random.random_bool(link.loss);
+            link.carry_rivals(sent);
             link.free_at = link.free_at.max(sent);
             if let Some((rate, queue)) = link.narrows.filter(|_| spis) {
                 spis = link.free_at - sent <= queue;
                 link.free_at += if spis { rate.time_for(size) } else { 0 };
             }
             let extra = (link.meddler)(sent, be32(&cell, 4)).filter(|_| spis);
+            let extra = extra.filter(|_| link.noise == 0.0 || !random.random_bool(link.noise));
             link.log.push((sent, size, extra.is_some()));
             link.flying
                 .extend(extra.map(|extra| ((link.free_at + link.delay + extra, link.log.len()), cell)));
@@ -127,11 +163,20 @@ impl Site {
 
 impl Duplex {
     /// Site b has these defences against the WAN.
-    pub fn with(a: Dimensions, mut b: Dimensions, defences: Defences) -> Self {
+    pub fn with(a: Dimensions, b: Dimensions, defences: Defences) -> Self {
+        Self::agreed(a, b, defences, false)
+    }
+
+    /// Two gateways that have agreed on our extension.
+    pub fn extended(a: Mode, b: Mode, defences: Defences) -> Self {
+        Self::agreed(sim::dimensions(a, true), sim::dimensions(b, true), defences, true)
+    }
+
+    pub fn agreed(a: Dimensions, mut b: Dimensions, defences: Defences, is_extended: bool) -> Self {
         b.path.wants = defences.block;
         Self {
-            a: Site::new(a, sim::DEFENCES),
-            b: Site::new(b, defences),
+            a: Site::new(a, sim::DEFENCES, is_extended),
+            b: Site::new(b, defences, is_extended),
             now: 0,
             random: StdRng::seed_from_u64(1),
         }

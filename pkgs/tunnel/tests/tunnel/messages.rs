@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::json;
 use vpnguard_tunnel::{ike::plugin::Notice, ike::plugin::Request, ike::vici};
 
-const ADD: &[u8] = b"add c1a2 2001:db8::1 4500 2001:db8::2 4501 in 7 responder 10 20 10.1.0.0-10.1.0.255 ::-::ff,0.0.0.0-1.0.0.0\nkey\n";
+const ADD: &[u8] = b"add c1a2 2001:db8::1 4500 2001:db8::2 4501 in 7 responder 10 20 plain 10.1.0.0-10.1.0.255 ::-::ff,0.0.0.0-1.0.0.0\nkey\n";
 
 #[test]
 fn an_sa_is_read_whole() {

@@ -18,6 +18,7 @@ fn id(spi: u32, inbound: bool) -> SaId {
 fn new(spi: u32, inbound: bool, initiator: bool) -> NewSa {
     let (id, key) = (id(spi, inbound), vec![1; 36].into());
     NewSa {
+        member: None,
         id,
         inbound,
         peer: PEER,

@@ -32,7 +32,7 @@ pub const DEFENCES: Defences = Defences { window: 256, hold: 10 * MILLISECOND, r
 pub fn dimensions(top: Mode, padded: bool) -> Dimensions {
     let mtu = PathMtu::default();
     let sizes = mtu::Sizes::new(mtu.sizes.iter().map(|size| size.0), top.cell_size, mtu.interval.0);
-    let path = governor::Settings { congestion: Congestion::default().settings(), sizes, wants: None };
+    let path = governor::Settings { congestion: Congestion::default().settings(), sizes, wants: None, repair: Some(0.4) };
     Dimensions { top, tick: TICK, queue_delay: 100 * MILLISECOND, padded, path }
 }
 
@@ -186,6 +186,7 @@ pub struct Tunnel {
     pub meters: Meters,
     /// The control thread's references.
     sealers: Vec<Arc<Sealer>>,
+    is_extended: bool,
 }
 
 impl Tunnel {
@@ -198,6 +199,10 @@ impl Tunnel {
     }
 
     pub fn with(size: Dimensions, outer_ipv6: bool) -> (Self, Listener) {
+        Self::agreed(size, outer_ipv6, false)
+    }
+
+    pub fn agreed(size: Dimensions, outer_ipv6: bool, is_extended: bool) -> (Self, Listener) {
         let meters = Meters::default();
         let (mut outbound, stream, listener) = lan::lane(PEER, size, size.top, &meters, 1);
         outbound.selectors = Some(selectors(1, 2));
@@ -226,7 +231,7 @@ impl Tunnel {
             frames: Vec::new(),
             offered: 0,
         };
-        let mut tunnel = Self { pacer, handle, chute, world, meters, sealers: Vec::new() };
+        let mut tunnel = Self { pacer, handle, chute, world, meters, sealers: Vec::new(), is_extended };
         tunnel.rekey(1);
         tunnel.run_until(REVIEW_INTERVAL);
         (tunnel, listener)
@@ -240,13 +245,13 @@ impl Tunnel {
             Path { local: ([192, 0, 2, 1], 4500).into(), remote: ([192, 0, 3, peer as u8], 4500).into() };
         self.handle.send(Command::Add(Box::new(lan::lane(peer, size, top, &meters, 1).1)));
         self.handle.send(Command::Header(peer, Some(Header { port: PORT, link: [0; 22], path })));
-        self.handle.send(Command::Key(peer, Some(Sealer::new(key(100 + peer)))));
+        self.handle.send(Command::Key(peer, Some(Sealer::new(key(100 + peer), false))));
         meters
     }
 
     pub fn rekey(&mut self, spi: u32) {
         if self.sealers.iter().all(|sealer| sealer.key.spi != spi) {
-            self.sealers.push(Sealer::new(key(spi)));
+            self.sealers.push(Sealer::new(key(spi), self.is_extended));
         }
         self.handle
             .send(Command::Key(PEER, self.sealers.iter().find(|sealer| sealer.key.spi == spi).cloned()));
