@@ -227,7 +227,9 @@ def down() -> None:
 
 def find(name: str) -> Gateway:
     running = topology.namespaces()
-    for machine in (Gateway(Site(number), role) for number in range(1, MAX_SITES + 1) for role in ("gw", "mon")):
+    for machine in (
+        Gateway(Site(number), role) for number in range(1, MAX_SITES + 1) for role in ("gw", "mon", "pair")
+    ):
         if machine.name == name and machine.namespace in running:
             return machine
     raise LabError(f"there is no site {name!r}; `tests/lab up --sites N` makes a, b, ..., and mon-a, mon-b, ...")

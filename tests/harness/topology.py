@@ -120,7 +120,7 @@ def build(sites: list[Site]) -> None:
 
 def namespaces() -> list[str]:
     listed = (line.split()[0] for line in run("ip", "netns", "list").splitlines())
-    return [name for name in listed if re.fullmatch(r"vg-wan|vg-(gw|lan|mon|host\d+)-[a-z]{1,2}", name)]
+    return [name for name in listed if re.fullmatch(r"vg-wan|vg-(gw|lan|mon|pair|host\d+)-[a-z]{1,2}", name)]
 
 
 def empty(namespace: str) -> None:

@@ -132,8 +132,9 @@ impl Section for Filter {
     fn check(&mut self, file: &File, found: &mut Findings) {
         let site = Site::of(file);
         if let Ok(Some(site)) = &site {
-            self.interfaces.extend(self.interfaces.is_empty().then(|| site.wan.clone()));
-            self.site = self.interfaces.contains(&site.wan).then(|| site.clone());
+            self.interfaces
+                .extend(self.interfaces.is_empty().then(|| site.wans.clone()).into_iter().flatten());
+            self.site = site.wans.iter().any(|wan| self.interfaces.contains(wan)).then(|| site.clone());
         }
         // A gateway whose options are broken may still be running on its old ones.
         self.has_tunnels = self.site.is_some() || site.is_err();

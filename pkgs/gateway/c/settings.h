@@ -15,6 +15,9 @@ struct settings {
 	__u32 admitted;
 	/* The length of the WAN's link header, if it has one. */
 	__u32 link_header;
+	/* The backup line, and the length of its link header. */
+	__u32 backup;
+	__u32 backup_header;
 	/* For packets that cross. An ICMP error takes it over, and a routing rule keeps that
 	 * inside. */
 	__u32 mark;

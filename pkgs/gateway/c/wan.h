@@ -23,6 +23,8 @@ enum kind {
 	PING,
 	FORWARDED,
 	PPP,
+	/* The daemon tells these from IKE. */
+	HAIL,
 	REFUSED,
 };
 
@@ -70,6 +72,11 @@ static __always_inline int release(struct __sk_buff *skb)
 	return TCX_NEXT;
 }
 
+static __always_inline __u32 link_header_of(struct __sk_buff *skb, struct settings *set)
+{
+	return skb->ifindex == set->backup ? set->backup_header : set->link_header;
+}
+
 static __always_inline enum kind of_icmp(struct __sk_buff *skb, struct frame *f)
 {
 	/* The kernel never sends one by itself. */
@@ -102,7 +109,7 @@ static __always_inline enum kind of_local(struct __sk_buff *skb, struct settings
 	__be16 type = skb->protocol, inner = 0;
 	__u32 at = 0;
 
-	if (set->link_header == PPPOE) {
+	if (link_header_of(skb, set) == PPPOE) {
 		if (type == bpf_htons(ETH_P_PPP_DISC))
 			return PPP;
 		at = PPPOE - ETHERNET;
@@ -149,7 +156,7 @@ static __always_inline int keep(struct __sk_buff *skb, struct settings *set, enu
 	    .kind = kind,
 	    .length = skb->len,
 	    .interface = skb->ifindex,
-	    .link_header = kind == PPP ? ETHERNET : set->link_header,
+	    .link_header = kind == PPP ? ETHERNET : link_header_of(skb, set),
 	    .segment = skb->gso_size,
 	};
 

@@ -5,12 +5,16 @@ use crate::cores::placement::{Cores, Placement};
 use crate::datapath::mailbox::{Outbox, mailbox};
 use crate::datapath::pacers::{self, Pacers};
 use crate::datapath::voice::{self, News, Voice};
+use crate::failover::{keepalived, lines::Lines};
 use crate::hosts::census::{self, Note};
 use crate::ike::{connection, doorman::Doorman};
 use crate::peer::{self, Peer, Peers};
 use crate::{datapath::lan, datapath::sockets::Ports, datapath::wan, datapath::workers::Workers, status};
 use crate::{health, status::Cause, status::Trouble, steering::Steering, timekeeper::Timekeeper};
-use crate::{ike::event as ike, ike::supervisor, keys::Keys, modes::Modes, options::sets::Gateway};
+use crate::{
+    ike::event as ike, ike::supervisor, ike::supervisor::Facts, keys::Keys, modes::Modes,
+    options::sets::Gateway,
+};
 use crate::{plugin_socket::PluginSocket, spi_table::SpiTable, store::Store};
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -23,6 +27,7 @@ use vpnguard_tunnel::ike::plugin::{self, NewSa, Notice, Request};
 use vpnguard_tunnel::leakage::{deadlines::Pace, watch::Miss};
 use vpnguard_tunnel::selectors::{Owner, Owners, PeerId};
 use vpnguard_tunnel::{MAX_PEERS, ike::sas::Sas, ike::sas::Signal, inbound_bound::InboundBound};
+use vpnguard_tunnel::{failover::ways::Way, ike::door::MARKER, ike::message::Message, wire::outer::Path};
 use vpnguard_tunnel::{ike::door::Door, outbound::pacer::Command, terms::Terms, voice::rounds::Rounds};
 
 /// More than setting up a key takes.
@@ -36,6 +41,7 @@ pub enum Event {
     Pulse(mpsc::Sender<(Vec<u64>, mpsc::Receiver<()>)>),
     Ike(ike::Event),
     Voice(News),
+    Pair(keepalived::News),
 }
 
 pub struct Change {
@@ -54,6 +60,8 @@ pub struct Machine {
     pub flaws: Vec<String>,
     /// Our own, on the LAN.
     pub addresses: Vec<IpAddr>,
+    /// Those of each uplink.
+    pub uplinks: Vec<Vec<IpAddr>>,
     /// The frames that the WAN's card has dropped so far.
     pub lost: u64,
     pub lacks_card: bool,
@@ -64,6 +72,7 @@ pub struct Parts {
     pub programs: Arc<Programs>,
     pub store: Store,
     pub ike: supervisor::Handle,
+    pub keepalived: keepalived::Handle,
     /// Where a filter would have its pins.
     pub filter: PathBuf,
     pub events: mpsc::Sender<Event>,
@@ -110,7 +119,8 @@ fn tell(link: &PluginSocket, signal: &Signal) -> bool {
 impl Control {
     /// Starts the data path's threads. They have no peers until the first `Event::Apply`.
     pub fn start(gateway: &Gateway, parts: Parts) -> Result<Self> {
-        let (Parts { ports, programs, store, ike, filter, events, census }, terms) = (parts, gateway.terms());
+        let (Parts { ports, programs, store, ike, keepalived, filter, events, census }, terms) =
+            (parts, gateway.terms());
         let mut random = StdRng::from_os_rng();
         let (rounds, sockets) = (Rounds::new(random.random()), ports.workers[0].clone());
         let (door, counts) =
@@ -125,7 +135,9 @@ impl Control {
             chute,
             tell,
         };
-        let (steering, rules) = (Steering::new(rounds.clone(), sockets.clone()), voice::Rules::of(gateway));
+        let lines = Lines::new(sockets.clone(), keepalived);
+        let (steering, rules) =
+            (Steering::new(rounds.clone(), sockets.clone(), lines), voice::Rules::of(gateway));
         spawn("voice", move || voice.run(rules, rounds, inbox));
         let shared = wan::Shared { door: door.clone(), voice: to_voice.clone(), strays: Arc::default() };
         Ok(Self {
@@ -170,12 +182,36 @@ impl Control {
         let now = now();
         self.untold.extend(self.sas.poll(now));
         self.timekeeper.poll(&mut self.pacers, &mut self.modes.store, now);
-        self.steering.steer(&mut self.peers, &self.sas, &self.workers, self.timekeeper.is_halted(), now);
+        let known = (&self.sas, &*self.ike.endpoints());
+        self.steering.steer(&mut self.peers, known, &self.workers, self.timekeeper.is_halted(), now);
+        self.modes.is_resting = !self.steering.lines.leads();
+        self.tell_supervisor();
         self.untold.retain(|signal| self.charon.as_ref().is_some_and(|link| !tell(link, signal)));
         self.sas.forgotten(now).into_iter().for_each(|spi| self.workers.forget(spi));
         self.tell_filter();
-        self.doorman.update(self.peers.values().filter_map(|peer| peer.last_address), &self.ike.spis(), now);
+        let addresses = self.peers.values().filter_map(|peer| peer.last_address);
+        self.doorman.update(addresses, self.ike.spis().keys().copied(), now);
         self.peers.iter_mut().for_each(|(name, peer)| peer.log_path(name));
+    }
+
+    fn tell_supervisor(&self) {
+        let shunned = self.peers.values().filter(|peer| peer.is_plain && !self.steering.lines.leads());
+        self.ike.tell(Facts {
+            members: self.sas.members().collect(),
+            shunned: shunned.map(|peer| peer.id).collect(),
+        });
+    }
+
+    /// charon knows nothing of a move, so its requests are sent where the cells go. Answers go where their request came from.
+    fn way_for_ike(&self, path: Path, datagram: &[u8]) -> Way {
+        let moved = || {
+            let id =
+                Message::read(datagram.strip_prefix(&MARKER)?).filter(|message| !message.id.is_response)?.id;
+            let (peer_id, member) = (*self.ike.spis().get(&id.spi)?)?;
+            let peer = self.peers.values().find(|peer| peer.id == peer_id && !peer.is_plain)?;
+            peer.way.filter(|_| peer.route.as_ref().is_some_and(|route| route.member == member))
+        };
+        moved().unwrap_or(self.steering.lines.way(path))
     }
 
     fn miss(&self, miss: Miss) {
@@ -186,6 +222,11 @@ impl Control {
         let is_sending = self.peers.values().any(|peer| peer.sending.is_some());
         if machine.addresses != self.machine.addresses {
             self.workers.tell_lan(lan::Command::Own(machine.addresses.clone()));
+        }
+        if machine.uplinks != self.machine.uplinks {
+            self.steering.lines.addresses = machine.uplinks.clone();
+            self.peers.values_mut().for_each(|peer| peer.ask_at = 0);
+            self.ike.readdress(machine.uplinks.clone());
         }
         if machine.lacks_card != self.machine.lacks_card {
             self.pacers.send(Command::Timing(pacers::timing(&self.terms, machine.lacks_card)));
@@ -219,6 +260,7 @@ impl Control {
                 // A lower rate must not wait for a round, or the next window would be paid for too.
                 self.timekeeper.poll(&mut self.pacers, &mut self.modes.store, now());
             }
+            Event::Pair(news) => self.steering.lines.hear(news, now()),
             Event::Status(reply) => drop(reply.send(self.status())),
             Event::Pulse(reply) => {
                 let (pulse, workers) = mpsc::channel();
@@ -247,13 +289,14 @@ impl Control {
                 // Before charon can tell the peer of a new SPI.
                 if !is_query {
                     self.tell_filter();
+                    self.tell_supervisor();
                 }
                 // If charon has died, its successor starts afresh.
                 link.send(answer.map_or_else(Into::into, |words| format!("ok {words}")).as_bytes());
             }
             ike::Event::Calling(peer_id, address) => self.doorman.calling(peer_id, address),
             ike::Event::Notice(Notice::Ike(path, bytes)) => {
-                if self.doorman.send(path, &bytes, now()) {
+                if self.doorman.send(self.way_for_ike(path, &bytes), &bytes, now()) {
                     self.miss(Miss::Answer);
                 }
             }
@@ -281,6 +324,7 @@ impl Control {
         self.pacers.send(Command::Timing(pacers::timing(&terms, machine.lacks_card)));
         self.voice.0.send(voice::Command::Rules(voice::Rules::of(gateway)));
         self.steering.keeps_time = terms.keeps_time();
+        self.steering.lines.configure(gateway, &terms);
         self.timekeeper.apply(&terms, now);
         self.workers.tell_each_wan(|| wan::Command::Defences(terms.defences(), terms.keeps_time()));
         let reserved = (!gateway.management.admins.is_empty()).then_some(gateway.management.share);
@@ -336,8 +380,8 @@ impl Control {
             self.ike.view().charon.map(|charon| charon.pid),
         );
         let known = gateway.peers.iter().filter_map(|(name, peer)| {
-            let address = peer.endpoint.as_ref().and_then(|endpoint| endpoint.as_str().parse().ok());
-            Some((self.peers[name].id, connection::knocker(gateway, &keys, name)?, address))
+            let addresses = peer.endpoints().filter_map(|endpoint| endpoint.as_str().parse().ok()).collect();
+            Some((self.peers[name].id, connection::knocker(gateway, &keys, name)?, addresses))
         });
         self.doorman.configure(known.collect(), gateway.ike.answer_strangers, terms.keeps_time());
         let _ = self.modes.census.send(census::options(gateway, &self.peers));
@@ -367,7 +411,7 @@ impl Control {
             }
             Request::Add(sa) => self.install(sa)?,
             Request::Move(id, source, destination) => {
-                self.sas.relocate(id, source, destination).ok_or(UNKNOWN)?
+                self.sas.relocate(id, source, destination, now()).ok_or(UNKNOWN)?
             }
             Request::Delete(doomed) => self.sas.delete(doomed, now()),
         }
@@ -378,7 +422,10 @@ impl Control {
         let peer = self.peers.values().find(|peer| peer.id == sa.peer).ok_or("there is no such peer")?;
         if let Some((key, arrivals)) = self.sas.add(&sa, now())? {
             let spi = key.spi;
-            self.workers.tell_wan(peer.id, wan::Command::Add(peer.id, Box::new(key), sa.selectors, arrivals));
+            self.workers.tell_wan(
+                peer.id,
+                wan::Command::Add(peer.id, Box::new(key), sa.member.unwrap_or(0), sa.selectors, arrivals),
+            );
             self.workers.steer(spi, peer.id).map_err(|error| {
                 log!("error: cannot lead an SA's cells to its worker: {error}; raise net.core.optmem_max");
                 "its cells cannot be led to a worker"
@@ -389,7 +436,8 @@ impl Control {
 
     fn tell_filter(&mut self) {
         let cells = self.sas.inbound().map(|spi| (tunnel_kind::ESP_SPI, spi.into()));
-        let ike = self.ike.spis().into_iter().map(|spi| (tunnel_kind::IKE_SPI, spi));
+        let spis = self.ike.spis();
+        let ike = spis.keys().map(|&spi| (tunnel_kind::IKE_SPI, spi));
         let mut peers =
             Vec::from_iter(self.peers.values().filter_map(|peer| peer.last_address).map(tunnels::source));
         // A peer that has not called since a restart is probably where it was.
@@ -404,7 +452,10 @@ impl Control {
         let (view, now) = (self.ike.view(), now());
         let peers = self.peers.iter().map(|(name, peer)| {
             let (options, heard) = (&self.gateway.peers[name], self.sas.last_heard(peer.id));
-            (name.to_string(), peer.status(options, heard, view.tunnels.get(name), now))
+            (
+                name.to_string(),
+                peer.status(options, heard, view.tunnels.get(name), self.steering.lines.leads(), now),
+            )
         });
         let mut peers: std::collections::BTreeMap<_, _> = peers.collect();
         let (timing, inside) = (self.timekeeper.status(&self.pacers, now), self.programs.load_inside());
@@ -414,6 +465,8 @@ impl Control {
             .or(timing.halted.as_ref().map(|_| "the gateway has halted, since it could not keep to a bound"));
         let mut problems =
             Vec::from_iter(self.modes.store.trouble().map(|text| Trouble::new(Cause::State, text)));
+        let role = self.steering.lines.role();
+        problems.extend(health::of_pair(role, self.steering.lines.trouble.as_deref()));
         for (name, peer) in &self.peers {
             let tunnel = view.tunnels.get(name);
             // An outdated tunnel is known to carry the old subnets.
@@ -439,6 +492,7 @@ impl Control {
         let bound = self.terms.bound().filter(|_| unbounded.is_none());
         status::Status {
             change: None,
+            role,
             administered: !self.gateway.management.admins.is_empty(),
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),

@@ -12,6 +12,7 @@ use crate::change::{reload::Loaded, reload::Reloads, trial::Verdict};
 use crate::confine::{programs::types::role, routes};
 use crate::control::{Change, Event, Machine, Parts};
 use crate::cores::{interrupts, placement, placement::Cores, placement::Placement};
+use crate::failover::keepalived;
 use crate::hosts::census::{self, Census, Note};
 use crate::{
     PART, confine::confinement::Confinement, confine::host, control::Control, health, keys::Keys, snapshot,
@@ -52,6 +53,7 @@ struct Daemon {
     copies: Option<PathBuf>,
     control: mpsc::Sender<Event>,
     ike: supervisor::Handle,
+    keepalived: keepalived::Handle,
     ports: Arc<sockets::Ports>,
     /// Those that the daemon could use, and those that it was started on.
     cores: [Cores; 2],
@@ -88,6 +90,9 @@ pub fn run(paths: Paths) -> Result<()> {
     let tell = Arc::new(move |event| drop(from_ike.send(Event::Ike(event))));
     let (folder, clock) = (PART.folder(&paths.runtime).join("charon"), Clock::open(&paths.state));
     let ike = supervisor::start(paths.charon, folder, &checked.options, clock, tell);
+    let of_pair = control.clone();
+    let folder = PART.folder(&paths.runtime).join("keepalived");
+    let keepalived = keepalived::start(folder, move |news| drop(of_pair.send(Event::Pair(news))));
     let store = store::Store::open(&paths.state)?;
     let (programs, filter) = (confinement.ports.programs.clone(), paths.pins.join("filter"));
     let (census, (notes, inbox)) =
@@ -99,6 +104,7 @@ pub fn run(paths: Paths) -> Result<()> {
         programs,
         store,
         ike: ike.clone(),
+        keepalived: keepalived.clone(),
         filter,
         events: control.clone(),
         census: notes.clone(),
@@ -118,6 +124,7 @@ pub fn run(paths: Paths) -> Result<()> {
         keys: Mutex::default(),
         control,
         ike,
+        keepalived,
         ports,
         cores,
         reloads,
@@ -139,6 +146,7 @@ pub fn run(paths: Paths) -> Result<()> {
         spawn("watchdog", move || watched.feed_watchdog(Duration::from_micros(patience / 4)));
     }
     signals.serve(|| drop(daemon.reload()));
+    daemon.keepalived.stop();
     daemon.ike.stop();
     // charon's goodbyes wait for their round.
     let keeps_time = lock(&daemon.confinement).gateway().terms().keeps_time();
@@ -266,7 +274,7 @@ impl Daemon {
     }
 
     fn attach(&self, confinement: &Confinement) -> Result<()> {
-        self.ports.attach(&confinement.gateway().wan.device());
+        self.ports.attach(&confinement.gateway().wan.devices());
         // A worker may be waiting on a socket that has been replaced.
         self.ask(Event::Pulse);
         confinement.ports.programs.enrol(role::IKE_SOCKET, self.ports.workers[0].senders())
@@ -285,6 +293,7 @@ impl Daemon {
         Machine {
             flaws,
             addresses: routes::own(gateway, devices).collect(),
+            uplinks: host::uplink_addresses(gateway, devices),
             lacks_card: host::lacks_card(gateway, devices),
             lost: host::lost_by_card(gateway, devices),
         }

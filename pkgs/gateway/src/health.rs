@@ -1,6 +1,6 @@
 //! What keeps traffic from passing although a tunnel may stand, each with its remedy.
 
-use crate::status::{Cause, Trouble};
+use crate::status::{Cause, Role, Trouble};
 use crate::{ike::survey::Tunnel, keys::Keys, options::sets::Gateway, options::values::PeerName};
 use vpnguard_options::Subnet;
 use vpnguard_tunnel::selectors::{Selectors, covers};
@@ -44,4 +44,12 @@ pub fn of_twins(name: &PeerName, tunnel: &Tunnel) -> Option<Trouble> {
         "peer {name}: two gateways, at {one} and {other}, use its certificate or key, and push each other out; stop one, or give it its own"
     );
     Some(Trouble::new(Cause::Twins, text))
+}
+
+pub fn of_pair(role: Option<Role>, trouble: Option<&str>) -> Option<Trouble> {
+    let split = "both gateways came to lead, and this one has withdrawn until its partner stops; \
+        check the link between them, and then restart this one";
+    trouble
+        .or((role == Some(Role::Withdrawn)).then_some(split))
+        .map(|text| Trouble::new(Cause::Standby, text))
 }

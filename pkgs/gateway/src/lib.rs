@@ -23,6 +23,8 @@
 //!   by turns with `tunnel/outbound/reserve.rs`. That ring is the only way in which LAN data reaches a pacer.
 //! - `tunnel/outbound/stream.rs` says which cells are due, without looking at the ring.
 //! - `tunnel/wire/cell.rs` fills each from the ring and pads it, and `tunnel/wire/esp.rs` seals it.
+//!   `tunnel/repair/coder.rs` puts repair in place of the padding, with `tunnel/repair/field.rs` and
+//!   `tunnel/repair/format.rs`.
 //!
 //! # 3. Cells leave at times that the LAN cannot move
 //!
@@ -46,7 +48,7 @@
 //!   `tunnel/inbound/order.rs` refuses replays.
 //! - `tunnel/path/listener.rs` and `tunnel/path/loss.rs` sum them up by the kernel's arrival times.
 //! - `tunnel/path/governor.rs` acts on that at fixed instants, through `tunnel/path/ceiling.rs`,
-//!   `tunnel/path/drain.rs` and `tunnel/path/mtu.rs`. `tunnel/wire/report.rs` carries it to the peer.
+//!   `tunnel/path/cause.rs`, `tunnel/path/drain.rs` and `tunnel/path/mtu.rs`. `tunnel/wire/report.rs` carries it to the peer.
 //!
 //! # 5. Key exchange does not follow the LAN either
 //!
@@ -65,6 +67,13 @@
 //! - `tunnel/voice/rounds.rs` says when an answer may show, and `tunnel/voice/outbox.rs` holds it until then.
 //! - `gateway/steering.rs` does the same for a change of a tunnel's SA or addresses.
 //!
+//! Nor does a move to another line, or to the other gateway of a pair:
+//!
+//! - `gateway/failover/lines.rs` sends and answers each `tunnel/failover/hail.rs`, and `tunnel/failover/ways.rs` picks
+//!   the way by them.
+//! - `tunnel/failover/standing.rs` weighs a claim to lead, and `gateway/failover/keepalived.rs` has it settled, on
+//!   `gateway/failover/keepalived.conf`. `tunnel/failover/members.rs` is the peer's side.
+//!
 //! # 7. A missed deadline is paid for
 //!
 //! - `tunnel/leakage/watch.rs` notices it, with `tunnel/leakage/dependence.rs`.
@@ -76,6 +85,7 @@
 //!
 //! - What the WAN can say inwards: `tunnel/inbound/delivery.rs`, `tunnel/inbound/backlog.rs`,
 //!   `tunnel/inbound/retime.rs`, `tunnel/wire/shuffle.rs` and `tunnel/inbound_bound.rs`.
+//! - Working lost cells out: `tunnel/repair/mender.rs` and `tunnel/repair/solver.rs`.
 //! - Packet formats: `tunnel/wire/ip.rs`, `tunnel/wire/icmp.rs` and `tunnel/wire/offload.rs`.
 //! - Calling peers: `gateway/ike/supervisor.rs`, `gateway/ike/caller.rs`, `gateway/ike/rotation.rs`,
 //!   `gateway/ike/survey.rs` and `gateway/ike/twins.rs`.
@@ -88,7 +98,7 @@
 //! - Options: `gateway/options/sets.rs`, `gateway/options/values.rs`, `gateway/options/rules.rs`,
 //!   `gateway/options/links.rs`, `gateway/options/access.rs`, `gateway/options/inside_rules.rs`,
 //!   `tunnel/leakage/options.rs`, `tunnel/outbound/options.rs`, `tunnel/inbound/options.rs`,
-//!   `tunnel/path/options.rs` and `tunnel/terms.rs`.
+//!   `gateway/options/failover.rs`, `tunnel/repair/options.rs`, `tunnel/path/options.rs` and `tunnel/terms.rs`.
 //! - Who on the LAN does what: `../c/hosts.h` counts and caps, `gateway/hosts/census.rs` reads that, and
 //!   `tunnel/leakage/blame.rs` charges tokens, with `gateway/hosts/name.rs`, `gateway/hosts/owners.rs` and
 //!   `gateway/hosts/limits.rs`.
@@ -108,6 +118,7 @@ mod control;
 pub mod cores;
 mod daemon;
 mod datapath;
+mod failover;
 mod health;
 pub mod helpers;
 mod hosts;

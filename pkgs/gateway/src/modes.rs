@@ -28,6 +28,8 @@ struct Unpaid {
 pub struct Modes {
     pub store: Store,
     pub census: mpsc::Sender<Note>,
+    /// A standby earns no tokens, so that a takeover brings none.
+    pub is_resting: bool,
     unpaid: Option<Unpaid>,
     /// The grid instant that was last decided.
     decided: Nanos,
@@ -46,6 +48,7 @@ impl Modes {
         Self {
             store,
             census,
+            is_resting: false,
             unpaid: None,
             decided: now,
             sampled: now,
@@ -139,8 +142,11 @@ impl Modes {
         for (name, peer) in peers.iter_mut() {
             let offered = peer.meters.demand().max(peer.offered);
             let bits = 8 * u128::from(offered - std::mem::replace(&mut peer.offered, offered));
-            let demand = Rate((bits * u128::from(SECOND) / u128::from(elapsed)) as u64);
-            if let (Some(manager), Some(on_wire)) = (&mut peer.manager, peer.meters.gauges.mode()) {
+            let demand = (bits * u128::from(SECOND) / u128::from(elapsed)) as f64;
+            let demand = Rate((demand / (1.0 - peer.meters.gauges.path.repair_share.share())) as u64);
+            if self.is_resting {
+                peer.manager.iter_mut().for_each(|manager| manager.rest(at));
+            } else if let (Some(manager), Some(on_wire)) = (&mut peer.manager, peer.meters.gauges.mode()) {
                 manager.reserve = peer.meters.reserve.get() as u32;
                 let before = manager.clone();
                 changes.extend(manager.decide(at, demand, on_wire).map(|mode| (name.clone(), mode, before)));

@@ -1,11 +1,12 @@
 //! What the control thread knows of one peer, and how it reads as status.
 
-use crate::certificates::life;
+use crate::{certificates::life, failover::lines::Lines};
 use crate::{ike::survey, options::sets, options::values::PeerName, status, status::State};
 use std::{collections::BTreeMap, io, sync::Arc};
 use vpnguard_options::{Nanos, Rate, SECOND, Span};
 use vpnguard_service::log;
 use vpnguard_sys::EMSGSIZE;
+use vpnguard_tunnel::failover::ways::{Way, Ways};
 use vpnguard_tunnel::{counters::Received, ike::sas::Route, leakage::adaptive::Manager};
 use vpnguard_tunnel::{
     leakage::mode::Mode, leakage::options::Policy, outbound::lan::Meters, outbound::stream::Dimensions,
@@ -33,6 +34,15 @@ pub struct Peer {
     /// The bytes that the LAN had offered at the last decision.
     pub offered: u64,
     pub route: Option<Route>,
+    pub ways: Ways,
+    /// That its cells take, how often that has changed, and the most that a backup line on it can take.
+    pub way: Option<Way>,
+    pub moves: u64,
+    pub line: Option<Rate>,
+    /// The last in which one of a pair has hailed it.
+    pub beat: u64,
+    /// Its last tunnel lacked our extension.
+    pub is_plain: bool,
     /// What the pacer and the LAN thread were last told. There is none while cells are halted.
     pub sending: Option<Route>,
     /// Of its cells, with when the kernel last gave it, and when to ask again.
@@ -92,6 +102,12 @@ pub fn warnings(name: &str, peer: &status::Peer, terms: &Terms) -> Vec<String> {
     if let Some(notice) = peer.certificate.as_ref().and_then(|certificate| certificate.notice(life::now())) {
         warn(format!("its certificate {notice}"));
     }
+    if peer.by_backup {
+        warn("its tunnel is on the backup line; check the first".into());
+    }
+    if peer.gateways == Some(1) {
+        warn("only one gateway of its pair has a tunnel here; check the other, and that it is in moreEndpoints".into());
+    }
     if let Some(mtu) = path.mtu {
         let found = if path.mtu_reported { "" } else { " and no ICMP says so" };
         warn(format!("the path's MTU is under leakage.cellSize{found}; cells are cut to {mtu}B"));
@@ -138,6 +154,10 @@ impl Peer {
                 .filter(|&bits| Some(bits) < top.map(|top| top.bits_per_second)),
             rtt_seconds: known(path.rtt_nanos.get()).map(|rtt| Span(rtt).seconds()),
             loss_event_rate: known(path.loss_interval.get()).map_or(0.0, |interval| 1.0 / interval as f64),
+            loss: top.map_or(0.0, |_| path.loss.share()),
+            line_loss: top.map_or(0.0, |_| path.line_loss.share()),
+            repair_share: top.filter(|_| !self.is_plain).map(|_| path.repair_share.share()),
+            line_bits_per_second: self.line.map(|line| line.0),
             breaker_tripped: known(path.tripped.get()).is_some(),
             breaker_trips: path.breaker_trips.get(),
             mtu: known(path.mtu.get())
@@ -153,12 +173,17 @@ impl Peer {
         options: &sets::Peer,
         heard: Option<Nanos>,
         ike: Option<&survey::Tunnel>,
+        leads: bool,
         now: Nanos,
     ) -> status::Peer {
         let age = heard.map(|time| now.saturating_sub(time));
         let (gauges, mode) = (&self.meters.gauges, self.meters.gauges.mode());
         let size = gauges.wire().map_or(0, |mode| mode.cell_size);
         let (state, cause) = match (&self.route, gauges.error.get() as i32) {
+            (None, _) if !leads && self.is_plain => (
+                State::Down,
+                Some("it cannot keep a tunnel to a standby, so one is made only after a takeover".into()),
+            ),
             (None, _) => {
                 let waiting =
                     if options.endpoint.is_some() { "connecting" } else { "waiting for the peer to call" };
@@ -173,6 +198,8 @@ impl Peer {
                     Some(trouble.or(self.alert.as_deref().map(explain)).unwrap_or(waiting).to_string() + &id),
                 )
             }
+            _ if !leads && Lines::is_answered(self, now) => (State::Up, None),
+            _ if !leads => (State::Silent, Some("it does not answer the hails of this standby".into())),
             _ if self.sending.is_none() => (State::Silent, Some("this gateway has halted its cells".into())),
             _ if self.header.is_none() => (
                 State::Silent,
@@ -204,7 +231,10 @@ impl Peer {
             cause,
             policy: self.tunnel.as_ref().map_or(Policy::Adaptive, |tunnel| tunnel.policy),
             max_bits_per_second: self.tunnel.as_ref().map_or(0, |tunnel| tunnel.top.bits_per_second),
-            endpoint: self.route.as_ref().map(|route| route.path.remote),
+            endpoint: self.way.map(|way| way.path.remote),
+            by_backup: self.way.is_some_and(|way| way.uplink == 1),
+            moves: self.moves,
+            gateways: ike.and_then(|tunnel| tunnel.gateways),
             last_cell_seconds: age.map(|age| Span(age).seconds()),
             mode,
             path: self.path(),

@@ -19,6 +19,8 @@ pub struct Status {
     pub problems: Vec<Trouble>,
     /// One that is on trial, or has been undone.
     pub change: Option<Change>,
+    /// For one of a pair.
+    pub role: Option<Role>,
     /// It has `management.admins`, whom a change could lock out.
     pub administered: bool,
     /// Of ours, or of an issuer that ends sooner.
@@ -90,6 +92,15 @@ impl Change {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Leader,
+    Standby,
+    /// Both have led, and the peers follow the other.
+    Withdrawn,
+}
+
 /// Something that keeps traffic from passing.
 #[derive(Deserialize, Serialize)]
 pub struct Trouble {
@@ -115,10 +126,11 @@ pub enum Cause {
     Subnets,
     Twins,
     Dhcp,
+    Standby,
 }
 
 impl Cause {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Interface,
         Self::Forwarding,
         Self::State,
@@ -127,6 +139,7 @@ impl Cause {
         Self::Subnets,
         Self::Twins,
         Self::Dhcp,
+        Self::Standby,
     ];
 }
 
@@ -297,6 +310,11 @@ pub struct Peer {
     pub max_bits_per_second: u64,
     /// Where cells are sent.
     pub endpoint: Option<SocketAddr>,
+    pub by_backup: bool,
+    /// How often the tunnel has moved to another line or address.
+    pub moves: u64,
+    /// For a pair: how many of its gateways have a tunnel here.
+    pub gateways: Option<usize>,
     pub last_cell_seconds: Option<f64>,
     pub mode: Option<Mode>,
     pub path: Path,
@@ -327,6 +345,13 @@ pub struct Path {
     pub rtt_seconds: Option<f64>,
     /// As the peer reports it.
     pub loss_event_rate: f64,
+    /// The share of our cells that are lost, and the part of that which is not of our making.
+    pub loss: f64,
+    pub line_loss: f64,
+    /// The share of cells that are kept for repair. `None` if the peer takes none.
+    pub repair_share: Option<f64>,
+    /// What a backup line at either end holds the rate to.
+    pub line_bits_per_second: Option<u64>,
     pub breaker_tripped: bool,
     pub breaker_trips: u64,
     /// `None` while cells of `cellSize` are thought to fit.

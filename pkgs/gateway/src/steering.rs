@@ -5,7 +5,7 @@
 //! cut-off, and what it has seen takes effect when the round closes.
 
 use crate::datapath::{lan, pacers::Pacers, sockets::Sockets, wan, workers::Workers};
-use crate::peer::{Peer, Peers};
+use crate::{failover::lines::Lines, ike::supervisor::Endpoints, peer::Peer, peer::Peers};
 use std::{collections::VecDeque, sync::Arc};
 use vpnguard_options::{MILLISECOND, Nanos, SECOND};
 use vpnguard_service::log;
@@ -26,6 +26,7 @@ const OFTEN: Nanos = 50 * MILLISECOND;
 pub struct Steering {
     rounds: Rounds,
     sockets: Arc<Sockets>,
+    pub lines: Lines,
     pub keeps_time: bool,
     /// The last round that was looked at, and when.
     looked: (u64, Nanos),
@@ -34,8 +35,8 @@ pub struct Steering {
 }
 
 impl Steering {
-    pub fn new(rounds: Rounds, sockets: Arc<Sockets>) -> Self {
-        Self { rounds, sockets, keeps_time: false, looked: (0, 0), waiting: VecDeque::new() }
+    pub fn new(rounds: Rounds, sockets: Arc<Sockets>, lines: Lines) -> Self {
+        Self { rounds, sockets, lines, keeps_time: false, looked: (0, 0), waiting: VecDeque::new() }
     }
 
     /// Whether a cut-off has come. If so, call `steer`.
@@ -68,23 +69,46 @@ impl Steering {
     }
 
     /// Brings the data path in line with the SAs. While `is_halted`, no peer is sent cells.
-    pub fn steer(&mut self, peers: &mut Peers, sas: &Sas, workers: &Workers, is_halted: bool, now: Nanos) {
+    pub fn steer(
+        &mut self,
+        peers: &mut Peers,
+        (sas, endpoints): (&Sas, &Endpoints),
+        workers: &Workers,
+        is_halted: bool,
+        now: Nanos,
+    ) {
         for (name, peer) in peers {
-            let (new, old) = (sas.route(peer.id, now), peer.route.as_ref());
-            if new != old {
-                match new {
-                    Some(new) if old.is_none_or(|old| old.path != new.path) => {
-                        log!("peer {name}: sending to {}", new.path.remote);
-                        (peer.last_address, peer.ask_at) = (Some(new.path.remote.ip()), 0);
-                    }
-                    Some(_) => {}
-                    None => log!("peer {name}: the tunnel is down"),
+            let new = sas.route(peer.id, peer.received.member.get() as u8, now);
+            let is_new = new != peer.route.as_ref();
+            if is_new {
+                if new.map(|route| route.member) != peer.route.as_ref().map(|route| route.member) {
+                    peer.ways = Default::default();
                 }
-                let route = new.map(|route| (route.path.remote, route.sealer.key.spi));
-                workers.tell_wan(peer.id, wan::Command::Route(peer.id, route));
+                peer.is_plain = new.map_or(peer.is_plain, |route| !route.sealer.is_extended);
                 (peer.route, peer.alert) = (new.cloned(), None);
             }
-            let wanted = new.filter(|_| !is_halted);
+            let tended = self.lines.tend(peer, sas, endpoints.get(&peer.id).map_or(&[], Vec::as_slice), now);
+            let (way, line) = (tended.map(|(way, _)| way), tended.and_then(|(_, line)| line));
+            let old = std::mem::replace(&mut peer.way, way);
+            match way {
+                Some(way) if old.is_none_or(|old| !old.is(&way)) => {
+                    let by = if way.uplink == 0 { "" } else { ", by the backup line" };
+                    log!("peer {name}: sending to {}{by}", way.path.remote);
+                    (peer.last_address, peer.moves) =
+                        (Some(way.path.remote.ip()), peer.moves + u64::from(old.is_some()));
+                }
+                None if old.is_some() => log!("peer {name}: the tunnel is down"),
+                _ => {}
+            }
+            if is_new || way != old {
+                let route = way.zip(new).map(|(way, route)| (way.path.remote, route.sealer.key.spi));
+                workers.tell_wan(peer.id, wan::Command::Route(peer.id, route));
+                peer.ask_at = if way == old { peer.ask_at } else { 0 };
+            }
+            if std::mem::replace(&mut peer.line, line) != line {
+                self.queue(Command::Line(peer.id, line));
+            }
+            let wanted = new.filter(|_| !is_halted && self.lines.leads());
             if wanted != peer.sending.as_ref() {
                 self.queue(Command::Key(peer.id, wanted.map(|route| route.sealer.clone())));
                 workers
@@ -93,6 +117,7 @@ impl Steering {
             }
             self.ask(peer, now);
         }
+        self.lines.settle(now);
     }
 
     /// Sends a datagram through the kernel, which the port lock hands back with its headers on.
@@ -100,8 +125,8 @@ impl Steering {
         if peer.header.take_if(|(_, seen)| now > *seen + STALE).is_some() {
             self.queue(Command::Header(peer.id, None));
         }
-        if let Some(route) = peer.route.as_ref().filter(|_| now >= peer.ask_at) {
-            self.sockets.send(route.path, drafts::KEEPALIVE);
+        if let Some(way) = peer.way.filter(|_| now >= peer.ask_at) {
+            self.sockets.send(way, drafts::KEEPALIVE);
             peer.ask_at = now + OFTEN;
         }
     }
@@ -111,9 +136,8 @@ impl Steering {
         if self.keeps_time && drafted > self.looked.1 + PROMPT {
             return;
         }
-        let is_meant = |peer: &&mut Peer| {
-            peer.route.as_ref().is_some_and(|route| route.path.remote == header.path.remote)
-        };
+        let way = self.lines.way(header.path);
+        let is_meant = |peer: &&mut Peer| peer.way.is_some_and(|own| own.is(&way));
         for peer in peers.values_mut().filter(is_meant) {
             peer.ask_at = drafted + REFRESH;
             if peer.header.replace((header, drafted)).is_none_or(|(old, _)| old != header) {
@@ -125,6 +149,7 @@ impl Steering {
     /// Tells a peer's new stream what its old one knew.
     pub fn resume(peer: &Peer, pacers: &mut Pacers, workers: &Workers) {
         pacers.send(Command::Header(peer.id, peer.header.map(|(header, _)| header)));
+        pacers.send(Command::Line(peer.id, peer.line));
         pacers.send(Command::Key(peer.id, peer.sending.as_ref().map(|route| route.sealer.clone())));
         workers.tell_lan(lan::Command::Selectors(
             peer.id,

@@ -91,7 +91,7 @@ impl Section for Monitor {
 
     fn check(&mut self, file: &File, found: &mut Findings) {
         let site = Site::of(file).ok().flatten().into_iter();
-        let links = site.flat_map(|site| Vec::from_iter(site.lans().chain([&site.wan]).cloned()));
+        let links = site.flat_map(|site| Vec::from_iter(site.lans().chain(&site.wans).cloned()));
         let busy = Vec::from_iter(links.chain(file.peek::<Interface>("/management/interface")));
         if !(1..=MAX_FEEDS).contains(&self.feeds.len()) {
             found.require(

@@ -11,13 +11,14 @@ pub const TUN: &str = "vpnguard0";
 /// Values that the gateway would refuse are left out. It is for the gateway to say so.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Site {
-    pub wan: Interface,
+    /// Its uplinks.
+    pub wans: Vec<Interface>,
     pub lan: Option<Interface>,
     /// Its further LAN links, each with its subnets.
     pub links: Vec<(Interface, Vec<Network>)>,
     pub lan_subnets: Vec<Subnet>,
     pub peer_subnets: Vec<Subnet>,
-    /// Of the peers whose endpoint is an address.
+    /// Those of the peers' endpoints that are addresses.
     pub peer_addresses: Vec<Host>,
     /// Whether it hides the timing of its frames.
     pub keeps_time: bool,
@@ -38,7 +39,11 @@ impl Site {
         }
         let unknown = || Problem::at("gateway.wan.interface", "other parts must know the WAN; name it");
         let peers: Map<String, Value> = file.peek("/gateway/peers").unwrap_or_default();
-        let address = |peer: &Value| serde_json::from_value(peer["endpoint"].clone()).ok();
+        let addresses = |peer: &Value| {
+            let first = serde_json::from_value(peer["endpoint"].clone()).ok();
+            Vec::from_iter(first.into_iter().chain(valid(&peer["moreEndpoints"])))
+        };
+        let wan = file.peek("/gateway/wan/interface").ok_or_else(unknown)?;
         let links: Map<String, Value> = file.peek("/gateway/lan/links").unwrap_or_default();
         let link = |(name, link): (&String, &Value)| {
             Some((Interface::parse(name)?, valid(&link["subnets"]).collect()))
@@ -51,13 +56,13 @@ impl Site {
             if peers.is_empty() { is_unshaped(&Value::Null) } else { peers.values().any(is_unshaped) };
         Ok(Some(Self {
             links: links.iter().filter_map(link).collect(),
-            wan: file.peek("/gateway/wan/interface").ok_or_else(unknown)?,
+            wans: [wan].into_iter().chain(file.peek("/gateway/wan/backup/interface")).collect(),
             lan: file.peek("/gateway/lan/interface"),
             lan_subnets: valid(&file.peek("/gateway/lan/subnets").unwrap_or_default()).collect(),
             peer_subnets: peers.values().flat_map(|peer| valid(&peer["subnets"])).collect(),
             keeps_time: file.peek("/gateway/pacer/waiveTiming") != Some(true) && !leaks,
             shares_wan: file.peek("/gateway/wan/shared") == Some(true),
-            peer_addresses: peers.values().filter_map(address).collect(),
+            peer_addresses: peers.values().flat_map(addresses).collect(),
         }))
     }
 

@@ -66,3 +66,9 @@ pub fn disarm(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes system calls only, and neither allocates nor locks.
     unsafe { command.pre_exec(in_child) }
 }
+
+/// The child is asked to end when the thread that started it does.
+pub fn tether(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(|| Ok(process::set_parent_process_death_signal(Some(Signal::TERM))?)) }
+}

@@ -42,6 +42,20 @@ impl Udp {
         Ok(udp)
     }
 
+    /// Another socket on this one's port, for another interface.
+    pub fn sibling(&self) -> io::Result<Self> {
+        let ipv6 = self.socket.local_addr()?.is_ipv6();
+        let udp = Self::new(ipv6, self.port)?;
+        let share = |on: c_int| {
+            [self, &udp].iter().try_for_each(|one| one.set(libc::SOL_SOCKET, libc::SO_REUSEADDR, on))
+        };
+        udp.attach("lo")
+            .and_then(|()| share(1))
+            .and_then(|()| udp.take_port(ipv6))
+            .and_then(|()| share(0))?;
+        Ok(udp)
+    }
+
     /// One of a group that shares the port. `attach` would take it out of the group.
     pub fn bind_shared(ipv6: bool, port: u16, interface: &str) -> io::Result<Self> {
         let udp = Self::new(ipv6, port)?;

@@ -20,9 +20,11 @@ pub struct Target {
 
 /// The Ethernet links that a session names or matches.
 pub fn sources<'a>(tap: &Tap, session: &Session, devices: &'a Devices) -> Vec<&'a Device> {
-    let wan = tap.site.as_ref().map(|site| topology::beneath(devices, site.wan.as_str())).unwrap_or_default();
+    let wan = Vec::from_iter(
+        tap.site.iter().flat_map(|site| &site.wans).flat_map(|wan| topology::beneath(devices, wan.as_str())),
+    );
     let is_source = |device: &&Device| {
-        let is_wan = wan.contains(device.name.as_str());
+        let is_wan = wan.iter().any(|name| *name == device.name);
         let only_by_name = is_wan || device.is_ours() || tap.is_destination(&device.name);
         session
             .sources

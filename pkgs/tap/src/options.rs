@@ -153,9 +153,9 @@ impl Session {
         self.to.vlan.inspect(|&vlan| found.within(&at("to.vlan"), vlan, VLANS));
     }
 
-    fn check_on(&self, site: &Site, path: &str, found: &mut Findings) {
+    fn check_on(&self, site: &Site, wan: &Interface, path: &str, found: &mut Findings) {
         const PLAINTEXT: &str = "copies are LAN plaintext, and must never go onto the WAN";
-        let (at, wan) = (|option: &str| format!("{path}.{option}"), &site.wan);
+        let at = |option: &str| format!("{path}.{option}");
         let link = self.to.vxlan.as_ref().map(|vxlan| vxlan.link(Some(site)));
         if self.to.interface.as_ref() == Some(wan) {
             found.refuse(&at("to.interface"), wan, format!("{PLAINTEXT}; name a monitoring link"));
@@ -212,7 +212,9 @@ impl Section for Tap {
         for (name, session) in &self.sessions {
             let path = format!("sessions.{name}");
             session.check(&path, found);
-            self.site.as_ref().inspect(|site| session.check_on(site, &path, found));
+            self.site
+                .iter()
+                .for_each(|site| site.wans.iter().for_each(|wan| session.check_on(site, wan, &path, found)));
             for (index, source) in session.sources.iter().enumerate().filter(|(_, source)| source.is_name()) {
                 let remedy = match source.as_str() {
                     "lo" | TUN => "it is no Ethernet link; name one",

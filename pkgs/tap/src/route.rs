@@ -28,7 +28,7 @@ fn problem(name: &Name, (option, link): (&str, &str), remedy: &str) -> Problem {
 /// On a gateway: why a session that the options allow would still show on the WAN.
 pub fn danger(tap: &Tap, name: &Name, session: &Session, devices: &Devices) -> Option<Problem> {
     let site = tap.site.as_ref()?;
-    let wan = site.wan.as_str();
+    let mut wans = site.wans.iter().map(|wan| wan.as_str());
     let Some(link) = link(tap, session) else {
         return Some(Problem::at(
             &format!("tap.sessions.{name}.to.vxlan.remote"),
@@ -36,8 +36,9 @@ pub fn danger(tap: &Tap, name: &Name, session: &Session, devices: &Devices) -> O
         ));
     };
     if link.1 == TUN {
-        let carrying = topology::beneath(devices, wan);
-        let source = session.sources.iter().find(|source| carrying.contains(source.as_str()))?;
+        let carrying = Vec::from_iter(wans.flat_map(|wan| topology::beneath(devices, wan)));
+        let source =
+            session.sources.iter().find(|source| carrying.iter().any(|name| *name == source.as_str()))?;
         return Some(problem(
             name,
             ("sources", source.as_str()),
@@ -47,7 +48,7 @@ pub fn danger(tap: &Tap, name: &Name, session: &Session, devices: &Devices) -> O
     let device = devices.named(link.1)?;
     // VXLAN is routed, so it keeps to the LAN even on a cable that the WAN shares. A raw frame need not.
     let why = if !(site.is_lan(link.1) && session.to.vxlan.is_some())
-        && topology::are_joined(devices, link.1, wan)
+        && wans.any(|wan| topology::are_joined(devices, link.1, wan))
     {
         "it shares a link with the WAN"
     } else if !device.is_ethernet() || !PLAIN.contains(&device.kind()) {

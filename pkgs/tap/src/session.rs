@@ -40,9 +40,10 @@ impl Running {
     /// What must be in place before a copy is made.
     fn safeguards(&self, tap: &Tap, session: &Session, devices: &Devices) -> Vec<Wanted<'_>> {
         let (program, target) = (&self.program, (self.target != NOWHERE).then_some(self.target.interface));
-        let wan = tap.site.as_ref().and_then(|site| devices.named(site.wan.as_str()));
+        let wan = |at: usize| Some(devices.named(tap.site.as_ref()?.wans.get(at)?.as_str())?.index);
         let all = [
-            ("guard", wan.map(|wan| wan.index), Hook::Egress, &program.guard),
+            ("guard", wan(0), Hook::Egress, &program.guard),
+            ("guard", wan(1), Hook::Egress, &program.guard),
             ("finish", target, Hook::Egress, &program.finish),
             ("deafen", target.filter(|_| session.to.vxlan.is_some()), Hook::Ingress, &program.deafen),
         ];

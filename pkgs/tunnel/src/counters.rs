@@ -94,6 +94,8 @@ counters! {
         marked,
         /// Times that re-timed delivery moved to follow the path's delay.
         retime_moves,
+        /// Which of a pair is listened to: 1 or 2, or 0 for a single gateway.
+        member,
         dropped_truncated,
         dropped_forged,
         dropped_replayed,
@@ -101,6 +103,8 @@ counters! {
         dropped_amplified,
         dropped_unshuffled,
         dropped_overload,
+        /// From one of a pair, while the other was listened to.
+        dropped_second_leader,
         dropped_malformed,
         dropped_selector,
     }
@@ -114,6 +118,8 @@ counters! {
         loss,
         line_loss,
         repair_share,
+        /// When a report last showed that the peer hears us, and how long ago that is.
+        answered,
         unheard,
         tripped,
         breaker_trips,
@@ -124,7 +130,7 @@ counters! {
     /// Packets from the LAN that belong to no peer.
     LanStrays { dropped_malformed, dropped_selector }
     /// Datagrams from the WAN that belong to no peer, and packets that the kernel would not take.
-    WanStrays { dropped_truncated, dropped_port_zero, dropped_unknown_spi, dropped_ike, dropped_stranger, dropped_checksum, dropped_overflow, dropped_undeliverable }
+    WanStrays { dropped_truncated, dropped_port_zero, dropped_unknown_spi, dropped_hail, dropped_ike, dropped_stranger, dropped_checksum, dropped_overflow, dropped_undeliverable }
     /// How well the pacer keeps time.
     Lateness {
         ticks,

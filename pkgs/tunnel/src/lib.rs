@@ -3,6 +3,7 @@
 
 pub mod chance;
 pub mod counters;
+pub mod failover;
 pub mod ike;
 pub mod inbound;
 pub mod inbound_bound;

@@ -5,9 +5,9 @@ use crate::leakage::shaping::{self, Bound, MONTH, Shaping};
 use crate::outbound::options::{Pacer, Queue};
 use crate::outbound::stream::{Dimensions, KEEPALIVE_RATE};
 use crate::path::options::{Congestion, PathMtu};
+use crate::repair::options::Repair;
 use crate::{inbound::delivery::Defences, inbound::options::Inbound, leakage::mode::Mode};
 use crate::{leakage::bound::Channel, path::governor::Settings, path::mtu::Sizes};
-use crate::repair::options::Repair;
 use std::{net::IpAddr, sync::Arc};
 use vpnguard_options::{Findings, Problem, Rate, Subnet};
 
@@ -24,6 +24,8 @@ pub struct Options {
     pub lan: Vec<Subnet>,
     pub peers: Vec<Peer>,
     pub relay: bool,
+    /// It is one of a pair. `leakage.budget` is then its own half, and the bound is that of both.
+    pub is_paired: bool,
     pub leakage: Leakage,
     pub queue: Queue,
     pub pacer: Pacer,
@@ -204,10 +206,9 @@ impl Terms {
 
     /// Of all mode changes and missed deadlines. It holds only while the gateway keeps time.
     pub fn bound(&self) -> Option<Bound> {
-        self.leakiest()
-            .shaping
-            .is_padded()
-            .then(|| Bound::of(|bits| self.by_modes(bits) + bits(&self.deadlines)))
+        let gateways = if self.options.is_paired { 2.0 } else { 1.0 };
+        let bound = || Bound::of(|bits| gateways * (self.by_modes(bits) + bits(&self.deadlines)));
+        self.leakiest().shaping.is_padded().then(bound)
     }
 
     /// In bit/s, with what this site's traffic can make other gateways say.

@@ -92,7 +92,8 @@ pub fn as_text(gateway: &Gateway) -> Result<String> {
     writeln!(out, "  leakage    {}", leakage(bound, unbounded))?;
     out.extend(terms.site_bound(bound).map(site));
     if terms.kinds.iter().any(|(tunnel, _)| tunnel.shaping.channel().is_some()) {
-        writeln!(out, "  budget     {} bit/s", options.budget)?;
+        let half = if terms.options.is_paired { ", half for each gateway of the pair" } else { "" };
+        writeln!(out, "  budget     {} bit/s{half}", gateway.leakage.budget)?;
     }
     let each = gateway.peers.keys().zip(&terms.tunnels).map(|(name, tunnel)| (format!("to {name}"), tunnel));
     let shown = match &terms.kinds[..] {

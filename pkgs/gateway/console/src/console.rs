@@ -35,6 +35,13 @@ impl Console for GatewayConsole {
     fn ports(options: Gateway) -> Vec<(Interface, String)> {
         let (wan, lan) = (&options.wan, &options.lan);
         let mut ports = vec![(wan.port.clone().unwrap_or(wan.interface.clone()), "the WAN".into())];
+        let backup =
+            wan.backup.iter().map(|one| (one.port.as_ref().unwrap_or(&one.interface), "the backup line"));
+        let partner = options.standby.iter().map(|one| (&one.interface, "the link to the partner"));
+        for (port, purpose) in backup.chain(partner) {
+            ports
+                .extend(ports.iter().all(|(known, _)| known != port).then(|| (port.clone(), purpose.into())));
+        }
         for link in lan.all() {
             let purpose =
                 if link.path == "lan" { "the LAN".into() } else { format!("the LAN link {}", link.name) };

@@ -1,7 +1,7 @@
 //! The gateway's metrics.
 
 use crate::show;
-use vpnguard_gateway::status::{Cause, Expiry, Host, Peer, State, Status};
+use vpnguard_gateway::status::{Cause, Expiry, Host, Peer, Role, State, Status};
 use vpnguard_service::metrics::{Page, Sample, flag};
 use vpnguard_service::text::spaced;
 use vpnguard_tunnel::{counters::Counter, path::PeerKind};
@@ -31,6 +31,8 @@ fn whole(gateway: &Status, page: &mut Page) {
         "Whether the last change undid itself.",
         flag(is_undone == Some(true)),
     );
+    let leads = gateway.role.map(|role| (String::new(), flag(role == Role::Leader)));
+    page.family("gateway_leads", "For one of a pair, whether it leads.", leads);
     let site = gateway.site_bound.map(|bound| (String::new(), bound));
     page.family(
         "leakage_site_bound",
@@ -162,6 +164,21 @@ fn peers(gateway: &Status, page: &mut Page) {
         Some(count(&p.received.data_bytes))
     });
     each("lost_cells_total", "Cells that never came, or came too late.", |p| Some(count(&p.received.lost)));
+    each("repaired_cells_total", "Lost data cells that were worked out from others.", |p| {
+        Some(count(&p.received.repaired))
+    });
+    each("unrepaired_cells_total", "Lost data cells that could not be.", |p| {
+        Some(count(&p.received.unrepaired))
+    });
+    each("sent_repair_cells_total", "Cells that carried repair.", |p| Some(count(&p.sent.repair_cells)));
+    each("loss_ratio", "The share of our cells that the WAN loses.", |p| Some(p.path.loss));
+    each("line_loss_ratio", "The share that it loses at any rate.", |p| Some(p.path.line_loss));
+    each("repair_ratio", "The share of cells that are kept for repair.", |p| p.path.repair_share);
+    each("by_backup", "Whether the tunnel is on our backup line.", |p| Some(flag(p.by_backup)));
+    each("moves_total", "Moves to another line, address or gateway.", |p| Some(p.moves as f64));
+    each("gateways", "For a pair, how many of its gateways have a tunnel here.", |p| {
+        Some(p.gateways? as f64)
+    });
     each("reordered_cells_total", "Cells that came after a later one.", |p| {
         Some(count(&p.received.reordered))
     });

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, fmt::Write};
-use vpnguard_gateway::status::{Expiry, Peer, Status, Timing};
+use vpnguard_gateway::status::{Expiry, Peer, Role, Status, Timing};
 use vpnguard_options::Rate;
 use vpnguard_service::text::{bit_rate, bytes, spaced};
 use vpnguard_tunnel::leakage::{options::Policy, shaping::Bound};
@@ -63,6 +63,11 @@ fn expiry(certificate: &Expiry) -> String {
 pub fn gateway(gateway: &Status) -> Result<String> {
     let health = if gateway.healthy { "healthy" } else { "NOT healthy" };
     let mut out = format!("gateway: {health}, policy {}\n", policy(gateway));
+    out.extend(gateway.role.map(|role| match role {
+        Role::Leader => "  pair       leads, and has the shared addresses\n",
+        Role::Standby => "  pair       stands by\n",
+        Role::Withdrawn => "  pair       has WITHDRAWN\n",
+    }));
     out.extend(gateway.change.iter().map(|change| format!("  CHANGE     {}\n", change.text())));
     if let Some(cause) = &gateway.timing.halted {
         writeln!(out, "  HALTED     no LAN traffic is carried: {cause}")?;
@@ -152,7 +157,8 @@ fn peer(name: &str, peer: &Peer) -> Result<String> {
     if let Some(endpoint) = peer.endpoint {
         let heard =
             peer.last_cell_seconds.map_or("no cell yet".into(), |age| format!("last cell {age:.1} s ago"));
-        writeln!(out, "  endpoint   {endpoint}, {heard}")?;
+        let by = if peer.by_backup { " by the backup line" } else { "" };
+        writeln!(out, "  endpoint   {endpoint}{by}, {heard}")?;
     }
     if let Some(ike) = &peer.ike {
         let proof = if peer.certificate.is_some() { "certificates" } else { "a shared key" };
@@ -173,6 +179,16 @@ fn peer(name: &str, peer: &Peer) -> Result<String> {
             peer.path.loss_event_rate * 100.0
         )?;
     }
+    if let Some(line) = peer.path.line_bits_per_second {
+        writeln!(out, "  line       a backup line holds the rate to {}", Rate(line))?;
+    }
+    if let Some(share) = peer.path.repair_share.filter(|_| peer.path.loss >= 0.001) {
+        let [loss, own, share] = [peer.path.loss, peer.path.line_loss, share].map(|share| 100.0 * share);
+        writeln!(
+            out,
+            "  loss       {loss:.1}% of our cells, and the line's own is {own:.1}%; {share:.0}% are kept for repair"
+        )?;
+    }
     let (sent, received) = (&peer.sent, &peer.received);
     writeln!(
         out,
@@ -183,9 +199,10 @@ fn peer(name: &str, peer: &Peer) -> Result<String> {
     )?;
     writeln!(
         out,
-        "  received   {} cells ({} lost), carrying {}",
+        "  received   {} cells ({} lost, {} repaired), carrying {}",
         received.cells.get(),
         received.lost.get(),
+        received.repaired.get(),
         bytes(received.data_bytes.get())
     )?;
     out.extend(drops("outbound", &peer.queued));

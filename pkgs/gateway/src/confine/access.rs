@@ -105,6 +105,11 @@ fn exempt(gateway: &Gateway) -> String {
     lines
 }
 
+/// For a while, any TCP segment that opens no connection may be an answer, if a rule allows its question.
+pub fn admit_unseen() -> String {
+    format!("flush set inet {TABLE} unseen\nadd element inet {TABLE} unseen {{ tcp timeout 10m }}\n")
+}
+
 pub fn ruleset(gateway: &Gateway) -> String {
     if gateway.rules.is_empty() {
         return format!("table inet {TABLE}\ndelete table inet {TABLE}\n");

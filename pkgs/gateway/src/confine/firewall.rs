@@ -47,11 +47,12 @@ pub fn ruleset(gateway: &Gateway) -> String {
     let gateways = management.sites.values().map(|site| site.0.into());
     let lans = Vec::from_iter(gateway.inside_links().into_iter().map(Interface::as_str));
     let insides = lans.iter().copied().chain([TUN]);
-    let link = management.interface.as_ref().map(Interface::as_str);
+    let partner = gateway.standby.iter().map(|standby| &standby.interface);
+    let link = management.interface.iter().chain(partner).map(Interface::as_str);
     let guests = &gateway.wan.forward_from;
     // Metrics describe LAN traffic, whichever address the exporter listens on. From inside, only administrators get here.
     let port = gateway.metrics.enable.then_some(gateway.metrics.port);
-    let trusted = names(["lo"].into_iter().chain(link).chain(insides.clone()));
+    let trusted = names(["lo"].into_iter().chain(link.clone()).chain(insides.clone()));
     let servers = BTreeSet::from_iter(gateway.dhcp_servers());
     format!(
         include_str!("firewall.nft"),
@@ -65,7 +66,7 @@ pub fn ruleset(gateway: &Gateway) -> String {
         neighbours = NEIGHBOURS,
         lans = names(lans.iter().copied()),
         insides = names(insides.clone()),
-        wan = gateway.wan.device(),
+        wans = names(gateway.wan.devices().iter().map(Interface::as_str)),
         tun = TUN,
         local = sets("local", local),
         sets = [

@@ -5,7 +5,7 @@ use crate::options::links::{LanLink, PPP};
 use crate::{options::sets::Gateway, status::Cause, status::Trouble};
 use anyhow::{Context, Result};
 use serde_json::json;
-use std::fs;
+use std::{fs, net::IpAddr};
 use vpnguard_options::{Interface, Problem};
 use vpnguard_service::links::{self, Device, Devices};
 use vpnguard_sys::features;
@@ -39,8 +39,12 @@ fn neighbour_flaws() -> impl Iterator<Item = (String, u32)> {
 }
 
 /// The interfaces beneath the WAN that have a network stack of their own, such as the port of its VLAN.
-fn beneath<'a>(gateway: &'a Gateway, devices: &'a Devices) -> impl Iterator<Item = &'a Device> {
-    let wan = devices.named(gateway.wan.interface.as_str()).filter(|_| !gateway.wan.is_shared());
+fn beneath<'a>(
+    gateway: &Gateway,
+    wan: &Interface,
+    devices: &'a Devices,
+) -> impl Iterator<Item = &'a Device> + use<'a> {
+    let wan = devices.named(wan.as_str()).filter(|_| !gateway.wan.is_shared());
     let parent = |device: &&Device| devices.named(device.parent()?);
     std::iter::successors(wan, parent).skip(1)
 }
@@ -52,11 +56,36 @@ fn unsilenced(device: &Device) -> impl Iterator<Item = (String, u32)> {
     wanted.into_iter().filter(|(setting, wanted)| read(setting).is_some_and(|now| now != *wanted))
 }
 
+/// The best route to a peer is by the first line, so a strict check of the reverse path would drop all that comes by
+/// the backup.
+fn strict_backup(gateway: &Gateway) -> Option<(String, u32)> {
+    let setting = format!("ipv4/conf/{}/rp_filter", gateway.wan.backup.as_ref()?.interface);
+    (read(&setting).max(read("ipv4/conf/all/rp_filter")) == Some(1)).then_some((setting, 2))
+}
+
+/// The ports under all uplinks.
+pub fn wan_ports<'a>(gateway: &'a Gateway, devices: &'a Devices) -> impl Iterator<Item = &'a str> {
+    gateway.wan.uplinks().flat_map(|(_, wan)| devices.ports(wan.as_str()))
+}
+
+/// Each uplink's addresses, while it has a carrier.
+pub fn uplink_addresses(gateway: &Gateway, devices: &Devices) -> Vec<Vec<IpAddr>> {
+    let of = |name: &Interface| {
+        let device = devices
+            .named(name.as_str())
+            .filter(|device| device.has_flag("UP") && !device.has_flag("NO-CARRIER"));
+        device.into_iter().flat_map(Device::addresses).collect()
+    };
+    gateway.wan.devices().iter().map(of).collect()
+}
+
 /// `flaws` reports what could not be set. An interface that has been given an address is left as it is.
 pub fn quieten(gateway: &Gateway, devices: &Devices) {
-    let idle = beneath(gateway, devices).filter(|device| device.addresses().next().is_none());
+    let all = gateway.wan.uplinks().flat_map(|(_, wan)| beneath(gateway, wan, devices));
+    let idle = all.filter(|device| device.addresses().next().is_none());
     idle.flat_map(unsilenced)
         .chain(neighbour_flaws())
+        .chain(strict_backup(gateway))
         .for_each(|(setting, value)| drop(write(&setting, value)));
 }
 
@@ -68,8 +97,9 @@ pub fn prepare(gateway: &Gateway) -> Result<()> {
     }
     for setting in forwarding_off() {
         // At 1, a router forgets the routes that it was advertised.
+        let wans = gateway.wan.devices();
         for interface in
-            ["default", gateway.wan.device().as_str()].into_iter().filter(|_| setting.starts_with("ipv6"))
+            wans.iter().map(Interface::as_str).chain(["default"]).filter(|_| setting.starts_with("ipv6"))
         {
             let accept = format!("ipv6/conf/{interface}/accept_ra");
             if read(&accept) == Some(1) {
@@ -86,7 +116,8 @@ const MISSING: &str = "there is no such interface; use the name that `ip link` s
 /// Each link, with the option that names it.
 fn links(gateway: &Gateway) -> impl Iterator<Item = (String, &Interface)> {
     let lans = gateway.lan.all().map(|link| (format!("gateway.{}", link.option()), link.name));
-    lans.chain([("gateway.wan.interface".into(), &gateway.wan.interface)])
+    let partner = gateway.standby.iter().map(|standby| ("standby.interface", &standby.interface));
+    lans.chain(gateway.wan.uplinks().chain(partner).map(|(option, name)| (format!("gateway.{option}"), name)))
 }
 
 /// A link that `old` does not have, and the machine neither. One that has gone missing must not hold up a reload.
@@ -115,13 +146,24 @@ pub fn survey(gateway: &Gateway) -> Vec<Trouble> {
         faults.push(Problem::new("gateway.wan.pppoe.user", &pppoe.user, remedy));
     }
     let inner = gateway.lan.subnets.iter().chain(gateway.peers.values().flat_map(|peer| &peer.subnets));
-    for address in links.addresses(gateway.wan.device().as_str()) {
+    if let Some(standby) =
+        gateway.standby.as_ref().filter(|one| links.named(one.interface.as_str()).is_some())
+        && links.addresses(standby.interface.as_str()).all(|address| address != standby.address.0)
+    {
+        let remedy = format!("{} lacks this address; give it that", standby.interface);
+        faults.push(Problem::new("gateway.standby.address", &standby.address, remedy));
+    }
+    let wans = gateway.wan.devices();
+    let uplinks = gateway.wan.uplinks().zip(&wans);
+    for ((option, wan), address) in
+        uplinks.flat_map(|(uplink, device)| links.addresses(device.as_str()).map(move |one| (uplink, one)))
+    {
         if let Some(subnet) = inner.clone().find(|subnet| !subnet.is_default() && subnet.0.contains(&address))
         {
             let remedy = format!(
                 "its address {address} lies in the site subnet {subnet}, so the firewall blocks it; renumber one"
             );
-            faults.push(Problem::new("gateway.wan.interface", &gateway.wan.interface, remedy));
+            faults.push(Problem::new(&format!("gateway.{option}"), wan, remedy));
         }
     }
     let off = forwarding_off()
@@ -181,7 +223,7 @@ fn name(setting: &str) -> String {
 
 /// The LAN and the WAN as two VLANs of one port, for instance.
 pub fn shared_port(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
-    let outside = devices.ports(gateway.wan.interface.as_str());
+    let outside = Vec::from_iter(wan_ports(gateway, devices));
     let (link, port) = gateway.lan.all().find_map(|link| {
         devices
             .ports(link.name.as_str())
@@ -196,20 +238,30 @@ pub fn shared_port(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
 }
 
 /// What sends on the WAN's cable without the pacer.
-fn second_voice(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
-    let wan = gateway.wan.interface.as_str();
+fn second_voice(gateway: &Gateway, (option, wan): (&str, &Interface), devices: &Devices) -> Option<Problem> {
     let is_tunnel =
         |port: &&str| devices.named(port).is_some_and(|port| !["", "veth", "dsa"].contains(&port.kind()));
-    let remedy = match devices.ports(wan).into_iter().find(is_tunnel) {
+    let remedy = match devices.ports(wan.as_str()).into_iter().find(is_tunnel) {
         Some(port) => format!(
             "{port} is carried by software, such as PPP, that the pacer cannot time; name the port itself, with wan.pppoe, or leave that to a router in front"
         ),
         None => format!(
             "{} beneath it answers the WAN at once; take its addresses away, or set wan.shared",
-            beneath(gateway, devices).find(|device| unsilenced(device).next().is_some())?.name
+            beneath(gateway, wan, devices).find(|device| unsilenced(device).next().is_some())?.name
         ),
     };
-    Some(Problem::new("gateway.wan.interface", &gateway.wan.interface, remedy))
+    Some(Problem::new(&format!("gateway.{option}"), wan, remedy))
+}
+
+/// On a port that the LAN uses too, a flood could crowd the heartbeats out.
+fn crowded_heartbeat(gateway: &Gateway, devices: &Devices) -> Option<Problem> {
+    let own = &gateway.standby.as_ref()?.interface;
+    let inside = Vec::from_iter(gateway.lan.names().flat_map(|link| devices.ports(link.as_str())));
+    let port = devices.ports(own.as_str()).into_iter().find(|port| inside.contains(port))?;
+    let remedy = format!(
+        "it shares the port {port} with the LAN, which could then cause a failover; give it its own port"
+    );
+    Some(Problem::new("gateway.standby.interface", own, remedy))
 }
 
 /// What would let the LAN move the WAN's frames.
@@ -218,7 +270,8 @@ pub fn flaws(gateway: &Gateway, devices: &Devices) -> impl Iterator<Item = Strin
         format!("the LAN can cause neighbour lookups on the WAN; set {} to {value}", name(&setting))
     };
     shared_port(gateway, devices)
-        .or_else(|| second_voice(gateway, devices))
+        .or_else(|| gateway.wan.uplinks().find_map(|uplink| second_voice(gateway, uplink, devices)))
+        .or_else(|| crowded_heartbeat(gateway, devices))
         .map(|problem| problem.to_string())
         .into_iter()
         .chain(neighbour_flaws().map(flaw))
@@ -226,7 +279,7 @@ pub fn flaws(gateway: &Gateway, devices: &Devices) -> impl Iterator<Item = Strin
 
 /// The frames that the WAN's card has dropped because the kernel did not take them in time.
 pub fn lost_by_card(gateway: &Gateway, devices: &Devices) -> u64 {
-    let files = devices.ports(gateway.wan.interface.as_str()).into_iter().flat_map(|port| {
+    let files = wan_ports(gateway, devices).flat_map(|port| {
         ["missed", "over", "fifo"].map(|kind| format!("/sys/class/net/{port}/statistics/rx_{kind}_errors"))
     });
     files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok()).sum()
@@ -234,8 +287,7 @@ pub fn lost_by_card(gateway: &Gateway, devices: &Devices) -> u64 {
 
 /// Whether the pacer's core would cut a burst up and deliver each cell. A card sends them at its own speed.
 pub fn lacks_card(gateway: &Gateway, devices: &Devices) -> bool {
-    let ports =
-        devices.ports(gateway.wan.interface.as_str()).into_iter().filter_map(|port| devices.named(port));
+    let ports = wan_ports(gateway, devices).filter_map(|port| devices.named(port));
     let passes_bursts = |port: &Device| {
         port.gso_max_segs > 1 && features::is_on(&port.name, "tx-udp-segmentation").unwrap_or(false)
     };

@@ -1,6 +1,6 @@
 //! Leaving the LAN no way out but the tunnels.
 
-mod access;
+pub(crate) mod access;
 pub mod confinement;
 pub mod firewall;
 pub mod host;

@@ -59,7 +59,13 @@ impl Side {
 
 fn wanted(gateway: &Gateway) -> Vec<(Side, &str)> {
     let lans = gateway.inside_links().into_iter().map(|link| (Side::Lan, link.as_str()));
-    [(Side::Wan, gateway.wan.interface.as_str())].into_iter().chain(lans).chain([(Side::Tun, TUN)]).collect()
+    gateway
+        .wan
+        .uplinks()
+        .map(|(_, name)| (Side::Wan, name.as_str()))
+        .chain(lans)
+        .chain([(Side::Tun, TUN)])
+        .collect()
 }
 
 fn program_at(pin: &Path) -> Option<u32> {
@@ -122,12 +128,11 @@ impl PortLock {
         }
         let of_side =
             |wanted: Side| current.iter().filter(move |(side, _)| *side == wanted).map(|(_, device)| *device);
-        self.programs.describe(
-            gateway,
-            of_side(Side::Wan).next(),
-            of_side(Side::Lan),
-            of_side(Side::Tun).next(),
-        )?;
+        let uplink = |at: usize| {
+            let (_, name) = gateway.wan.uplinks().nth(at)?;
+            of_side(Side::Wan).find(|wan| wan.name == name.as_str())
+        };
+        self.programs.describe(gateway, [0, 1].map(uplink), of_side(Side::Lan), of_side(Side::Tun).next())?;
         let guests =
             gateway.wan.forward_from.iter().filter_map(|name| Some(devices.named(name.as_str())?.index));
         self.programs.set_guests(guests.filter(|&index| locked.iter().all(|one| one.index != index)))?;
@@ -156,12 +161,11 @@ impl PortLock {
             gateway.inside_links().iter().map(|link| (link.to_string(), index_of(link.as_str()))),
         );
         if lock(&self.programs.guarded).ports != ports {
-            // With no WAN there are none.
-            let _ = tool::run(
-                "ip",
-                &["neighbour", "flush", "dev", gateway.wan.interface.as_str(), "nud", "incomplete"],
-                "",
-            );
+            for (_, wan) in gateway.wan.uplinks() {
+                // With no WAN there are none.
+                let _ =
+                    tool::run("ip", &["neighbour", "flush", "dev", wan.as_str(), "nud", "incomplete"], "");
+            }
             *lock(&self.programs.guarded) = Guarded { ports, since: vpnguard_sys::now() };
         }
     }

@@ -123,7 +123,7 @@ impl Programs {
     pub fn describe<'a>(
         &self,
         gateway: &Gateway,
-        wan: Option<&Device>,
+        [wan, backup]: [Option<&Device>; 2],
         lans: impl Iterator<Item = &'a Device>,
         tun: Option<&Device>,
     ) -> Result<()> {
@@ -135,6 +135,9 @@ impl Programs {
                 None if wan.is_none_or(Device::is_ethernet) => link_header::ETHERNET.0,
                 None => 0,
             };
+            settings.backup = backup.map_or(0, |device| device.index);
+            settings.backup_header =
+                if backup.is_some_and(Device::is_ethernet) { link_header::ETHERNET.0 } else { 0 };
         })?;
         let link = |device: &Device| {
             let has_dhcp =

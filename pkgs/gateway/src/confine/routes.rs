@@ -71,7 +71,10 @@ fn speaker(gateway: &Gateway, devices: &Devices, ipv6: bool) -> Option<IpAddr> {
     let rank = |address: &IpAddr| {
         (!management.is_admin(*address), management.sites.values().all(|site| site.0 != *address))
     };
-    own(gateway, devices).filter(|address| address.is_ipv6() == ipv6).min_by_key(rank)
+    // The kernel deletes a route when its source goes, as a shared address does.
+    own(gateway, devices)
+        .filter(|&address| address.is_ipv6() == ipv6 && !gateway.is_shared_address(address))
+        .min_by_key(rank)
 }
 
 pub fn converge(gateway: &Gateway, devices: &Devices) -> Result<()> {

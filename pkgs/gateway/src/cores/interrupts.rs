@@ -60,10 +60,8 @@ pub const IN_FLIGHT: u32 = 64 << 20;
 
 /// The WAN's settings that let the kernel hold frames back until an interrupt, which the LAN's load can delay.
 pub fn short_queues(gateway: &Gateway, devices: &Devices) -> Vec<PathBuf> {
-    let cards = devices
-        .ports(gateway.wan.interface.as_str())
-        .into_iter()
-        .map(|port| Path::new("/sys/class/net").join(port));
+    let cards =
+        crate::confine::host::wan_ports(gateway, devices).map(|port| Path::new("/sys/class/net").join(port));
     let queues =
         cards.filter(|card| card.join("device").exists()).flat_map(|card| entries(card.join("queues")));
     let is_short = |file: &PathBuf| {
@@ -84,8 +82,13 @@ pub fn spreading(port: &str) -> impl Iterator<Item = PathBuf> + use<> {
 pub fn flaws(gateway: &Gateway, devices: &Devices, reserved: &Cores) -> Vec<String> {
     const REMEDY: &str = "run `vpnguard gateway isolate`, and stop irqbalance";
     let device = gateway.wan.device();
-    let names =
-        gateway.lan.names().chain([&gateway.wan.interface, &device]).map(|name| name.as_str()).chain([TUN]);
+    let names = gateway
+        .lan
+        .names()
+        .chain(gateway.wan.uplinks().map(|(_, name)| name))
+        .chain([&device])
+        .map(|name| name.as_str())
+        .chain([TUN]);
     let ports = std::collections::BTreeSet::from_iter(
         names.clone().flat_map(|name| devices.ports(name)).chain(names),
     );

@@ -64,8 +64,11 @@ fn move_interrupts(gateway: &Gateway, devices: &Devices, others: &Cores) -> Resu
     let [for_lan, for_wan] = halves.unwrap_or([others.clone(), others.clone()]);
     let mut wanted =
         std::collections::BTreeMap::from_iter(entries("/proc/irq").map(|folder| (folder, others)));
-    for (name, allowed) in
-        gateway.lan.names().map(|lan| (lan, &for_lan)).chain([(&gateway.wan.interface, &for_wan)])
+    for (name, allowed) in gateway
+        .lan
+        .names()
+        .map(|lan| (lan, &for_lan))
+        .chain(gateway.wan.uplinks().map(|(_, wan)| (wan, &for_wan)))
     {
         for port in devices.ports(name.as_str()) {
             wanted.extend(interrupts::of_port(port).into_iter().map(|folder| (folder, allowed)));

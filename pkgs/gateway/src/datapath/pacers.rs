@@ -28,7 +28,7 @@ fn priority(name: &str) -> i32 {
     match name {
         "voice" | "snapshot" => 30,
         "wan" => 20,
-        "control" | "plugin" => 15,
+        "control" | "plugin" | "keepalived" => 15,
         // charon inherits it.
         "ike" => 10,
         _ => 0,
@@ -150,6 +150,7 @@ impl Pacers {
             Command::Remove(peer_id)
             | Command::Key(peer_id, _)
             | Command::Header(peer_id, _)
+            | Command::Line(peer_id, _)
             | Command::Mode(peer_id, ..) => peer_id,
         };
         self.of(peer_id).handle.send(command);

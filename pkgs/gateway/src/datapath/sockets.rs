@@ -1,25 +1,27 @@
 //! UDP ports 500 and 4500, on which IKE and cells arrive. What is sent through them becomes a draft.
 
 use anyhow::{Context, Result};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, atomic::AtomicUsize, atomic::Ordering::Relaxed};
 use std::{collections::BTreeMap, io, os::fd::AsFd, os::fd::BorrowedFd};
 use vpnguard_options::Interface;
 use vpnguard_service::links;
 use vpnguard_sys::udp::Udp;
-use vpnguard_tunnel::wire::outer::Path;
+use vpnguard_tunnel::failover::ways::Way;
 
 pub const IKE_PORT: u16 = 500;
 pub const CELL_PORT: u16 = 4500;
 
-pub const COUNT: usize = 6;
+/// One uplink's sockets: IPv4 then IPv6, each with the IKE port then the cell port; then ICMP for each.
+const EACH: usize = 6;
+pub const COUNT: usize = 2 * EACH;
 /// The indices of the cell port.
-const CELLS: [usize; 2] = [1, 3];
+const CELLS: [usize; 4] = [1, 3, EACH + 1, EACH + 3];
 
-/// IPv4 then IPv6, each with the IKE port then the cell port; then ICMP for each.
-pub struct Sockets(pub [Option<Udp>; COUNT]);
+/// With how many are in use.
+pub struct Sockets(pub [Option<Udp>; COUNT], AtomicUsize);
 
 pub fn is_icmp(index: usize) -> bool {
-    index >= 4
+    index % EACH >= 4
 }
 
 /// Every worker's sockets. Where there are several, the kernel gives each cell to the worker of its SPI.
@@ -42,7 +44,7 @@ impl Ports {
             })
         };
         let sockets = |worker| {
-            Ok(Arc::new(Sockets([
+            let first = [
                 bind(false, IKE_PORT, worker)?,
                 bind(false, CELL_PORT, worker)?,
                 bind(true, IKE_PORT, worker)?,
@@ -50,7 +52,15 @@ impl Ports {
                 // Without them, probes alone find the path's MTU.
                 Udp::for_icmp(false).ok(),
                 Udp::for_icmp(true).ok(),
-            ])))
+            ];
+            let second = |index: usize| match &first[index] {
+                Some(_) if is_icmp(index) => Ok(Udp::for_icmp(index == 5).ok()),
+                Some(_) if workers > 1 && CELLS.contains(&index) => bind(index == 3, CELL_PORT, worker),
+                socket => Ok(socket.as_ref().map(Udp::sibling).transpose()?),
+            };
+            let second = (0..EACH).map(second).collect::<Result<Vec<_>>>()?;
+            let mut all = first.into_iter().chain(second);
+            Ok(Arc::new(Sockets(std::array::from_fn(|_| all.next().flatten()), AtomicUsize::new(EACH))))
         };
         Ok(Self { workers: (0..workers).map(sockets).collect::<Result<_>>()?, steering: Mutex::default() })
     }
@@ -70,14 +80,15 @@ impl Ports {
         if old.iter().all(|socket| socket.is_on(interface)) {
             return Ok(());
         }
-        let new = old.iter().map(|_| Udp::bind_shared(index == CELLS[1], CELL_PORT, interface));
+        let new = old.iter().map(|_| Udp::bind_shared(index % EACH == CELLS[1], CELL_PORT, interface));
         let new = new.collect::<io::Result<Vec<_>>>()?;
         new[0].steer(steering.iter().map(|(&spi, &worker)| (spi, worker)))?;
         old.iter().zip(&new).try_for_each(|(old, new)| old.replace(new))
     }
 
     /// While the interface is missing, the sockets hear nothing and reach nothing. Wake the workers after it.
-    pub fn attach(&self, wan: &Interface) {
+    pub fn attach(&self, wans: &[Interface]) {
+        self.workers.iter().for_each(|all| all.1.store(EACH * wans.len(), Relaxed));
         for index in 0..COUNT {
             let attach = |name| match self.is_shared(index) {
                 true => self.regroup(index, name),
@@ -87,7 +98,7 @@ impl Ports {
                     .flat_map(|all| &all.0[index])
                     .try_for_each(|socket| socket.attach(name)),
             };
-            let _ = attach(wan.as_str()).or_else(|_| attach("lo"));
+            let _ = attach(wans.get(index / EACH).map_or("lo", Interface::as_str)).or_else(|_| attach("lo"));
         }
     }
 
@@ -108,13 +119,18 @@ impl Ports {
 
 impl Sockets {
     pub fn fd(&self, index: usize) -> Option<BorrowedFd<'_>> {
-        self.0[index].as_ref().map(Udp::as_fd)
+        self.0[index].as_ref().filter(|_| index < self.1.load(Relaxed)).map(Udp::as_fd)
     }
 
     /// IKE retransmits what is lost, so a failure needs no answer.
-    pub fn send(&self, path: Path, bytes: &[u8]) {
+    pub fn send(&self, Way { uplink, path }: Way, bytes: &[u8]) {
         let index = 2 * usize::from(path.remote.is_ipv6()) + usize::from(path.local.port() == CELL_PORT);
-        let _ = self.0[index].as_ref().map(|socket| socket.send(path.local.ip(), path.remote, bytes));
+        let Some(socket) = &self.0[EACH * uplink + index] else { return };
+        // After a redial, the old address is gone.
+        let any = Way::towards(uplink, 0, path.remote).path.local.ip();
+        let _ = socket
+            .send(path.local.ip(), path.remote, bytes)
+            .or_else(|_| socket.send(any, path.remote, bytes));
     }
 
     pub fn senders(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

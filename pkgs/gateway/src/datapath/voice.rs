@@ -1,7 +1,7 @@
 //! The thread that takes the port lock's drafts, and has a pacer send them when their round has closed.
 //! It wakes at each review anyway, so it also watches the pacers' deadlines.
 
-use super::mailbox::Inbox;
+use super::{mailbox::Inbox, sockets::CELL_PORT};
 use crate::confine::programs::{Programs, types::draft, types::kind};
 use crate::options::sets::Gateway;
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -9,6 +9,7 @@ use std::{cell::RefCell, collections::BTreeMap, sync::Arc, sync::Mutex};
 use vpnguard_options::{MILLISECOND, Nanos};
 use vpnguard_service::lifecycle::lock;
 use vpnguard_sys::{now, wait};
+use vpnguard_tunnel::failover::hail;
 use vpnguard_tunnel::ike::door::{Door, MARKER};
 use vpnguard_tunnel::ike::{knock, knock::Knock, message::Message};
 use vpnguard_tunnel::leakage::watch::{Miss, WINDOW, Watch};
@@ -30,6 +31,7 @@ pub const KINDS: [(kind, &str, usize); kind::REFUSED.0 as usize] = [
     (kind::PING, "ping", 16),
     (kind::FORWARDED, "forwarded", 200),
     (kind::PPP, "ppp", 16),
+    (kind::HAIL, "hail", 320),
 ];
 
 pub struct Rules {
@@ -128,11 +130,21 @@ impl Voice {
         }
     }
 
-    fn post(&self, outbox: &mut Outbox, rules: &Rules, draft: draft, mut frame: Frame) {
+    fn post(&self, outbox: &mut Outbox, rules: &Rules, mut draft: draft, mut frame: Frame) {
         if draft.kind != kind::FORWARDED {
             frame.clear_id();
         }
         let payload = frame.packet().and_then(drafts::udp_payload).unwrap_or_default();
+        // IKE on this port starts with the marker.
+        let is_cell_port =
+            frame.packet().is_some_and(|packet| packet.ports().starts_with(&CELL_PORT.to_be_bytes()));
+        if draft.kind == kind::IKE
+            && is_cell_port
+            && payload.len() == hail::LENGTH
+            && !payload.starts_with(&MARKER)
+        {
+            draft.kind = kind::HAIL;
+        }
         let cause = match draft.kind {
             kind::IKE if payload == drafts::KEEPALIVE => {
                 return Header::of(&frame)

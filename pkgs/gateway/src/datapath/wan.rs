@@ -15,7 +15,7 @@ use vpnguard_tunnel::selectors::{Owners, PeerId, Selectors};
 use vpnguard_tunnel::{counters::Received, counters::WanStrays, ike::sas::Arrivals};
 use vpnguard_tunnel::{inbound::delivery::Defences, path::listener::Listener, wire::esp::Key};
 use vpnguard_tunnel::{leakage::watch::Miss, path::listener::LAG, voice::drafts::KEEPALIVE};
-use vpnguard_tunnel::{wire::icmp::TooBig, wire::offload::Joiner};
+use vpnguard_tunnel::{wire::icmp::TooBig, wire::offload::Joiner, wire::outer::Path};
 
 /// How the thread's time is shared when there is too much of both.
 const READING: Nanos = 3 * MILLISECOND;
@@ -31,7 +31,8 @@ pub enum Command {
     RemovePeer(PeerId),
     /// Where the peer's cells go, and under which SPI.
     Route(PeerId, Option<(SocketAddr, u32)>),
-    Add(PeerId, Box<Key>, Selectors, Arc<Arrivals>),
+    /// With the member of a pair that it is from.
+    Add(PeerId, Box<Key>, u8, Selectors, Arc<Arrivals>),
     Remove(u32),
     Owners(Owners),
     /// And whether the gateway keeps time.
@@ -48,7 +49,7 @@ struct Peer {
 struct Sa {
     peer: PeerId,
     arrivals: Arc<Arrivals>,
-    source: Option<SocketAddr>,
+    path: Option<Path>,
 }
 
 /// What all such threads share.
@@ -164,9 +165,9 @@ impl Receiver {
             Command::Route(peer_id, route) => {
                 self.peers.entry(peer_id).and_modify(|peer| peer.route = route);
             }
-            Command::Add(peer, key, selectors, arrivals) => {
-                self.sas.insert(key.spi, Sa { peer, arrivals, source: None });
-                self.peers.entry(peer).and_modify(|peer| peer.inbound.add(*key, selectors));
+            Command::Add(peer, key, member, selectors, arrivals) => {
+                self.sas.insert(key.spi, Sa { peer, arrivals, path: None });
+                self.peers.entry(peer).and_modify(|peer| peer.inbound.add(*key, member, selectors));
             }
             Command::Remove(spi) => {
                 if let Some(peer) = self.sas.remove(&spi).and_then(|sa| self.peers.get_mut(&sa.peer)) {
@@ -233,6 +234,11 @@ impl Receiver {
         }
         let found = self.sas.get_mut(&spi).and_then(|sa| Some((self.peers.get_mut(&sa.peer)?, sa)));
         let Some((peer, sa)) = found else { return self.shared.strays.dropped_unknown_spi.add_shared(1) };
+        let path = Path { local: group.destination, remote: group.source };
+        if let Ok(hail) = (&*datagram).try_into() {
+            let is_taken = sa.arrivals.hails.post(hail, path, group.arrived);
+            return self.shared.strays.dropped_hail.add_shared((!is_taken).into());
+        }
         let arrival = Arrival { at: group.arrived, overflows, marked: group.class != 0 };
         let verdict = peer.inbound.receive(spi, datagram, arrival);
         if verdict != Verdict::Dropped {
@@ -241,10 +247,10 @@ impl Receiver {
             sa.arrivals.last.set(group.arrived);
         }
         if verdict == Verdict::Newest
-            && sa.source.replace(group.source) != sa.source
-            && let Ok(mut source) = sa.arrivals.source.lock()
+            && sa.path.replace(path) != sa.path
+            && let Ok(mut told) = sa.arrivals.path.lock()
         {
-            *source = sa.source;
+            *told = sa.path;
         }
     }
 

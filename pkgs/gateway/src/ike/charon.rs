@@ -2,7 +2,9 @@
 
 use super::event::{Event, Tell};
 use super::vouchers::Vouchers;
-use crate::{confine::routes, plugin_socket::PluginSocket};
+use crate::{
+    confine::routes, options::failover::Standby, options::sets::Gateway, plugin_socket::PluginSocket,
+};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde_json::Value;
@@ -21,6 +23,20 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Several times what the largest hub needs. Past it charon ends, and is replaced.
 const MOST_MEMORY: u64 = 1 << 30;
+
+/// What charon reads only when it starts.
+#[derive(PartialEq)]
+pub struct Footing {
+    wans: Vec<Interface>,
+    /// 1 or 2 for one of a pair, and else 0.
+    member: u8,
+}
+
+impl Footing {
+    pub fn of(gateway: &Gateway) -> Self {
+        Self { wans: gateway.wan.devices(), member: gateway.standby.as_ref().map_or(0, Standby::member) }
+    }
+}
 
 /// Ends the process when dropped.
 struct Process {
@@ -66,7 +82,7 @@ impl Charon {
     pub fn start(
         program: &Path,
         folder: &Path,
-        wan: &Interface,
+        Footing { wans, member }: &Footing,
         tell: &Tell,
         vouchers: Arc<Mutex<Vouchers>>,
     ) -> Result<Self> {
@@ -76,7 +92,8 @@ impl Charon {
             folder.join("strongswan.conf"),
             format!(
                 include_str!("strongswan.conf"),
-                wan = wan,
+                wans = Vec::from_iter(wans.iter().map(Interface::as_str)).join(","),
+                member = member,
                 tables = routes::TABLES.map(|table| table.to_string()).join(" ")
             ),
         )?;

@@ -1,5 +1,6 @@
 //! strongSwan's connections and credentials, worked out from the options.
 
+use super::caller::Call;
 use crate::certificates::own::Own;
 use crate::keys::{Key, Keys};
 use crate::options::identity::{Identity, Name};
@@ -7,7 +8,7 @@ use crate::options::sets::{Gateway, Ike};
 use crate::options::values::{Endpoint, KeyExchange, PeerName};
 use crate::{datapath::sockets::CELL_PORT, datapath::sockets::IKE_PORT, psk};
 use openssl::x509::X509;
-use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 use vpnguard_options::{SECOND, Subnet, Text, secret::Secret};
 use vpnguard_tunnel::{ike::knock::Knocker, ike::plugin, ike::vici::Message, selectors::PeerId};
 
@@ -27,7 +28,7 @@ enum Proof {
 /// What the options say of a tunnel, besides who is at its ends. When any of it changes, the tunnel is made anew.
 #[derive(Clone, PartialEq)]
 pub struct Outline {
-    pub endpoint: Option<(Endpoint, u16)>,
+    pub endpoints: Vec<(Endpoint, u16)>,
     /// Ours, then the peer's.
     subnets: [Vec<Subnet>; 2],
     ike: Ike,
@@ -45,7 +46,7 @@ impl Outline {
                 sorted
             });
         Self {
-            endpoint: peer.endpoint.clone().map(|endpoint| (endpoint, peer.port.unwrap_or(IKE_PORT))),
+            endpoints: peer.endpoints().map(|one| (one.clone(), peer.port.unwrap_or(IKE_PORT))).collect(),
             subnets,
             // charon is not told of this, so a change needs no new tunnel.
             ike: Ike { answer_strangers: false, ..gateway.ike.clone() },
@@ -129,8 +130,8 @@ impl Connection {
         Message::command("initiate").set("ike", label).set("child", self.name.as_str()).set("timeout", "-1")
     }
 
-    /// `address` is where to call. The peer may call from anywhere, since its key identifies it.
-    pub fn load(&self, label: &str, address: Option<SocketAddr>) -> Message {
+    /// The peer may call from anywhere, since its key identifies it.
+    pub fn load(&self, label: &str, call: Option<Call>) -> Message {
         let exchange = match self.outline.ike.key_exchange {
             KeyExchange::Hybrid => "x25519-ke1_mlkem768",
             KeyExchange::Classic => "x25519-ke1_mlkem768-ke1_none",
@@ -139,9 +140,10 @@ impl Connection {
         };
         let (rekey, grace) =
             (self.outline.ike.rekey_interval.0 / SECOND, self.outline.ike.rekey_grace.0 / SECOND);
-        let addresses =
-            address.iter().map(|to| to.ip().to_string()).chain(["0.0.0.0/0".into(), "::/0".into()]);
-        let port = address.map_or(IKE_PORT, |to| to.port());
+        let addresses = |first: Option<IpAddr>| {
+            first.into_iter().map(|one| one.to_string()).chain(["0.0.0.0/0".into(), "::/0".into()])
+        };
+        let port = call.map_or(IKE_PORT, |call| call.to.port());
         let signature =
             if self.outline.ike.key_exchange.is_cnsa() { "ike:pubkey-sha384-sha512" } else { "pubkey" };
         let end = |message: Message, side: usize| {
@@ -171,7 +173,8 @@ impl Connection {
         Message::command("load-conn").section(label, |message| {
             message
                 .set("version", "2")
-                .list("remote_addrs", addresses)
+                .list("local_addrs", addresses(call.and_then(|call| call.from)))
+                .list("remote_addrs", addresses(call.map(|call| call.to.ip())))
                 .set("remote_port", port.to_string())
                 .set("local_port", if port == IKE_PORT { IKE_PORT } else { CELL_PORT }.to_string())
                 .set("send_cert", "always")

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, sync::Mutex};
 use vpnguard_options::Nanos;
 use vpnguard_service::lifecycle::lock;
 use vpnguard_tunnel::ike::{door::Door, door::MARKER, door::Rules, message::Message};
-use vpnguard_tunnel::{ike::knock::Knocker, selectors::PeerId, wire::outer::Path};
+use vpnguard_tunnel::{failover::ways::Way, ike::knock::Knocker, selectors::PeerId};
 
 pub struct Doorman {
     door: Arc<Mutex<Door>>,
@@ -20,24 +20,28 @@ impl Doorman {
         Self { door, sockets, endpoints: Vec::new(), knockers: BTreeMap::new() }
     }
 
-    /// `peers` has each one's endpoint, if that is an address.
+    /// `peers` has those of each one's endpoints that are addresses.
     pub fn configure(
         &mut self,
-        peers: Vec<(PeerId, Knocker, Option<IpAddr>)>,
+        peers: Vec<(PeerId, Knocker, Vec<IpAddr>)>,
         answer_strangers: bool,
         keeps_time: bool,
     ) {
         let knockers = peers.iter().map(|(_, knocker, _)| (knocker.name, knocker.clone())).collect();
         lock(&self.door).rules = Rules { knockers, answer_strangers, keeps_time };
-        self.endpoints = peers.iter().filter_map(|(_, _, endpoint)| *endpoint).collect();
+        self.endpoints = peers.iter().flat_map(|(_, _, endpoints)| endpoints.clone()).collect();
         let called = |id: PeerId| self.knockers.get(&id).and_then(|(_, address)| *address);
         self.knockers = peers.into_iter().map(|(id, knocker, _)| (id, (knocker, called(id)))).collect();
     }
 
     /// With where the peers last were, and the SPIs of charon's SAs.
-    pub fn update(&self, addresses: impl Iterator<Item = IpAddr>, spis: &[u64], now: Nanos) {
-        let known =
-            (addresses.chain(self.endpoints.iter().copied()).collect(), spis.iter().copied().collect());
+    pub fn update(
+        &self,
+        addresses: impl Iterator<Item = IpAddr>,
+        spis: impl Iterator<Item = u64>,
+        now: Nanos,
+    ) {
+        let known = (addresses.chain(self.endpoints.iter().copied()).collect(), spis.collect());
         let door = &mut *lock(&self.door);
         (door.addresses, door.spis) = known;
         door.forget(now);
@@ -48,7 +52,8 @@ impl Doorman {
     }
 
     /// Returns whether it is an answer that has missed its round.
-    pub fn send(&self, path: Path, datagram: &[u8], now: Nanos) -> bool {
+    pub fn send(&self, way: Way, datagram: &[u8], now: Nanos) -> bool {
+        let path = way.path;
         let is_marked =
             path.local.port() != IKE_PORT && path.remote.port() != IKE_PORT && datagram.starts_with(&MARKER);
         let (marker, bytes) = datagram.split_at(if is_marked { MARKER.len() } else { 0 });
@@ -59,9 +64,9 @@ impl Doorman {
             .values()
             .filter(|(_, called)| message.is_call() && *called == Some(path.remote.ip()))
         {
-            self.sockets.send(path, &[marker, &knocker.knock(message.id.spi)].concat());
+            self.sockets.send(way, &[marker, &knocker.knock(message.id.spi)].concat());
         }
-        self.sockets.send(path, datagram);
+        self.sockets.send(way, datagram);
         is_late
     }
 }

@@ -48,7 +48,12 @@ impl Rotation {
     }
 
     /// Old tunnels end once a new one stands, and after the grace in any case: the old key may be stolen.
-    pub fn review<'a>(&mut self, peer: &PeerName, sas: &[Labelled<'a>]) -> Survey<'a> {
+    pub fn review<'a>(
+        &mut self,
+        peer: &PeerName,
+        sas: &[Labelled<'a>],
+        member: &dyn Fn(&Value) -> u8,
+    ) -> Survey<'a> {
         let label = self.label(peer);
         let of = |current: bool| {
             sas.iter()
@@ -58,18 +63,22 @@ impl Rotation {
                 })
                 .map(|sa| sa.1)
         };
-        let mut found = survey::survey(of(true));
-        if found.agreed.is_some() {
-            self.caller = Caller::default();
-        }
-        let replaced = found.agreed.is_some() && of(true).any(|sa| survey::age(sa) >= HANDOVER);
+        let mut found = survey::survey(of(true), member);
+        let is_replaced = |old: &&Value| {
+            let is_heir =
+                |new: &Value| [0, member(new)].contains(&member(old)) && survey::age(new) >= HANDOVER;
+            found.agreed.is_some() && old["state"] == "ESTABLISHED" && of(true).any(is_heir)
+        };
+        let replaced = Vec::from_iter(of(false).filter(is_replaced));
         if self.grace_ends.is_none_or(|end| Instant::now() >= end) {
             found.forbidden.extend(of(false));
-        } else if replaced {
-            found.useless.extend(of(false).filter(|sa| sa["state"] == "ESTABLISHED"));
+        } else {
+            found.useless.extend(replaced);
         }
-        found.outdated = of(false).filter(|sa| sa["state"] == "ESTABLISHED").find_map(survey::place);
-        found.agreed = found.agreed.or_else(|| survey::survey(of(false)).agreed);
+        found.outdated = of(false)
+            .filter(|sa| sa["state"] == "ESTABLISHED" && !found.members.contains(&member(sa)))
+            .find_map(survey::place);
+        found.agreed = found.agreed.or_else(|| survey::survey(of(false), member).agreed);
         self.grace_ends = self.grace_ends.filter(|_| of(false).next().is_some());
         found
     }

@@ -1,7 +1,9 @@
 //! The thread that keeps charon running, loaded with our connections, and calling every peer.
 
 use super::connection::{self, Connection};
-use super::{charon::Charon, event::Event, event::Tell, rotation, rotation::Rotation, survey};
+use super::{
+    charon::Charon, charon::Footing, event::Event, event::Tell, rotation, rotation::Rotation, survey,
+};
 use super::{survey::Tunnel, vouchers::Vouchers};
 use crate::{
     certificates::clock::Clock, keys::Keys, options::sets::Gateway, options::values::PeerName, status,
@@ -9,8 +11,10 @@ use crate::{
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex, mpsc};
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
-use vpnguard_options::{Interface, Problem};
+use std::{
+    collections::BTreeMap, collections::BTreeSet, net::IpAddr, net::SocketAddr, path::PathBuf, time::Duration,
+};
+use vpnguard_options::Problem;
 use vpnguard_service::{lifecycle::lock, lifecycle::spawn, log};
 use vpnguard_tunnel::{ike::vici::Message, selectors::PeerId};
 
@@ -22,7 +26,22 @@ pub struct View {
     /// Why the clock is not believed.
     pub doubt: Option<String>,
     pub tunnels: BTreeMap<PeerName, Tunnel>,
-    spis: Vec<u64>,
+    spis: Arc<Spis>,
+    endpoints: Arc<Endpoints>,
+}
+
+/// The initiator's SPI of each IKE SA that no stranger can have made. Once it stands, it has its peer and member.
+pub type Spis = BTreeMap<u64, Option<(PeerId, u8)>>;
+/// Where each peer takes cells, with the member of a pair that is known to be there. Only those with a choice of ways.
+pub type Endpoints = BTreeMap<PeerId, Vec<(SocketAddr, u8)>>;
+
+/// What the owner of the SAs knows, and charon does not.
+#[derive(Default)]
+pub struct Facts {
+    /// Which gateway of a pair each outbound SA leads to.
+    pub members: BTreeMap<(PeerId, u32), u8>,
+    /// A standby keeps no tunnel to these, which would take it for the leader's.
+    pub shunned: BTreeSet<PeerId>,
 }
 
 type Certificates = Vec<(&'static str, Message)>;
@@ -36,12 +55,15 @@ struct Setup {
 enum Order {
     /// Answers with the option whose file charon cannot parse.
     Vet(Certificates, mpsc::Sender<Result<Option<&'static str>>>),
-    Configure(Interface, Setup),
+    Configure(Footing, Setup),
+    /// The addresses of each uplink.
+    Readdress(Vec<Vec<IpAddr>>),
     Stop(mpsc::Sender<()>),
 }
 
 #[derive(Clone)]
 pub struct Handle {
+    facts: Arc<Mutex<Facts>>,
     orders: mpsc::Sender<Order>,
     view: Arc<Mutex<View>>,
     vouchers: Arc<Mutex<Vouchers>>,
@@ -54,13 +76,16 @@ fn certificates(keys: &Keys) -> Certificates {
 pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, clock: Clock, tell: Tell) -> Handle {
     let ((orders, inbox), view) = (mpsc::channel(), Arc::<Mutex<View>>::default());
     let vouchers = Arc::new(Mutex::new(Vouchers::new(clock)));
-    let (wan, wanted, loaded, rotations) =
-        (gateway.wan.device(), Setup::default(), Setup::default(), BTreeMap::new());
+    let (footing, wanted, loaded, rotations) =
+        (Footing::of(gateway), Setup::default(), Setup::default(), BTreeMap::new());
+    let facts = Arc::<Mutex<Facts>>::default();
     let supervisor = Supervisor {
         program,
         folder,
         tell,
-        wan,
+        footing,
+        uplinks: Vec::new(),
+        facts: facts.clone(),
         charon: None,
         wanted,
         loaded,
@@ -69,7 +94,7 @@ pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, clock: Clock,
         vouchers: vouchers.clone(),
     };
     spawn("ike", move || supervisor.run(&inbox));
-    Handle { orders, view, vouchers }
+    Handle { facts, orders, view, vouchers }
 }
 
 impl Handle {
@@ -77,9 +102,20 @@ impl Handle {
         self.view.lock().map(|view| view.clone()).unwrap_or_default()
     }
 
-    /// The initiator's SPI of each IKE SA that no stranger can have made.
-    pub fn spis(&self) -> Vec<u64> {
-        self.view.lock().map(|view| view.spis.clone()).unwrap_or_default()
+    pub fn spis(&self) -> Arc<Spis> {
+        lock(&self.view).spis.clone()
+    }
+
+    pub fn endpoints(&self) -> Arc<Endpoints> {
+        lock(&self.view).endpoints.clone()
+    }
+
+    pub fn tell(&self, facts: Facts) {
+        *lock(&self.facts) = facts;
+    }
+
+    pub fn readdress(&self, uplinks: Vec<Vec<IpAddr>>) {
+        let _ = self.orders.send(Order::Readdress(uplinks));
     }
 
     /// Has charon parse the certificate's files, before anything depends on them.
@@ -102,7 +138,7 @@ impl Handle {
         let names = connections.values().filter_map(|one| Some((one.certified()?.clone(), one.peer_id)));
         lock(&self.vouchers).configure(keys.own(), names.collect());
         let setup = Setup { certificates: certificates(keys), connections };
-        let _ = self.orders.send(Order::Configure(gateway.wan.device(), setup));
+        let _ = self.orders.send(Order::Configure(Footing::of(gateway), setup));
     }
 
     pub fn stop(&self) {
@@ -116,7 +152,9 @@ struct Supervisor {
     program: PathBuf,
     folder: PathBuf,
     tell: Tell,
-    wan: Interface,
+    footing: Footing,
+    uplinks: Vec<Vec<IpAddr>>,
+    facts: Arc<Mutex<Facts>>,
     charon: Option<Charon>,
     wanted: Setup,
     loaded: Setup,
@@ -131,12 +169,18 @@ impl Supervisor {
         loop {
             match orders.recv_timeout(pause) {
                 Ok(Order::Vet(certificates, reply)) => drop(reply.send(self.vet(certificates))),
-                Ok(Order::Configure(wan, setup)) => {
-                    // charon reads its interface only when it starts.
-                    if wan != self.wan {
+                Ok(Order::Configure(footing, setup)) => {
+                    if footing != self.footing {
                         self.forget_charon();
                     }
-                    (self.wan, self.wanted) = (wan, setup);
+                    (self.footing, self.wanted) = (footing, setup);
+                }
+                Ok(Order::Readdress(new)) => {
+                    let old = std::mem::replace(&mut self.uplinks, new);
+                    let is_new = |address: &IpAddr| old.iter().flatten().all(|known| known != address);
+                    if !old.is_empty() && self.uplinks.iter().flatten().any(is_new) {
+                        self.rotations.values_mut().for_each(|rotation| rotation.caller.redial());
+                    }
                 }
                 Ok(Order::Stop(done)) => {
                     self.forget_charon();
@@ -170,7 +214,7 @@ impl Supervisor {
     fn charon(&mut self) -> Result<&mut Charon> {
         if self.charon.is_none() {
             let mut charon =
-                Charon::start(&self.program, &self.folder, &self.wan, &self.tell, self.vouchers.clone())?;
+                Charon::start(&self.program, &self.folder, &self.footing, &self.tell, self.vouchers.clone())?;
             let (answer, _) = charon.exchange(&Message::command("version"))?;
             let version = answer["version"].as_str().unwrap_or_default().to_string();
             let release: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
@@ -247,7 +291,19 @@ impl Supervisor {
     fn tend(&mut self) -> Result<bool> {
         let (_, listed) = self.charon()?.exchange(&Message::command("list-sas"))?;
         let mut sas = rotation::by_peer(&listed);
-        let spis = sas.values().flatten().filter_map(|(_, sa)| survey::private_spi(sa)).collect();
+        let (members, shunned) = {
+            let facts = lock(&self.facts);
+            (facts.members.clone(), facts.shunned.clone())
+        };
+        let member =
+            |sa: &Value| survey::outbound(sa).find_map(|child| members.get(&child).copied()).unwrap_or(0);
+        let owner = |sa: &Value| survey::outbound(sa).next().map(|(peer, _)| (peer, member(sa)));
+        let spis = sas
+            .values()
+            .flatten()
+            .filter_map(|(_, sa)| Some((survey::private_spi(sa)?, owner(sa))))
+            .collect();
+        let (mut endpoints, backup) = (Endpoints::new(), self.uplinks.get(1));
         let (mut tunnels, mut calls, mut useless) = (BTreeMap::new(), Vec::new(), Vec::new());
         let (mut settled, mut forbidden) = (true, Vec::new());
         for (name, connection) in &self.loaded.connections {
@@ -272,25 +328,53 @@ impl Supervisor {
             forbidden.extend(own.extract_if(.., is_refused).map(|(_, sa)| sa));
             let refusal = vouchers.refusal(connection.peer_id);
             drop(vouchers);
-            let found = rotation.review(name, &own);
-            if !found.busy {
-                settled &= connection.outline.endpoint.is_none() && found.outdated.is_none();
-                if let Some(address) =
-                    rotation.caller.poll(connection.outline.endpoint.as_ref(), found.outdated)
+            let is_shunned = shunned.contains(&connection.peer_id);
+            forbidden.extend(own.extract_if(.., |_| is_shunned).map(|(_, sa)| sa));
+            let (found, listed) = (rotation.review(name, &own, &member), &connection.outline.endpoints);
+            let (caller, present) = (&mut rotation.caller, found.lone_member());
+            if listed.len() > 1 || backup.is_some() {
+                endpoints.insert(connection.peer_id, caller.cell_ports(listed));
+            }
+            for (sa, place) in own
+                .iter()
+                .filter(|(_, sa)| member(sa) != 0)
+                .filter_map(|(_, sa)| Some((sa, survey::place(sa)?)))
+            {
+                caller.meet(place.ip(), member(sa));
+            }
+            // While we had no address, the peer may have given up an SA that charon still has.
+            let has_lapsed = caller.is_redialled && !found.is_heard;
+            if found.is_calling {
+                forbidden.extend(found.unanswered.iter().filter(|_| caller.has_waited_enough()));
+                settled &= found.unanswered.is_empty();
+            } else if is_shunned || !(found.members.is_empty() || present.is_some() || has_lapsed) {
+                caller.rest();
+            } else {
+                settled &= listed.is_empty() && found.outdated.is_none();
+                let present = present.filter(|_| !has_lapsed);
+                if let Some(call) =
+                    caller.poll(listed, found.outdated, present, backup.map_or(&[], Vec::as_slice))
                 {
-                    (self.tell)(Event::Calling(connection.peer_id, address.ip()));
-                    calls.push((connection.load(&label, Some(address)), connection.initiate(&label)));
+                    (self.tell)(Event::Calling(connection.peer_id, call.to.ip()));
+                    calls.push((connection.load(&label, Some(call)), connection.initiate(&label)));
                 }
             }
+            let gateways =
+                Some(found.members.iter().filter(|&&member| member != 0).count()).filter(|&count| count > 0);
             useless.extend(found.useless);
             forbidden.extend(found.forbidden);
-            let (trouble, outdated) = (rotation.caller.trouble.clone().or(refusal), rotation.is_outdated());
+            let (trouble, outdated) = (rotation.caller.trouble().or(refusal), rotation.is_outdated());
             let twins = rotation.twins.review(found.clash);
-            tunnels
-                .insert(name.clone(), Tunnel { agreed: found.agreed, trouble, outdated, certificate, twins });
+            tunnels.insert(
+                name.clone(),
+                Tunnel { agreed: found.agreed, trouble, outdated, certificate, twins, gateways },
+            );
         }
         let doubt = lock(&self.vouchers).review();
-        self.publish(|view| (view.tunnels, view.spis, view.doubt) = (tunnels, spis, doubt));
+        self.publish(|view| {
+            (view.tunnels, view.spis, view.endpoints, view.doubt) =
+                (tunnels, Arc::new(spis), Arc::new(endpoints), doubt)
+        });
         // What is left belongs to peers that were removed.
         forbidden.extend(sas.values().flatten().map(|(_, sa)| *sa));
         for (sa, force) in useless.iter().map(|sa| (sa, "no")).chain(forbidden.iter().map(|sa| (sa, "yes"))) {

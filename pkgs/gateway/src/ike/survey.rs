@@ -3,16 +3,24 @@
 use super::twins::Clash;
 use crate::status::{self, Ike};
 use serde_json::Value;
-use std::net::SocketAddr;
+use std::{collections::BTreeSet, net::SocketAddr};
 use vpnguard_tunnel::selectors::PeerId;
 
 /// Seconds without a cell after which an SA counts as unused.
 const IDLE: u64 = 3;
+/// And after which the peer may have given it up.
+const LAPSED: u64 = 5;
 
 #[derive(Default)]
 pub struct Survey<'a> {
-    /// A tunnel stands, or we are already calling.
-    pub busy: bool,
+    /// We are already calling.
+    pub is_calling: bool,
+    /// Our calls that have had no answer yet.
+    pub unanswered: Vec<&'a Value>,
+    /// The gateways with which a tunnel stands: 1 and 2 for those of a pair, and else 0.
+    pub members: BTreeSet<u8>,
+    /// Something has lately come through one of those.
+    pub is_heard: bool,
     /// IKE SAs to end by agreement, which loses no cell.
     pub useless: Vec<&'a Value>,
     /// Those to end at once.
@@ -100,21 +108,32 @@ fn yields_to(sa: &Value, other: &Value) -> bool {
     alive && (unused || other["initiator-spi"].as_str() < sa["initiator-spi"].as_str())
 }
 
-pub fn survey<'a>(sas: impl Iterator<Item = &'a Value> + Clone) -> Survey<'a> {
+impl Survey<'_> {
+    /// The one gateway of a pair that has a tunnel, if the other has none.
+    pub fn lone_member(&self) -> Option<u8> {
+        self.members.first().copied().filter(|&member| member != 0 && self.members.len() == 1)
+    }
+}
+
+pub fn survey<'a>(sas: impl Iterator<Item = &'a Value> + Clone, member: &dyn Fn(&Value) -> u8) -> Survey<'a> {
     let mut found = Survey::default();
     for sa in sas.clone() {
         match sa["state"].as_str() {
             // Anyone can open a half-finished SA towards us, so only our own attempt counts.
-            Some("CREATED" | "CONNECTING") => found.busy |= sa["initiator"] == "yes",
-            Some("REKEYING" | "REKEYED") => found.busy = true,
+            Some("CREATED" | "CONNECTING") if sa["initiator"] == "yes" => {
+                found.is_calling = true;
+                found.unanswered.extend((sa["responder-spi"] == "0000000000000000").then_some(sa));
+            }
+            Some("REKEYING" | "REKEYED") => found.is_calling = true,
             Some("ESTABLISHED") => {
                 let childless = children(sa).next().is_none() && age(sa) >= 1;
-                let winner = sas.clone().find(|other| yields_to(sa, other));
+                let winner = sas.clone().find(|other| member(sa) == member(other) && yields_to(sa, other));
                 found.clash = winner.and_then(|winner| clash(sa, winner)).or(found.clash);
                 if childless || winner.is_some() {
                     found.useless.push(sa);
                 } else {
-                    found.busy = true;
+                    found.members.insert(member(sa));
+                    found.is_heard |= idle(sa, "use-in").min(age(sa)) < LAPSED;
                     found.agreed = agreed(sa).or(found.agreed);
                 }
             }
@@ -132,4 +151,6 @@ pub struct Tunnel {
     pub outdated: bool,
     pub certificate: Option<status::Expiry>,
     pub twins: Option<[SocketAddr; 2]>,
+    /// For a pair: how many of its gateways have a tunnel.
+    pub gateways: Option<usize>,
 }

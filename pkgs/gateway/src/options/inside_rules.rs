@@ -24,9 +24,12 @@ pub fn check(gateway: &Gateway, found: &mut Findings) {
     }
 }
 
+pub(super) fn is_reserved(name: &str) -> bool {
+    ["lo", "all", "default", TUN, PPP].contains(&name)
+}
+
 fn interfaces(gateway: &Gateway, found: &mut Findings) {
     const RESERVED: &str = "this name is reserved; name a network port";
-    let is_reserved = |name: &str| ["lo", "all", "default", TUN, PPP].contains(&name);
     let (wan, management) = (&gateway.wan, gateway.management.interface.as_ref());
     if is_reserved(wan.interface.as_str()) {
         found.refuse("wan.interface", &wan.interface, RESERVED);

@@ -1,5 +1,6 @@
 //! The options of the gateway's links: the WAN, and those of the LAN.
 
+use super::failover::{Backup, HOLD_DOWN};
 use super::values::{AddressRange, Domain, Endpoint, Ipv4, Mac, PppWord};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,10 @@ pub struct Wan {
     /// What `interface` is a VLAN of.
     pub port: Option<Interface>,
     pub pppoe: Option<Pppoe>,
+    pub backup: Option<Backup>,
+    /// How long a better way to a peer must work before its tunnel moves back.
+    #[serde(default = "hold_down")]
+    pub hold_down: Span,
     /// Other interfaces whose packets may be forwarded to the WAN in clear.
     #[serde(default)]
     pub forward_from: Vec<Interface>,
@@ -28,7 +33,24 @@ pub struct Wan {
     pub lookups: Vec<Endpoint>,
 }
 
+fn hold_down() -> Span {
+    HOLD_DOWN
+}
+
 impl Wan {
+    /// The interfaces that frames leave by, each with its option.
+    pub fn uplinks(&self) -> impl Iterator<Item = (&'static str, &Interface)> + Clone {
+        let backup = self.backup.iter().map(|backup| ("wan.backup.interface", &backup.interface));
+        std::iter::once(("wan.interface", &self.interface)).chain(backup)
+    }
+
+    /// For each uplink, the interface that has its addresses.
+    pub fn devices(&self) -> Vec<Interface> {
+        std::iter::once(self.device())
+            .chain(self.backup.iter().map(|backup| backup.interface.clone()))
+            .collect()
+    }
+
     pub fn is_shared(&self) -> bool {
         self.shared == Some(true)
     }

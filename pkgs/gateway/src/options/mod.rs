@@ -1,6 +1,7 @@
 //! The gateway's options.
 
 pub mod access;
+pub mod failover;
 pub mod identity;
 mod inside_rules;
 pub mod links;

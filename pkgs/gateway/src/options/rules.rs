@@ -1,7 +1,7 @@
 //! Rules that span several options. Those about leakage are in `vpnguard_tunnel`.
 
 use super::sets::{Gateway, MAX_SUBNETS, MAX_THREADS};
-use super::{identity::Name, inside_rules};
+use super::{failover, identity::Name, inside_rules};
 use ipnet::IpNet;
 use std::{collections::BTreeMap, net::IpAddr};
 use vpnguard_options::{File, Findings, MICROSECOND, MILLISECOND, Management, Metrics, SECOND};
@@ -38,6 +38,7 @@ fn check(gateway: &Gateway, found: &mut Findings) {
     subnets(gateway, found);
     if gateway.lan.subnets.len() <= MAX_SUBNETS {
         inside_rules::check(gateway, found);
+        failover::check(gateway, found);
     }
     credentials(gateway, found);
     timing(gateway, found);
@@ -84,12 +85,14 @@ fn subnets(gateway: &Gateway, found: &mut Findings) {
                 "write the forwarded port, and its router as the endpoint",
             );
         }
-        let Some(address) = peer.endpoint.as_ref().and_then(|e| e.as_str().parse::<IpAddr>().ok()) else {
-            continue;
-        };
-        if let Some((subnet, owner)) = all.iter().find(|(s, _)| !s.is_default() && s.0.contains(&address)) {
-            let remedy = format!("it lies in {subnet} of {owner}; write the peer's address on the WAN");
-            found.refuse(&format!("peers.{name}.endpoint"), &address, remedy);
+        for (index, endpoint) in peer.endpoints().enumerate() {
+            let Ok(address) = endpoint.as_str().parse::<IpAddr>() else { continue };
+            if let Some((subnet, owner)) = all.iter().find(|(s, _)| !s.is_default() && s.0.contains(&address))
+            {
+                let remedy = format!("it lies in {subnet} of {owner}; write the peer's address on the WAN");
+                let option = if index == 0 { "endpoint" } else { "moreEndpoints" };
+                found.refuse(&format!("peers.{name}.{option}"), &address, remedy);
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The options under `services.vpnguard.gateway`. Those that shape a tunnel are in `vpnguard_tunnel`.
 
 use super::access::{Party, Rule};
+use super::failover::Standby;
 use super::identity::Identity;
 use super::links::{Lan, Wan, without};
 use super::values::{Endpoint, KeyExchange, PeerName};
@@ -54,6 +55,7 @@ pub struct Gateway {
     pub rules: Vec<Rule>,
     #[serde(default)]
     pub rollback: Rollback,
+    pub standby: Option<Standby>,
     /// How many threads read the LAN, and how many the WAN.
     #[serde(default = "one")]
     pub workers: u32,
@@ -74,11 +76,14 @@ impl Gateway {
             subnets: peer.subnets.clone(),
             leakage: peer.leakage.clone(),
         };
+        // Both of a pair may come to send at once.
+        let gateways = if self.standby.is_some() { 2.0 } else { 1.0 };
         terms::Options {
             lan: self.lan.subnets.clone(),
             peers: self.peers.iter().map(peer).collect(),
             relay: self.relay,
-            leakage: self.leakage.clone(),
+            is_paired: self.standby.is_some(),
+            leakage: Leakage { budget: self.leakage.budget / gateways, ..self.leakage.clone() },
             queue: self.queue.clone(),
             pacer: self.pacer.clone(),
             inbound: self.inbound.clone(),
@@ -110,7 +115,7 @@ impl Gateway {
 
     /// The names that may be looked up on the WAN, in lower case.
     pub fn names(&self) -> Vec<String> {
-        let names = self.peers.values().flat_map(|peer| &peer.endpoint).chain(&self.wan.lookups);
+        let names = self.peers.values().flat_map(Peer::endpoints).chain(&self.wan.lookups);
         names.map(|name| name.as_str().trim_end_matches('.').to_lowercase()).collect()
     }
 
@@ -125,7 +130,12 @@ impl Gateway {
 
     /// Those of the LAN, and the ports that carry their VLANs, whose untagged frames must get nowhere.
     pub fn inside_links(&self) -> Vec<&Interface> {
-        let taken = [Some(&self.wan.interface), self.wan.port.as_ref(), self.management.interface.as_ref()];
+        let taken = [
+            Some(&self.wan.interface),
+            self.wan.port.as_ref(),
+            self.wan.backup.as_ref().and_then(|backup| backup.port.as_ref()),
+            self.management.interface.as_ref(),
+        ];
         let trunks = self.lan.all().filter_map(|link| link.port).filter(|&port| !taken.contains(&Some(port)));
         Vec::from_iter(std::collections::BTreeSet::from_iter(self.lan.names().chain(trunks)))
     }
@@ -185,6 +195,9 @@ options! {
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a set of options")]
 pub struct Peer {
     pub endpoint: Option<Endpoint>,
+    /// Its other lines, or the other gateway of its pair.
+    #[serde(default)]
+    pub more_endpoints: Vec<Endpoint>,
     /// Where a router at `endpoint` forwards to the peer's port 4500.
     pub port: Option<u16>,
     #[serde(default)]
@@ -192,6 +205,13 @@ pub struct Peer {
     pub subnets: Vec<Subnet>,
     pub psk_file: Option<FilePath>,
     pub id: Option<Identity>,
+}
+
+impl Peer {
+    /// The best first.
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoint.iter().chain(&self.more_endpoints)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

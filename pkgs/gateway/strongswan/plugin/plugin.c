@@ -6,6 +6,7 @@ static bool register_hooks(plugin_t *plugin, plugin_feature_t *feature, bool add
 	credential_manager_t *manager = lib->credmgr;
 
 	(add ? bus->add_listener : bus->remove_listener)(bus, &vpnguard_alerts);
+	(add ? bus->add_listener : bus->remove_listener)(bus, &vpnguard_extension);
 	(add ? bus->add_listener : bus->remove_listener)(bus, &vpnguard_rekeys);
 	(add ? manager->add_validator : manager->remove_validator)(manager, &vpnguard_judge);
 	(add ? manager->add_set : manager->remove_set)(manager, &vpnguard_shown);

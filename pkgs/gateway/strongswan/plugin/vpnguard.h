@@ -23,9 +23,12 @@ chunk_t vpnguard_wait(char *buffer, size_t size);
 /* The daemon's number for the peer whose connection this SA has, or 0. */
 uint32_t vpnguard_peer(ike_sa_t *ike_sa);
 
+/* "plain", or if our extension is agreed, "single", "first" or "second". */
+const char *vpnguard_member(ike_sa_t *ike_sa);
+
 kernel_ipsec_t *vpnguard_ipsec_create(void);
 socket_t *vpnguard_socket_create(void);
-extern listener_t vpnguard_alerts, vpnguard_rekeys;
+extern listener_t vpnguard_alerts, vpnguard_extension, vpnguard_rekeys;
 extern credential_set_t vpnguard_shown;
 extern cert_validator_t vpnguard_judge;
 

@@ -77,7 +77,10 @@ impl<'a> Words<'a> {
 
     fn member(&mut self) -> Option<Option<u8>> {
         let word = self.0.next()?;
-        ["plain", "single", "first", "second"].iter().position(|one| *one == word).map(|at| (at as u8).checked_sub(1))
+        ["plain", "single", "first", "second"]
+            .iter()
+            .position(|one| *one == word)
+            .map(|at| (at as u8).checked_sub(1))
     }
 
     fn address(&mut self) -> Option<SocketAddr> {

@@ -4,9 +4,11 @@
 //! - A stream uses the newest outbound SA that the peer is known to have, and a doomed one only if it must.
 //! - At its rekey time charon is told, once. At its expiry the SA goes, whatever charon does.
 //! - A deleted inbound SA still takes cells for `LINGER`, since the peer may not know yet.
-//! - Cells go to wherever the newest authentic cell came from.
+//! - Cells go to wherever the newest authentic cell came from. charon's word counts only while none come.
+//! - Each gateway of a pair has SAs of its own, and a stream uses those of the one that is listened to.
 
 use super::plugin::{NewSa, SaId};
+use crate::failover::hail::{Hailer, Heard, Letterbox};
 use crate::selectors::{PeerId, Selectors};
 use crate::{counters::Counter, wire::esp::Key};
 use crate::{outbound::stream::Sealer, wire::outer::Path};
@@ -19,21 +21,33 @@ const MAX_PER_PEER: usize = 64;
 const LINGER: Nanos = 3 * SECOND;
 /// How long a responder waits for the caller's first cell, so that its own do not overtake its answer.
 const FIRST_CELL: Nanos = SECOND / 2;
+/// A path by which a cell has come within this time is known to work.
+const LIVE: Nanos = SECOND;
 
 /// What the receiving thread has seen on one inbound SA.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Arrivals {
     pub cells: Counter,
     pub bytes: Counter,
     pub last: Counter,
-    /// Set when the newest cell came from a new place.
-    pub source: Mutex<Option<SocketAddr>>,
+    /// Set when the newest cell came by a new path.
+    pub path: Mutex<Option<Path>>,
+    pub hails: Letterbox,
+}
+
+impl Arrivals {
+    fn datagrams(&self) -> u64 {
+        self.cells.get() + self.hails.taken.get()
+    }
 }
 
 /// An outbound SA, and where its cells go.
 #[derive(Clone)]
 pub struct Route {
     pub sealer: Arc<Sealer>,
+    pub hailer: Arc<Hailer>,
+    /// 1 or 2 for one of a pair, and else 0.
+    pub member: u8,
     pub path: Path,
     pub selectors: Selectors,
 }
@@ -59,6 +73,7 @@ enum Half {
 struct Sa {
     id: SaId,
     peer: PeerId,
+    member: u8,
     initiator: bool,
     rekey_at: Option<Nanos>,
     expire_at: Option<Nanos>,
@@ -113,17 +128,32 @@ impl Sas {
             let oldest = self.of(new.peer).find(|sa| matches!(sa.half, Half::In(_)));
             self.delete(oldest.ok_or("the peer has too many SAs")?.id, now);
         }
+        let member = new.member.unwrap_or(0);
         let (half, receiver) = if new.inbound {
-            let arrivals = Arc::<Arrivals>::default();
+            let (cells, bytes, last, path) = Default::default();
+            let arrivals = Arc::new(Arrivals { cells, bytes, last, path, hails: Letterbox::new(&new.key) });
             (Half::In(arrivals.clone()), Some((key, arrivals)))
         } else {
             // charon installs the inbound half of a pair first.
             let proof = self.of(new.peer).rev().find_map(|sa| match &sa.half {
-                Half::In(arrivals) if !sa.initiator && !new.initiator => Some(arrivals.clone()),
+                Half::In(arrivals) if sa.member == member && !sa.initiator && !new.initiator => {
+                    Some(arrivals.clone())
+                }
                 _ => None,
             });
-            let path = Path { local: new.id.source, remote: new.id.destination };
-            let route = Route { sealer: Sealer::new(key, new.member.is_some()), path, selectors: new.selectors.clone() };
+            let live = self
+                .route_to(new.peer, member, now)
+                .filter(|_| new.member.is_some() && self.is_live(new.peer, member, now));
+            let path =
+                live.map_or(Path { local: new.id.source, remote: new.id.destination }, |route| route.path);
+            let hailer = Arc::new(Hailer::new(new.id.spi, &new.key));
+            let route = Route {
+                sealer: Sealer::new(key, new.member.is_some()),
+                hailer,
+                member,
+                path,
+                selectors: new.selectors.clone(),
+            };
             let is_first = !self.of(new.peer).any(|sa| matches!(sa.half, Half::Out { .. }));
             (
                 Half::Out {
@@ -139,7 +169,7 @@ impl Sas {
         let (rekey_at, expire_at) = (after(new.rekey_seconds), after(new.life_seconds));
         let (id, peer, initiator) = (new.id, new.peer, new.initiator);
         let place = self.all.partition_point(|sa| sa.peer <= peer);
-        self.all.insert(place, Sa { id, peer, initiator, rekey_at, expire_at, used: (0, now), half });
+        self.all.insert(place, Sa { id, peer, member, initiator, rekey_at, expire_at, used: (0, now), half });
         Ok(receiver)
     }
 
@@ -153,10 +183,20 @@ impl Sas {
         self.all.iter_mut().find(|sa| sa.id == id)
     }
 
-    pub fn relocate(&mut self, id: SaId, source: SocketAddr, destination: SocketAddr) -> Option<()> {
+    pub fn relocate(
+        &mut self,
+        id: SaId,
+        source: SocketAddr,
+        destination: SocketAddr,
+        now: Nanos,
+    ) -> Option<()> {
+        let (peer, member) = self.find(id).map(|sa| (sa.peer, sa.member))?;
+        let is_live = self.is_live(peer, member, now);
         let sa = self.find(id)?;
         sa.id = SaId { source, destination, ..id };
-        if let Half::Out { route, .. } = &mut sa.half {
+        if let Half::Out { route, .. } = &mut sa.half
+            && !(is_live && route.sealer.is_extended)
+        {
             route.path = Path { local: source, remote: destination };
         }
         Some(())
@@ -202,11 +242,15 @@ impl Sas {
         }
     }
 
-    /// The newest outbound SA that the peer is known to have, or failing that the newest.
-    pub fn route(&self, peer: PeerId, now: Nanos) -> Option<&Route> {
-        let outbound = self.of(peer).filter_map(|sa| {
+    /// The newest outbound SA that the peer is known to have, or failing that the newest. `member` is preferred.
+    pub fn route(&self, peer: PeerId, member: u8, now: Nanos) -> Option<&Route> {
+        self.route_to(peer, member, now).or_else(|| (0..3).find_map(|other| self.route_to(peer, other, now)))
+    }
+
+    pub fn route_to(&self, peer: PeerId, member: u8, now: Nanos) -> Option<&Route> {
+        let outbound = self.of(peer).filter(|sa| sa.member == member).filter_map(|sa| {
             let Half::Out { route, proof, usable_from, doomed } = &sa.half else { return None };
-            let proven = proof.as_ref().is_none_or(|seen| seen.cells.get() > 0);
+            let proven = proof.as_ref().is_none_or(|seen| seen.datagrams() > 0);
             (proven || now >= *usable_from).then_some((route, (!doomed, proven)))
         });
         outbound.max_by_key(|(_, rank)| *rank).map(|(route, _)| route)
@@ -214,8 +258,37 @@ impl Sas {
 
     /// When an authentic cell last came from the peer.
     pub fn last_heard(&self, peer: PeerId) -> Option<Nanos> {
-        let heard = |sa: &Sa| if let Half::In(arrivals) = &sa.half { arrivals.last.get() } else { 0 };
-        self.of(peer).map(heard).max().filter(|&time| time > 0)
+        self.arrivals(peer).map(|(_, arrivals)| arrivals.last.get()).max().filter(|&time| time > 0)
+    }
+
+    /// Likewise, from one of a pair.
+    pub fn last_heard_of(&self, peer: PeerId, member: u8) -> Option<Nanos> {
+        let own = self.arrivals(peer).filter(|(from, _)| *from == member);
+        own.map(|(_, arrivals)| arrivals.last.get()).max().filter(|&time| time > 0)
+    }
+
+    fn is_live(&self, peer: PeerId, member: u8, now: Nanos) -> bool {
+        self.last_heard_of(peer, member).is_some_and(|heard| now < heard + LIVE)
+    }
+
+    fn arrivals(&self, peer: PeerId) -> impl Iterator<Item = (u8, &Arc<Arrivals>)> {
+        self.of(peer).filter_map(|sa| {
+            if let Half::In(arrivals) = &sa.half { Some((sa.member, arrivals)) } else { None }
+        })
+    }
+
+    /// Takes those that have come, each with its sender.
+    pub fn hails(&self, peer: PeerId) -> Vec<(u8, Heard)> {
+        let each = |(member, arrivals): (u8, &Arc<Arrivals>)| {
+            arrivals.hails.take().into_iter().map(move |one| (member, one))
+        };
+        self.arrivals(peer).flat_map(each).collect()
+    }
+
+    /// The outbound SAs towards pairs, by peer and SPI, each with its member.
+    pub fn members(&self) -> impl Iterator<Item = ((PeerId, u32), u8)> {
+        let paired = self.all.iter().filter(|sa| sa.member != 0 && matches!(sa.half, Half::Out { .. }));
+        paired.map(|sa| ((sa.peer, sa.id.spi), sa.member))
     }
 
     /// Runs the timers and follows peers that have moved. An expired SA goes whatever charon does.
@@ -231,19 +304,21 @@ impl Sas {
                 signals.push(Signal::Rekey(sa.id));
             }
             if let Half::In(arrivals) = &sa.half
-                && let Some(source) = arrivals.source.lock().ok().and_then(|mut source| source.take())
-                && source.is_ipv6() == sa.id.source.is_ipv6()
+                && let Some(path) = arrivals.path.lock().ok().and_then(|mut path| path.take())
             {
-                moves.push((sa.peer, source));
-                signals.extend((source != sa.id.source).then_some(Signal::Rebound(SaId { source, ..sa.id })));
+                let source = path.remote;
+                let has_moved = source != sa.id.source && source.is_ipv6() == sa.id.source.is_ipv6();
+                moves.push((sa.peer, sa.member, path));
+                signals.extend(has_moved.then_some(Signal::Rebound(SaId { source, ..sa.id })));
             }
         }
-        for (peer, source) in moves {
-            for sa in self.all.iter_mut().filter(|sa| sa.peer == peer) {
+        for (peer, member, path) in moves {
+            for sa in self.all.iter_mut().filter(|sa| (sa.peer, sa.member) == (peer, member)) {
+                // Others change their family only by way of IKE.
                 if let Half::Out { route, .. } = &mut sa.half
-                    && route.path.remote.is_ipv6() == source.is_ipv6()
+                    && (route.sealer.is_extended || route.path.remote.is_ipv6() == path.remote.is_ipv6())
                 {
-                    route.path.remote = source;
+                    route.path = path;
                 }
             }
         }
@@ -254,11 +329,13 @@ impl Sas {
 }
 
 impl Half {
-    /// Bytes and cells.
+    /// Bytes, and cells or hails. A standby's SAs carry only hails, and are not idle.
     fn counts(&self) -> (u64, u64) {
         match self {
-            Self::In(arrivals) => (arrivals.bytes.get(), arrivals.cells.get()),
-            Self::Out { route, .. } => (route.sealer.bytes.get(), route.sealer.cells.get()),
+            Self::In(arrivals) => (arrivals.bytes.get(), arrivals.datagrams()),
+            Self::Out { route, .. } => {
+                (route.sealer.bytes.get(), route.sealer.cells.get() + route.hailer.sent.get())
+            }
         }
     }
 }

@@ -121,6 +121,11 @@ impl Delivery {
         self.lanes.most_bytes = if new.retiming.is_some() { MAX_RETIMED_BACKLOG } else { MAX_BACKLOG };
     }
 
+    /// The other gateway of a pair has a clock of its own.
+    pub fn forget_clock(&mut self) {
+        self.clock = self.defences.retiming.map(Clock::new);
+    }
+
     pub fn add(&mut self, spi: u32, selectors: Selectors) {
         let lane = |spi| Lane {
             spi,
@@ -153,11 +158,14 @@ impl Delivery {
     /// Takes a coded cell as it arrives. In its turn, it could be too late to repair one that is re-timed.
     pub fn mend(&mut self, cell: &[u8], now: Nanos) {
         let is_wanted = |report: &Report| report.is_coded && report.order == CellOrder::InOrder;
-        let Some(report) = Report::read(cell).filter(is_wanted).filter(|_| self.amplifier.is_none()) else { return };
+        let Some(report) = Report::read(cell).filter(is_wanted).filter(|_| self.amplifier.is_none()) else {
+            return;
+        };
         let Some(coded) = Coded::read(cell) else { return self.lanes.counters.dropped_malformed.add(1) };
         let due = |stamp| self.clock.as_ref().map_or(Some(now), |clock| clock.due(stamp, now));
         let (counters, lanes) = (&self.counters, &mut self.lanes);
-        self.mender.take((&coded, report.stamp), due, now, counters, &mut |outcome| lanes.joined(outcome, now));
+        self.mender
+            .take((&coded, report.stamp), due, now, counters, &mut |outcome| lanes.joined(outcome, now));
     }
 
     pub fn lost(&mut self, spi: u32) {
@@ -173,7 +181,9 @@ impl Delivery {
                 self.in_order(spi, cell, report.stamp, due, now)
             }
             (Some(amplifier), CellOrder::Shuffled(block)) if block == amplifier.block() => {
-                let Some(cell) = Shuffled::read(cell, report.is_coded) else { return lanes.counters.dropped_malformed.add(1) };
+                let Some(cell) = Shuffled::read(cell, report.is_coded) else {
+                    return lanes.counters.dropped_malformed.add(1);
+                };
                 // The block's end is the same in each of its cells, whichever of them the WAN let through.
                 let due = self.clock.as_ref().map(|clock| clock.due(cell.ends, now).unwrap_or(due));
                 let taken = amplifier.take(&cell, due, &mut |outcome| lanes.joined(outcome, now));

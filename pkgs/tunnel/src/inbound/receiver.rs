@@ -2,6 +2,7 @@
 
 use super::order::{Next, Stale, Window};
 use super::{delivery::Defences, delivery::Delivery};
+use crate::failover::members::Members;
 use crate::selectors::{Owners, PeerId, Selectors};
 use crate::wire::esp::{self, Key, Reject};
 use crate::wire::report::Report;
@@ -39,6 +40,7 @@ struct Note {
 
 struct Sa {
     key: Key,
+    member: u8,
     window: Window<Note>,
 }
 
@@ -52,6 +54,7 @@ pub struct Inbound {
 struct Ordered {
     listener: Listener,
     delivery: Delivery,
+    members: Members,
     counters: Arc<Received>,
 }
 
@@ -64,7 +67,11 @@ impl Inbound {
         seed: u64,
     ) -> Self {
         let delivery = Delivery::new(peer, defences, counters.clone(), seed);
-        Self { sas: Vec::new(), overflows: 0, ordered: Ordered { listener, delivery, counters } }
+        Self {
+            sas: Vec::new(),
+            overflows: 0,
+            ordered: Ordered { listener, delivery, members: Members::default(), counters },
+        }
     }
 
     pub fn set_defences(&mut self, defences: Defences) {
@@ -75,9 +82,9 @@ impl Inbound {
         &mut self.ordered.listener
     }
 
-    pub fn add(&mut self, key: Key, selectors: Selectors) {
+    pub fn add(&mut self, key: Key, member: u8, selectors: Selectors) {
         self.ordered.delivery.add(key.spi, selectors);
-        self.sas.push(Sa { key, window: Window::new(self.ordered.delivery.defences().window) });
+        self.sas.push(Sa { key, member, window: Window::new(self.ordered.delivery.defences().window) });
     }
 
     pub fn remove(&mut self, spi: u32) {
@@ -89,7 +96,7 @@ impl Inbound {
         self.expire(arrival.at);
         let (ordered, now) = (&mut self.ordered, arrival.at);
         let counters = &ordered.counters;
-        let Some(Sa { key, window }) = self.sas.iter_mut().find(|sa| sa.key.spi == spi) else {
+        let Some(Sa { key, member, window }) = self.sas.iter_mut().find(|sa| sa.key.spi == spi) else {
             return Verdict::Dropped;
         };
         if packet.len() < esp::OVERHEAD {
@@ -115,22 +122,27 @@ impl Inbound {
         counters.cells.add(1);
         counters.reordered.add(usize::from(!newest));
         counters.marked.add(usize::from(arrival.marked));
-        let (due, deadline) = ordered.delivery.schedule(cell, now);
+        if ordered.members.hear(*member, now) {
+            counters.member.set((*member).into());
+            ordered.delivery.forget_clock();
+        }
+        let is_heeded = ordered.members.active == *member;
+        let (due, deadline) = if is_heeded { ordered.delivery.schedule(cell, now) } else { (None, now) };
         if due.is_some() {
             ordered.delivery.mend(cell, now);
         }
         let excused = std::mem::replace(&mut self.overflows, arrival.overflows) != arrival.overflows;
         window.accept(sequence, cell, Note { arrived: now, due, excused }, deadline, &mut |next| {
-            ordered.take(spi, next, now)
+            ordered.take((spi, *member), next, now)
         });
         if newest { Verdict::Newest } else { Verdict::Overtaken }
     }
 
     /// Runs the timers. All that arrived until `now` must have been received.
     pub fn expire(&mut self, now: Nanos) {
-        for Sa { key, window } in &mut self.sas {
+        for Sa { key, member, window } in &mut self.sas {
             while let Some(deadline) = window.deadline().filter(|&deadline| deadline <= now) {
-                window.expire(deadline, &mut |next| self.ordered.take(key.spi, next, deadline));
+                window.expire(deadline, &mut |next| self.ordered.take((key.spi, *member), next, deadline));
             }
         }
         self.ordered.listener.expire(now);
@@ -150,8 +162,11 @@ impl Inbound {
 }
 
 impl Ordered {
-    fn take(&mut self, spi: u32, next: Next<Note>, now: Nanos) {
+    fn take(&mut self, (spi, member): (u32, u8), next: Next<Note>, now: Nanos) {
         match next {
+            _ if member != self.members.active => {
+                self.counters.dropped_second_leader.add(matches!(next, Next::Cell(..)).into())
+            }
             Next::Lost(count) => {
                 self.counters.lost.add(count as usize);
                 self.listener.lost(count);

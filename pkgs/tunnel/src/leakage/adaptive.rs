@@ -83,6 +83,11 @@ impl Manager {
         Bucket { tokens: self.bucket.level(&self.channel, now), at: now.max(self.bucket.at) }
     }
 
+    /// Earns nothing up to `now`.
+    pub fn rest(&mut self, now: Nanos) {
+        (self.bucket.at, self.calm) = (self.bucket.at.max(now), None);
+    }
+
     pub fn has_token(&self, now: Nanos) -> bool {
         self.bucket.level(&self.channel, now) >= 1.0
     }

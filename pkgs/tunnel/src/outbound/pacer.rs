@@ -38,6 +38,7 @@ pub enum Command {
     Remove(PeerId),
     Key(PeerId, Option<Arc<Sealer>>),
     Header(PeerId, Option<Header>),
+    Line(PeerId, Option<Rate>),
     /// Change mode at the first decision instant from this time on.
     Mode(PeerId, Mode, Nanos),
     Timing(Timing),
@@ -305,7 +306,10 @@ impl Pacer {
         let mut is_new = false;
         for _ in 0..self.commands.slots().min(self.spent.slots()) {
             let Ok(command) = self.commands.pop() else { break };
-            is_new |= !matches!(command, Command::Key(..) | Command::Header(..) | Command::Mode(..));
+            is_new |= !matches!(
+                command,
+                Command::Key(..) | Command::Header(..) | Command::Line(..) | Command::Mode(..)
+            );
             if let Some(spent) = self.apply(command) {
                 let _ = self.spent.push(spent);
             }
@@ -329,7 +333,8 @@ impl Pacer {
                 stream.set_sealer(sealer);
                 stream.start(now);
             }
-            Command::Header(peer_id, header) => self.stream(peer_id)?.set_header(header),
+            Command::Header(peer_id, header) => self.stream(peer_id)?.set_header(header, now),
+            Command::Line(peer_id, rate) => self.stream(peer_id)?.line = rate,
             Command::Mode(peer_id, mode, from) => self.stream(peer_id)?.request_mode(mode, from),
             Command::Timing(timing) => self.timing = timing,
             Command::Limit(limit) => self.limit.0 = limit.unwrap_or(Fit::FREE.limit),

@@ -4,9 +4,9 @@
 //!
 //! - With no SA, nothing is sent, and what waited is dropped.
 //! - With one, the cells that are due at a tick follow from the clock and the rate alone.
-//! - The rate is the least of the mode's, the WAN's ceiling and the machine's. The size is cut to the path's MTU.
+//! - The rate is the least of the mode's, the WAN's ceiling, the line's and the machine's. The size is cut to the path's MTU.
 //! - A new mode waits for a decision instant. A new ceiling or MTU waits for a review.
-//! - A new SA takes over after exactly `DRAIN` more cells, however full they are.
+//! - A new SA takes over after exactly `DRAIN` more cells, however full they are. Coded cells need none.
 //! - Under `unshaped` none of this holds: cells leave when packets wait, up to the rate.
 
 use super::turns::{Demand, Fit, LONGEST_PERIOD};
@@ -17,7 +17,10 @@ use crate::repair::coder::{Budget, Coder};
 use crate::wire::esp::{self, Key};
 use crate::wire::report::{self, CellOrder, Report, Stamp};
 use crate::wire::shuffle::Shuffler;
-use crate::{LAN_MTU, path::listener::Listener, selectors::PeerId, wire::cell::Framer, wire::outer::Header};
+use crate::{
+    LAN_MTU, path::listener::Listener, selectors::PeerId, wire::cell::Framer, wire::outer::Header,
+    wire::outer::Path,
+};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use rtrb::Consumer;
 use std::{ops::Range, sync::Arc};
@@ -121,6 +124,10 @@ pub struct Stream {
     /// The last cell was an MTU probe.
     probed: bool,
     header: Option<Header>,
+    /// That of the last header.
+    path: Option<Path>,
+    /// The most that a backup line at either end can take.
+    pub(crate) line: Option<Rate>,
     /// The most that this machine can send on time.
     limit: Rate,
     /// Its ticks are this far apart, and one of them is at `phase`.
@@ -168,6 +175,8 @@ impl Stream {
             budget: Budget::new(size.top.cell_size),
             probed: false,
             header: None,
+            path: None,
+            line: None,
             limit: Fit::FREE.limit,
             period: size.tick,
             phase: 0,
@@ -185,7 +194,11 @@ impl Stream {
 
     /// Takes up the schedule after the instant `now`.
     pub(crate) fn start(&mut self, now: Nanos) {
-        let most = self.limit.0.max(8 * MIN_CELLS_PER_SECOND * self.mode.cell_size as u64);
+        let most = self
+            .line
+            .map_or(self.limit, |line| line.min(self.limit))
+            .0
+            .max(8 * MIN_CELLS_PER_SECOND * self.mode.cell_size as u64);
         self.pace =
             self.governor.limit(Mode { bits_per_second: self.mode.bits_per_second.min(most), ..self.mode });
         self.cell_size = self.mode.cell_size.min(self.governor.mtu().size());
@@ -229,7 +242,9 @@ impl Stream {
         let cell = &mut self.buffer[esp::HEADER..][..payload];
         cell.fill(0);
         let stamp = Stamp::new(review_time, Some(number));
-        self.governor.report(review_time, stamp, self.pace.time_of(1), CellOrder::InOrder, true, sealer.is_extended).write(cell);
+        self.governor
+            .report(review_time, stamp, self.pace.time_of(1), CellOrder::InOrder, true, sealer.is_extended)
+            .write(cell);
         let length = sealer.seal(&mut self.buffer, payload, self.noise);
         (self.probed, self.sealed) = (true, (length, length));
         true
@@ -241,8 +256,11 @@ impl Stream {
         Some(Burst { header: self.header.as_ref()?, segment, bytes: &self.buffer[..segment] })
     }
 
-    pub(crate) fn set_header(&mut self, header: Option<Header>) {
+    pub(crate) fn set_header(&mut self, header: Option<Header>, now: Nanos) {
         self.header = header;
+        if header.is_some_and(|new| self.path.replace(new.path).is_some_and(|old| old != new.path)) {
+            self.governor.change_path(now);
+        }
     }
 
     /// The caller keeps its own reference to each SA, so that none is freed here.
@@ -252,7 +270,8 @@ impl Stream {
                 self.successor = None
             }
             Some(next) if self.sealer.is_some() => {
-                self.successor = Some((next, self.successor.as_ref().map_or(DRAIN, |(_, left)| *left)));
+                let drain = if self.is_coded(&next) { 0 } else { DRAIN };
+                self.successor = Some((next, self.successor.as_ref().map_or(drain, |(_, left)| *left)));
             }
             _ => {
                 (self.sealer, self.successor) = (sealer, None);
@@ -260,6 +279,10 @@ impl Stream {
                 self.coder.forget();
             }
         }
+    }
+
+    fn is_coded(&self, sealer: &Sealer) -> bool {
+        sealer.is_extended && self.size.padded && self.size.path.repair.is_some()
     }
 
     pub(crate) fn request_mode(&mut self, mode: Mode, from: Nanos) {
@@ -333,7 +356,10 @@ impl Stream {
                     break;
                 }
             }
-            let spent = self.mode.rate().time_for(self.wire_bytes());
+            let spent = self
+                .line
+                .map_or(self.mode.rate(), |line| line.min(self.mode.rate()))
+                .time_for(self.wire_bytes());
             self.due = self.due.max(now.saturating_sub(self.size.tick)) + spent;
         }
         Some(ready(self))
@@ -347,7 +373,7 @@ impl Stream {
             self.gauges.sent.rekeys.add(1);
         }
         let (Some(sealer), Some(header)) = (&self.sealer, self.header) else { return };
-        let capacity = mode::payload(size, header.is_ipv6());
+        let (capacity, is_coded) = (mode::payload(size, header.is_ipv6()), self.is_coded(sealer));
         let room = match &mut self.successor {
             // The mode may change before the drain ends, so count on the smallest cells.
             Some((_, left)) => {
@@ -358,13 +384,13 @@ impl Stream {
         };
         let buffer = &mut self.buffer[self.sealed.1..];
         let cell = &mut buffer[esp::HEADER..][..report::HEADER + capacity];
-        let is_coded = sealer.is_extended && self.size.padded && self.size.path.repair.is_some();
         let (stamp, sent) = (Stamp::new(now, None), &self.gauges.sent);
         let (used, order) = match self.shuffler.block() {
             Some(block) => {
                 let ends = own_tick(self.pace.time_of(number + self.shuffler.left() as u64), period, phase);
                 let (size, ends) = (self.cell_size, Stamp::new(ends, None));
-                let (cut, budget) = ((size, mode::payload(size, header.is_ipv6())), is_coded.then_some(&mut self.budget));
+                let (cut, budget) =
+                    ((size, mode::payload(size, header.is_ipv6())), is_coded.then_some(&mut self.budget));
                 (
                     self.shuffler.exchange(&mut self.framer, cut, ends, budget, cell, sent),
                     CellOrder::Shuffled(block),
@@ -379,7 +405,8 @@ impl Stream {
             }
         };
         let probed = std::mem::take(&mut self.probed);
-        let report = self.governor.report(now, stamp, self.pace.time_of(1), order, probed, sealer.is_extended);
+        let report =
+            self.governor.report(now, stamp, self.pace.time_of(1), order, probed, sealer.is_extended);
         Report { is_coded, ..report }.write(cell);
         let data = if self.size.padded { capacity } else { used };
         let length = sealer.seal(buffer, report::HEADER + data, self.noise);

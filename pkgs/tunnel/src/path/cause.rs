@@ -111,7 +111,9 @@ impl Judge {
 
     pub fn verdict(&self) -> Verdict {
         match self.state {
-            State::Watching(excess) if excess < ALARM / 2.0 => Verdict::Limit(self.cap().unwrap_or(f64::INFINITY)),
+            State::Watching(excess) if excess < ALARM / 2.0 => {
+                Verdict::Limit(self.cap().unwrap_or(f64::INFINITY))
+            }
             State::Watching(_) | State::Measuring => Verdict::Hold,
             State::Testing(_, rate) => Verdict::Limit(rate / 2.0),
             State::Yielding(..) => Verdict::Tfrc,
@@ -151,7 +153,8 @@ impl Judge {
         let (own, is_queued) = (self.line_loss(), sample.queue >= QUEUE);
         if is_queued && new.lost > 0.0 && !self.is_lossy(rate) {
             let until = now + (2 * SECOND).max(8 * rtt);
-            let (old, from) = if let State::Yielding(old, from) = self.state { (old, from) } else { (0, rate) };
+            let (old, from) =
+                if let State::Yielding(old, from) = self.state { (old, from) } else { (0, rate) };
             return self.enter(State::Yielding(until.max(old), from), now);
         }
         if now < self.since {
@@ -196,10 +199,10 @@ impl Judge {
                 self.learn(full, now);
             }
             // TFRC goes on with the test. Loss that outlasts a quarter of the rate is the line's.
-            State::Yielding(until, from) if rate > from / 4.0 && now < until => {
-                self.count = Count::default()
+            State::Yielding(until, from) if rate > from / 4.0 && now < until => self.count = Count::default(),
+            State::Yielding(..) if count.lost >= SAMPLE / 2.0 && count.ratio() <= WORST_LINE => {
+                self.learn(count, now)
             }
-            State::Yielding(..) if count.lost >= SAMPLE / 2.0 && count.ratio() <= WORST_LINE => self.learn(count, now),
             // The breaker must see heavy loss through.
             State::Yielding(until, _) if now >= until && self.loss() <= WORST_LINE => {
                 self.enter(State::Watching(0.0), now)

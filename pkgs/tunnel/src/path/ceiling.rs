@@ -4,7 +4,9 @@
 
 use super::cause::{Count, Judge, Sample, Verdict};
 use super::{drain::Drain, listener::LAG, loss};
-use crate::{REVIEW_INTERVAL, wire::report::Report, leakage::mode::MIN_CELLS_PER_SECOND, leakage::mode::Mode};
+use crate::{
+    REVIEW_INTERVAL, leakage::mode::MIN_CELLS_PER_SECOND, leakage::mode::Mode, wire::report::Report,
+};
 use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND, Span};
 
 /// Ceilings are this many to a doubling.
@@ -90,6 +92,15 @@ impl Ceiling {
         }
     }
 
+    /// For another path, of which nothing is known. Its silence counts from `now`.
+    pub fn restart(&mut self, now: Nanos) {
+        *self = Self { answered: self.answered.map(|_| now), ..Self::new(self.settings, self.top) };
+    }
+
+    pub fn answered(&self) -> Option<Nanos> {
+        self.answered
+    }
+
     /// The path's, and the time that each end lets reports wait.
     pub fn rtt(&self) -> Nanos {
         self.rtt + 2 * LAG
@@ -156,8 +167,12 @@ impl Ceiling {
             let (count, queue) = (Count { lost, sent: sending * seconds }, self.drain.lasting_queue());
             self.judge.hear(Sample { count, seconds, rate: sending, queue, rtt: self.rtt() }, now);
         }
-        let (interval, before) = (report.loss_interval, std::mem::replace(&mut self.loss_interval, report.loss_interval));
-        if matches!(self.verdict(), Verdict::Tfrc) && interval > 0 && (before == 0 || interval < before || !was_fair) {
+        let (interval, before) =
+            (report.loss_interval, std::mem::replace(&mut self.loss_interval, report.loss_interval));
+        if matches!(self.verdict(), Verdict::Tfrc)
+            && interval > 0
+            && (before == 0 || interval < before || !was_fair)
+        {
             self.share = self.fair() / 2.0;
         } else if let Some(new) = self.judge.cap().filter(|&new| Some(new) != cap) {
             self.share = new / 2.0;
@@ -210,7 +225,9 @@ impl Ceiling {
             self.tripped_until.take_if(|until| now >= *until && !silent);
             return false;
         }
-        let lossy = matches!(self.verdict(), Verdict::Tfrc) && self.loss_interval > 0 && f64::from(self.loss_interval) * breaker.loss <= 1.0;
+        let lossy = matches!(self.verdict(), Verdict::Tfrc)
+            && self.loss_interval > 0
+            && f64::from(self.loss_interval) * breaker.loss <= 1.0;
         let troubled = (silent || lossy) && sending > 2.0 * MIN_CELLS_PER_SECOND as f64;
         self.troubled_since = troubled.then(|| self.troubled_since.unwrap_or(now));
         if self.troubled_since.take_if(|since| now - *since >= breaker.after).is_some() {

@@ -70,6 +70,10 @@ impl Governor {
         (self.kind, self.latest, self.probe) = Default::default();
     }
 
+    pub(crate) fn change_path(&mut self, now: Nanos) {
+        self.ceiling.restart(now);
+    }
+
     /// Called at each review, with the mode on the wire if there is a tunnel.
     pub(crate) fn review(&mut self, review_time: Nanos, wire: Option<Mode>, gauges: &PathGauges) {
         while self.heard.peek().is_ok_and(|heard| heard.review_time <= review_time)
@@ -88,6 +92,7 @@ impl Governor {
         gauges.loss_interval.set(self.ceiling.loss_interval().into());
         gauges.loss.set_share(self.ceiling.judge().loss());
         gauges.line_loss.set_share(self.ceiling.judge().line_loss());
+        gauges.answered.set(self.ceiling.answered().unwrap_or(0));
         gauges.unheard.set(self.ceiling.unheard(review_time));
         gauges.tripped.set(self.ceiling.is_tripped().into());
         gauges.mtu.set(self.mtu.size() as u64);

@@ -124,7 +124,14 @@ impl Coder {
     }
 
     /// Fills all of a cell but its report, and returns how many bytes were data.
-    pub fn fill(&mut self, framer: &mut Framer, budget: &mut Budget, stamp: Stamp, cell: &mut [u8], sent: &Sent) -> usize {
+    pub fn fill(
+        &mut self,
+        framer: &mut Framer,
+        budget: &mut Budget,
+        stamp: Stamp,
+        cell: &mut [u8],
+        sent: &Sent,
+    ) -> usize {
         let body = &mut cell[report::HEADER + NUMBER..];
         if std::mem::replace(&mut self.room, body.len()) > body.len() {
             self.forget();
@@ -143,7 +150,8 @@ impl Coder {
             return 0;
         }
         let (used, place) = (format::cut(framer, stamp, body), self.place(number));
-        self.storage[place * self.stride..][..SYMBOL_HEADER + used].copy_from_slice(&body[..SYMBOL_HEADER + used]);
+        self.storage[place * self.stride..][..SYMBOL_HEADER + used]
+            .copy_from_slice(&body[..SYMBOL_HEADER + used]);
         (self.notes[place], self.next) = ((SYMBOL_HEADER + used, self.cells), number + 1);
         self.first = self.first.max(self.next.saturating_sub(self.notes.len() as u64));
         format::write(cell, number as u32, count, DATA);

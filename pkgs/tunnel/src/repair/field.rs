@@ -82,7 +82,11 @@ impl Sum {
 
     pub fn add(&mut self, other: &Self) {
         self.grow(other.0.len());
-        self.0.as_flattened_mut().iter_mut().zip(other.0.as_flattened()).for_each(|(own, other)| *own ^= other);
+        self.0
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(other.0.as_flattened())
+            .for_each(|(own, other)| *own ^= other);
     }
 
     /// Becomes the repair of this row for these symbols, oldest first.
@@ -102,7 +106,8 @@ impl Sum {
     pub fn write(&self, out: &mut [u8]) {
         out.fill(0);
         for (piece, chunk) in out.chunks_mut(64).zip(&self.0) {
-            for ((pair, low), high) in piece.as_chunks_mut().0.iter_mut().zip(&chunk[..32]).zip(&chunk[32..]) {
+            for ((pair, low), high) in piece.as_chunks_mut().0.iter_mut().zip(&chunk[..32]).zip(&chunk[32..])
+            {
                 *pair = [*low, *high];
             }
         }

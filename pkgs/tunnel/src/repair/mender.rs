@@ -56,7 +56,8 @@ impl Mender {
         if is_current && number < self.solver.first() && number + STRAGGLERS > self.next {
             return None;
         }
-        let is_near = self.heard.is_some() && (self.solver.first()..self.solver.end() + span).contains(&number);
+        let is_near =
+            self.heard.is_some() && (self.solver.first()..self.solver.end() + span).contains(&number);
         self.heard = Some(now);
         if is_near {
             self.release(number.saturating_sub(span), out);
@@ -123,7 +124,8 @@ impl Mender {
     fn patience(&self) -> Option<Nanos> {
         let missed = (*self.times.front()?)?;
         if self.limits.is_retimed {
-            let known = (self.next..).zip(&self.times).filter(|(number, _)| self.solver.get(*number).is_some());
+            let known =
+                (self.next..).zip(&self.times).filter(|(number, _)| self.solver.get(*number).is_some());
             return known.filter_map(|(_, due)| *due).next().or(Some(missed + PATIENCE));
         }
         let has_hope = self.in_a_row < FULL && self.solver.has_hope(self.next, self.floor);

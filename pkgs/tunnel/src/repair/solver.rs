@@ -19,7 +19,9 @@ impl Equation {
 
     /// Takes the other's pivot out of this one.
     fn eliminate(&mut self, other: &Self, scratch: &mut Sum) {
-        let Some(factor) = other.pivot().and_then(|pivot| Factor::of(*self.factors.get(&pivot)?)) else { return };
+        let Some(factor) = other.pivot().and_then(|pivot| Factor::of(*self.factors.get(&pivot)?)) else {
+            return;
+        };
         for (&number, &element) in &other.factors {
             *self.factors.entry(number).or_default() ^= factor.times(element);
         }
@@ -84,7 +86,8 @@ impl Solver {
         self.symbols[(number - self.first) as usize].extend_from_slice(symbol);
         let touched = self.equations.extract_if(.., |equation| equation.factors.contains_key(&number));
         for mut equation in Vec::from_iter(touched) {
-            let mut known = Equation { factors: [(number, Factor::of_row(0).element())].into(), sum: Sum::default() };
+            let mut known =
+                Equation { factors: [(number, Factor::of_row(0).element())].into(), sum: Sum::default() };
             known.sum.add_bytes(symbol);
             equation.eliminate(&known, &mut self.scratch);
             self.insert(equation);

@@ -144,7 +144,11 @@ impl<'a> Shuffled<'a> {
         let Coded { number, count, row, body } = Coded::read(cell)?;
         let (ends, rest) = body.split_at_checked(4)?;
         let (count, row, parts) = match is_coded {
-            true => (Some(count.into()), row, [&[][..], &[], if row == DATA { format::symbol(rest)? } else { rest }]),
+            true => (
+                Some(count.into()),
+                row,
+                [&[][..], &[], if row == DATA { format::symbol(rest)? } else { rest }],
+            ),
             false => {
                 let data = rest.get(2..)?.get(..be16(rest, 0).into())?;
                 (None, DATA, [&body[2..6], &cell[2..4], data])

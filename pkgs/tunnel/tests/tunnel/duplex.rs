@@ -41,7 +41,9 @@ pub struct Reno {
 impl Link {
     fn carry_rivals(&mut self, until: Nanos) {
         let Some((rate, queue)) = self.narrows else { return };
-        while let Some(flow) = self.rivals.iter_mut().filter(|flow| flow.next <= until).min_by_key(|flow| flow.next) {
+        while let Some(flow) =
+            self.rivals.iter_mut().filter(|flow| flow.next <= until).min_by_key(|flow| flow.next)
+        {
             let now = if flow.window == 0.0 { until } else { flow.next };
             self.free_at = self.free_at.max(now);
             let rtt = 2 * self.delay + self.free_at - now;

@@ -38,7 +38,8 @@ fn a_bottleneck_is_followed_with_a_queue_or_with_none_and_on_a_lossy_line() {
 
 #[test]
 fn a_bottleneck_is_shared_with_tcp() {
-    for (queue, rtt, flows) in [(5, 20, 1), (5, 20, 4), (30, 20, 1), (30, 20, 4), (100, 60, 1), (100, 20, 8)] {
+    for (queue, rtt, flows) in [(5, 20, 1), (5, 20, 4), (30, 20, 1), (30, 20, 4), (100, 60, 1), (100, 20, 8)]
+    {
         let mut wan = path(20, rtt);
         wan.run(2.0);
         wan.a.link.narrows = Some((Rate(15_000_000), queue * MILLISECOND));

@@ -24,7 +24,9 @@ fn lost(wan: &mut Duplex, gap: Nanos) -> f64 {
 
 #[test]
 fn at_half_load_no_packet_is_lost_with_the_cells() {
-    for (defences, loss) in [(DEFENCES, 0.05), (DEFENCES, 0.2), (RETIMED, 0.05), (Defences { block: Some(64), ..RETIMED }, 0.1)] {
+    for (defences, loss) in
+        [(DEFENCES, 0.05), (DEFENCES, 0.2), (RETIMED, 0.05), (Defences { block: Some(64), ..RETIMED }, 0.1)]
+    {
         let mut wan = Duplex::extended(megabits(10), megabits(2), defences);
         wan.a.link.noise = loss;
         wan.run(8.0);
@@ -46,7 +48,9 @@ fn a_full_tunnel_keeps_cells_for_repair_only_on_a_lossy_line() {
         let sent = wan.a.tunnel.meters.gauges.sent.data_bytes.get() as f64;
         (sent * 8e-7, 1.0 - wan.b.end.counters.data_bytes.get() as f64 / sent)
     };
-    let [clean, lossy, unreserved, off] = [(0.0, Some(0.4)), (0.05, Some(0.4)), (0.05, Some(0.0)), (0.05, None)].map(|(loss, most)| run(loss, most));
+    let [clean, lossy, unreserved, off] =
+        [(0.0, Some(0.4)), (0.05, Some(0.4)), (0.05, Some(0.0)), (0.05, None)]
+            .map(|(loss, most)| run(loss, most));
     assert!(clean.0 > 9.25 && lossy.0 > 8.2 && lossy.1 < 0.015, "{clean:?} {lossy:?}");
     assert!(unreserved.1 > 0.05 && off.1 > 0.05, "{unreserved:?} {off:?}");
 }
@@ -68,7 +72,8 @@ fn a_repaired_packet_is_retimed_like_any_other() {
 #[test]
 fn a_rekey_a_new_cell_size_and_reordering_lose_nothing() {
     let mut wan = Duplex::extended(megabits(10), megabits(2), DEFENCES);
-    wan.a.link.meddler = Box::new(|_, number| (number % 50 != 0).then_some(Nanos::from(number % 5) * MILLISECOND));
+    wan.a.link.meddler =
+        Box::new(|_, number| (number % 50 != 0).then_some(Nanos::from(number % 5) * MILLISECOND));
     wan.run(6.0);
     wan.a.offer(wan.now, 2000, 2 * MILLISECOND, 300);
     wan.run(1.0);
@@ -90,8 +95,17 @@ fn what_cannot_be_repaired_holds_the_rest_up_only_briefly() {
     wan.a.offer(SECOND, 2000, 2 * MILLISECOND, 1000);
     wan.run(6.0);
     let numbers = wan.b.numbers();
-    let waits = wan.b.lan.iter().zip(&numbers).map(|((at, _), &number)| at - SECOND - 2 * MILLISECOND * Nanos::from(number));
-    assert!(waits.max() < Some(150 * MILLISECOND) && (1900..2000).contains(&numbers.len()), "{}", numbers.len());
+    let waits = wan
+        .b
+        .lan
+        .iter()
+        .zip(&numbers)
+        .map(|((at, _), &number)| at - SECOND - 2 * MILLISECOND * Nanos::from(number));
+    assert!(
+        waits.max() < Some(150 * MILLISECOND) && (1900..2000).contains(&numbers.len()),
+        "{}",
+        numbers.len()
+    );
 }
 
 proptest! {

@@ -32,7 +32,12 @@ pub const DEFENCES: Defences = Defences { window: 256, hold: 10 * MILLISECOND, r
 pub fn dimensions(top: Mode, padded: bool) -> Dimensions {
     let mtu = PathMtu::default();
     let sizes = mtu::Sizes::new(mtu.sizes.iter().map(|size| size.0), top.cell_size, mtu.interval.0);
-    let path = governor::Settings { congestion: Congestion::default().settings(), sizes, wants: None, repair: Some(0.4) };
+    let path = governor::Settings {
+        congestion: Congestion::default().settings(),
+        sizes,
+        wants: None,
+        repair: Some(0.4),
+    };
     Dimensions { top, tick: TICK, queue_delay: 100 * MILLISECOND, padded, path }
 }
 

@@ -127,6 +127,8 @@ fn compare(before: Option<&Setup>, after: Option<&Setup>) -> Site {
         (
             one.wan.interface.clone(),
             one.wan.port.clone(),
+            one.wan.devices(),
+            one.standby.as_ref().map(|standby| standby.member()),
             one.wan.pppoe.clone(),
             one.workers,
             one.pacer.more_cpus.len(),

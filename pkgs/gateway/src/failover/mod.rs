@@ -1,0 +1,4 @@
+//! A backup line, and a standby gateway.
+
+pub mod keepalived;
+pub mod lines;
