@@ -74,8 +74,8 @@ let
     + lib.optionalString (!config.boot.swraid.enable) "need_no_layer raid boot.swraid.enable\n"
     + lib.optionalString isEfi "need_efi\n"
     + lib.optionalString gateway.enable (
-      port "gateway.wan" gateway.wan
-      + lib.concatMapStrings (link: port "gateway.${link.path}" link) (lanLinks gateway.lan)
+      lib.concatMapStrings (link: port "gateway.${link.path}" link) (uplinks gateway.wan ++ lanLinks gateway.lan)
+      + lib.optionalString (gateway.standby != null) (port "gateway.standby" gateway.standby)
     )
     + lib.optionalString (management.interface != null) (port "management" management)
     + lib.optionalString (!config.services.openssh.enable) "need_no_ssh_session\n";

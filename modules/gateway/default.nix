@@ -17,6 +17,7 @@ in
   imports = [
     ./options.nix
     ./link-options.nix
+    ./failover.nix
     ./leakage.nix
     ./path.nix
     ./assertions.nix
@@ -39,9 +40,12 @@ in
           pppoe
           forwardFrom
           shared
+          holdDown
           ;
+        backup = lib.mapNullable (backup: { inherit (backup) interface port sendRate receiveRate; }) cfg.wan.backup;
         lookups = lib.unique (cfg.wan.lookups ++ lib.filter isName (cfg.wan.ntp ++ timeServers));
       };
+      standby = lib.mapNullable (standby: removeAttrs standby [ "macAddress" ]) cfg.standby;
       lan = {
         inherit (cfg.lan)
           interface

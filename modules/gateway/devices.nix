@@ -14,20 +14,12 @@ let
     isManaged
     isVlan
     lanLinks
+    uplinks
     assertion
     ;
   inherit (config.services.vpnguard) management;
   cfg = config.services.vpnguard.gateway;
-  links = [
-    (
-      cfg.wan
-      // {
-        path = "wan";
-        bond = [ ];
-      }
-    )
-  ]
-  ++ lanLinks cfg.lan;
+  links = map (link: link // { bond = [ ]; }) (uplinks cfg.wan) ++ lanLinks cfg.lan;
   made = lib.filter isMade links;
   configured = map (link: link.interface) (lib.filter isManaged (links ++ [ management ]));
   portsOf = link: if isVlan link then lib.remove null [ link.port ] else link.bond;

@@ -23,6 +23,7 @@ in
     path = [ pkgs.dnsmasq ];
     restartTriggers = [
       (builtins.toJSON (map (link: { inherit (link) interface addresses dhcp; }) served))
+      (builtins.toJSON cfg.standby)
     ];
     startLimitIntervalSec = 0;
     serviceConfig = hardened "dhcp" // rec {

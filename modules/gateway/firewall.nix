@@ -15,12 +15,12 @@ in
 {
   config.networking.firewall = lib.mkIf cfg.enable {
     interfaces = lib.mkMerge [
-      {
-        ${wanDevice cfg.wan}.allowedUDPPorts = lib.optionals cfg.openFirewall [
+      (lib.genAttrs ([ (wanDevice cfg.wan) ] ++ lib.optional (cfg.wan.backup != null) cfg.wan.backup.interface) (_: {
+        allowedUDPPorts = lib.optionals cfg.openFirewall [
           500
           4500
         ];
-      }
+      }))
       (lib.mkIf hasDhcp (
         lib.genAttrs insides (_: {
           allowedUDPPorts = [ 67 ];
@@ -37,8 +37,8 @@ in
         iptables -w -A nixos-fw -i ${lib.escapeShellArg link} -p icmp --icmp-type echo-reply -j nixos-fw-accept
       '') insides
     );
-    # Replies from the way out come by the LAN, while the default route points at the WAN.
-    checkReversePath = lib.mkIf (lib.any isDefault cfg.lan.subnets) (lib.mkDefault "loose");
+    # Replies from the way out come by the LAN, and cells by the backup, while the default route points at the WAN.
+    checkReversePath = lib.mkIf (lib.any isDefault cfg.lan.subnets || cfg.wan.backup != null) (lib.mkDefault "loose");
     extraForwardRules = lib.mkIf filterForward ''
       iifname { ${listed} } oifname { ${listed} } accept
     '';

@@ -6,6 +6,7 @@ let
     networkd
     isManaged
     lanLinks
+    uplinks
     claimedBy
     tun
     ppp
@@ -53,7 +54,7 @@ let
       linkConfig.RequiredForOnline = false;
     };
 
-  endpoints = lib.remove null (lib.mapAttrsToList (_: peer: peer.endpoint) cfg.peers);
+  endpoints = lib.remove null (lib.concatMap (peer: [ peer.endpoint ] ++ peer.moreEndpoints) (lib.attrValues cfg.peers));
   names = lib.filter prefix.isName (endpoints ++ config.services.vpnguard.json.gateway.wan.lookups);
   uplink = {
     gateway = wan.routers;
@@ -97,13 +98,28 @@ let
           )
         )
       ];
+  # Above that of the first line, however it gets its route, and below the management link's.
+  RouteMetric = 2048;
+  backup = networkd wan.backup (
+    removeAttrs uplink [ "gateway" ]
+    // {
+      routes = map (Gateway: {
+        inherit Gateway;
+        Metric = RouteMetric;
+      }) wan.backup.routers;
+      dhcpV4Config = { inherit RouteMetric; };
+      ipv6AcceptRAConfig = { inherit RouteMetric; };
+      linkConfig.RequiredForOnline = false;
+    }
+  );
 
-  ours = [ tun ] ++ map (link: link.interface) (lib.filter isManaged ([ wan ] ++ links));
+  ours = [ tun ] ++ map (link: link.interface) (lib.filter isManaged (uplinks wan ++ links));
 in
 {
   config = lib.mkIf cfg.enable {
     systemd.network = lib.mkMerge (
       outside
+      ++ lib.optional (wan.backup != null) backup
       ++ map inside links
       ++ [
         {

@@ -19,9 +19,12 @@ let
     endpoint =
       optional type.host "192.0.2.2"
         "Where to call the peer. Without it, the gateway waits to be called. A peer that runs vpnguard may call from any address.";
+    moreEndpoints =
+      list type.host [ "198.51.100.2" ]
+        "Up to three more, in order of preference: the peer's backup line, or the other gateway of its pair.";
     port =
       optional types.port 4501
-        "The UDP port at `endpoint` that a router there forwards to the peer's port 4500. Unset, the peer is called on ports 500 and 4500.";
+        "The UDP port at each endpoint that a router there forwards to the peer's port 4500. Unset, the peer is called on ports 500 and 4500.";
     subnets = required (types.listOf type.prefix) [
       "10.2.0.0/24"
       "fd00:2::/64"

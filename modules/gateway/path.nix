@@ -64,8 +64,15 @@ in
           "The least time between changes of size, and between looks for a larger one.";
     };
 
+    repair = {
+      enable = on "Whether cells that would be padding carry repair for lost ones, to peers that can use it.";
+      maxShare =
+        option (types.numbers.between 0 1) 0.4 0.1
+          "The most of a lossy tunnel that is kept for repair while data waits. At 0, only padding repairs.";
+    };
+
     congestion = {
-      enable = on "Whether the rate yields to loss on the WAN. Switch it off only on a path that you control.";
+      enable = on "Whether the rate yields to congestion on the WAN. Switch it off only on a path that you control.";
       minRate =
         optional type.rate "5Mbit"
           "Loss alone does not push the rate under this. Unset, it is ten cells a second.";

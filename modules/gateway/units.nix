@@ -11,6 +11,7 @@ let
     daemon
     isManaged
     lanLinks
+    uplinks
     keepsTime
     ;
   cfg = config.services.vpnguard.gateway;
@@ -22,7 +23,7 @@ let
     // lib.mapAttrs' (name: lib.nameValuePair "certificate.${name}") (lib.defaultTo { } cfg.certificate)
   );
   copies = "/run/vpnguard-keys";
-  links = [ cfg.wan ] ++ lanLinks cfg.lan;
+  links = uplinks cfg.wan ++ lanLinks cfg.lan;
   ports = lib.unique (
     lib.remove null (
       lib.concatMap (link: [

@@ -52,6 +52,12 @@ rec {
       }
     ) lan.links;
 
+  # The WAN and its backup, each with the path of its options.
+  uplinks =
+    wan:
+    [ (wan // { path = "wan"; }) ]
+    ++ lib.optional (wan.backup != null) (wan.backup // { path = "wan.backup"; });
+
   # What a further link claims of the site's addresses.
   claimedBy =
     link: lib.unique (link.subnets or [ ] ++ link.addresses or [ ] ++ lib.attrNames link.routes or { });

@@ -40,6 +40,7 @@ let
   peer = name: other: {
     inherit (other) subnets;
     endpoint = lib.mkDefault other.endpoint;
+    moreEndpoints = lib.mkDefault other.moreEndpoints;
     port = lib.mkDefault other.port;
     leakage = terms name;
     id = lib.mkIf (here.id != null) other.id;

@@ -137,7 +137,29 @@ tests:
         exp_alerts:
           - exp_labels: { instance: bad, severity: warning, peer: b }
             exp_annotations:
-              summary: The WAN loses cells from this peer; its maxRate may be over the line's rate.
+              summary: The WAN loses cells from this peer; the line is bad, or its maxRate is over the line's rate.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_by_backup{instance="good",peer="b"}', values: 0x40 }
+      - { series: 'vpnguard_peer_by_backup{instance="bad",peer="b"}', values: 1x40 }
+    alert_rule_test:
+      - alertname: VpnguardOnBackupLine
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: The tunnel runs on the backup line; check the first.
+  - interval: 1m
+    input_series:
+      - { series: 'vpnguard_peer_gateways{instance="good",peer="b"}', values: 2x40 }
+      - { series: 'vpnguard_peer_gateways{instance="bad",peer="b"}', values: 1x40 }
+    alert_rule_test:
+      - alertname: VpnguardPairHasNoStandby
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: Only one gateway of this peer's pair has a tunnel; check the other.
   - interval: 1m
     input_series:
       - { series: 'vpnguard_peer_breaker_tripped{instance="good",peer="b"}', values: 0x40 }

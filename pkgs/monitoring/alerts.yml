@@ -117,7 +117,19 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: The WAN loses cells from this peer; its maxRate may be over the line's rate.
+          summary: The WAN loses cells from this peer; the line is bad, or its maxRate is over the line's rate.
+      - alert: VpnguardOnBackupLine
+        expr: vpnguard_peer_by_backup == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The tunnel runs on the backup line; check the first.
+      - alert: VpnguardPairHasNoStandby
+        expr: vpnguard_peer_gateways == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Only one gateway of this peer's pair has a tunnel; check the other.
       - alert: VpnguardBreakerTripped
         expr: vpnguard_peer_breaker_tripped == 1
         for: 1m

@@ -89,6 +89,7 @@ map ofFile [
   ../../modules/containers/kubernetes.nix
   ../../modules/containers/options.nix
   ../../modules/filter/options.nix
+  ../../modules/gateway/failover.nix
   ../../modules/gateway/leakage.nix
   ../../modules/gateway/link-options.nix
   ../../modules/gateway/options.nix

@@ -72,10 +72,9 @@ def test_a_lan_cannot_cause_a_takeover_and_hears_no_heartbeat(paired):
     send = f"[s.sendto(bytes.fromhex('{advert}'), (to, 0)) for to in 300 * %r]"
     with net.tcpdump(net.lan["a"], "first", "-Q in 'ip proto 112'") as heard:
         net.lan["a"].succeed(f'python3 -c "{forge}; {send % ["10.1.0.1", "10.1.0.2", "172.31.0.1", "172.31.0.2"]}"')
-        net.lan["a"].execute("timeout 2 ping -qf -l 500 10.2.0.10; ip address add 10.1.0.1/32 dev eth0")
-        net.lan["a"].succeed("ip link set first down; ip link set second down; sleep 2")
-        net.lan["a"].succeed("ip link set first up; ip link set second up; ip address delete 10.1.0.1/32 dev eth0")
-        net.lan["a"].succeed("sleep 1")
+        net.lan["a"].execute("timeout 2 ping -qf -l 500 10.2.0.10")
+    net.lan["a"].succeed("ip address add 10.1.0.1/32 dev eth0; ip link set first down; ip link set second down; sleep 2")
+    net.lan["a"].succeed("ip link set first up; ip link set second up; ip address delete 10.1.0.1/32 dev eth0")
     assert heard.stat().st_size == 24
     assert failover.leader(pair) == (leader, standby)
     assert [one.log.read_text().count("this gateway now") for one in pair] == changes

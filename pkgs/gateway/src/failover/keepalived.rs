@@ -95,6 +95,7 @@ impl Keepalived {
         let states =
             rustix::fs::open(&fifo, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
         let mut command = Command::new("keepalived");
+        command.env_remove("NOTIFY_SOCKET");
         command.args(["--vrrp", "--dont-fork", "--dont-respawn", "--log-console", "--no-syslog"]);
         for (flag, file) in [("--use-file", "keepalived.conf"), ("--pid", "pid"), ("--vrrp_pid", "vrrp.pid")]
         {
