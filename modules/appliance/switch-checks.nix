@@ -7,7 +7,12 @@
 }:
 
 let
-  inherit (import ../lib { inherit lib; }) isManaged isVlan lanLinks;
+  inherit (import ../lib { inherit lib; })
+    isManaged
+    isVlan
+    lanLinks
+    uplinks
+    ;
   inherit (config.services.vpnguard) gateway management;
   inherit (config.boot) loader;
   call = arguments: lib.escapeShellArgs arguments + "\n";
@@ -74,7 +79,9 @@ let
     + lib.optionalString (!config.boot.swraid.enable) "need_no_layer raid boot.swraid.enable\n"
     + lib.optionalString isEfi "need_efi\n"
     + lib.optionalString gateway.enable (
-      lib.concatMapStrings (link: port "gateway.${link.path}" link) (uplinks gateway.wan ++ lanLinks gateway.lan)
+      lib.concatMapStrings (link: port "gateway.${link.path}" link) (
+        uplinks gateway.wan ++ lanLinks gateway.lan
+      )
       + lib.optionalString (gateway.standby != null) (port "gateway.standby" gateway.standby)
     )
     + lib.optionalString (management.interface != null) (port "management" management)

@@ -42,7 +42,14 @@ in
           shared
           holdDown
           ;
-        backup = lib.mapNullable (backup: { inherit (backup) interface port sendRate receiveRate; }) cfg.wan.backup;
+        backup = lib.mapNullable (backup: {
+          inherit (backup)
+            interface
+            port
+            sendRate
+            receiveRate
+            ;
+        }) cfg.wan.backup;
         lookups = lib.unique (cfg.wan.lookups ++ lib.filter isName (cfg.wan.ntp ++ timeServers));
       };
       standby = lib.mapNullable (standby: removeAttrs standby [ "macAddress" ]) cfg.standby;

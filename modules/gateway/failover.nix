@@ -30,7 +30,9 @@ let
     }
     // {
       inherit (uplinkOptions) dhcp;
-      interface = required type.interface "wan1" "The interface that cells leave by when the first line fails.";
+      interface =
+        required type.interface "wan1"
+          "The interface that cells leave by when the first line fails.";
       vlan =
         optional (types.ints.between 1 4094) 20
           "With this tag, the link is made as a VLAN of `port`.";
@@ -81,30 +83,29 @@ in
     } "Makes this one of two gateways at a site, of which one leads and the other stands by.";
   };
 
-  config =
-    lib.mkIf (cfg.enable && standby != null) {
-      assertions = map notOwn (lanLinks cfg.lan);
-      systemd.network = {
-        enable = true;
-        networks."10-vpnguard-${standby.interface}" = lib.recursiveUpdate (bare standby.interface) {
-          addresses = [
-            {
-              Address = "${standby.address}/32";
-              Peer = "${standby.partner}/32";
-            }
-          ];
-          # The cable loses its carrier when the partner dies.
-          networkConfig.ConfigureWithoutCarrier = true;
-        };
-        links."10-vpnguard-${standby.interface}" = lib.mkIf (standby.macAddress != null) {
-          matchConfig.PermanentMACAddress = standby.macAddress;
-          linkConfig.Name = standby.interface;
-        };
+  config = lib.mkIf (cfg.enable && standby != null) {
+    assertions = map notOwn (lanLinks cfg.lan);
+    systemd.network = {
+      enable = true;
+      networks."10-vpnguard-${standby.interface}" = lib.recursiveUpdate (bare standby.interface) {
+        addresses = [
+          {
+            Address = "${standby.address}/32";
+            Peer = "${standby.partner}/32";
+          }
+        ];
+        # The cable loses its carrier when the partner dies.
+        networkConfig.ConfigureWithoutCarrier = true;
       };
-      networking.dhcpcd.denyInterfaces = [ standby.interface ];
-      networking.networkmanager.unmanaged = [ standby.interface ];
-      # Administrators reach the standby by way of the leader.
-      networking.firewall.trustedInterfaces = [ standby.interface ];
-      systemd.services.vpnguard-gateway.path = [ pkgs.keepalived ];
+      links."10-vpnguard-${standby.interface}" = lib.mkIf (standby.macAddress != null) {
+        matchConfig.PermanentMACAddress = standby.macAddress;
+        linkConfig.Name = standby.interface;
+      };
     };
+    networking.dhcpcd.denyInterfaces = [ standby.interface ];
+    networking.networkmanager.unmanaged = [ standby.interface ];
+    # Administrators reach the standby by way of the leader.
+    networking.firewall.trustedInterfaces = [ standby.interface ];
+    systemd.services.vpnguard-gateway.path = [ pkgs.keepalived ];
+  };
 }

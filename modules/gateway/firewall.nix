@@ -15,12 +15,15 @@ in
 {
   config.networking.firewall = lib.mkIf cfg.enable {
     interfaces = lib.mkMerge [
-      (lib.genAttrs ([ (wanDevice cfg.wan) ] ++ lib.optional (cfg.wan.backup != null) cfg.wan.backup.interface) (_: {
-        allowedUDPPorts = lib.optionals cfg.openFirewall [
-          500
-          4500
-        ];
-      }))
+      (lib.genAttrs
+        ([ (wanDevice cfg.wan) ] ++ lib.optional (cfg.wan.backup != null) cfg.wan.backup.interface)
+        (_: {
+          allowedUDPPorts = lib.optionals cfg.openFirewall [
+            500
+            4500
+          ];
+        })
+      )
       (lib.mkIf hasDhcp (
         lib.genAttrs insides (_: {
           allowedUDPPorts = [ 67 ];
@@ -38,7 +41,9 @@ in
       '') insides
     );
     # Replies from the way out come by the LAN, and cells by the backup, while the default route points at the WAN.
-    checkReversePath = lib.mkIf (lib.any isDefault cfg.lan.subnets || cfg.wan.backup != null) (lib.mkDefault "loose");
+    checkReversePath = lib.mkIf (lib.any isDefault cfg.lan.subnets || cfg.wan.backup != null) (
+      lib.mkDefault "loose"
+    );
     extraForwardRules = lib.mkIf filterForward ''
       iifname { ${listed} } oifname { ${listed} } accept
     '';

@@ -54,7 +54,9 @@ let
       linkConfig.RequiredForOnline = false;
     };
 
-  endpoints = lib.remove null (lib.concatMap (peer: [ peer.endpoint ] ++ peer.moreEndpoints) (lib.attrValues cfg.peers));
+  endpoints = lib.remove null (
+    lib.concatMap (peer: [ peer.endpoint ] ++ peer.moreEndpoints) (lib.attrValues cfg.peers)
+  );
   names = lib.filter prefix.isName (endpoints ++ config.services.vpnguard.json.gateway.wan.lookups);
   uplink = {
     gateway = wan.routers;

@@ -47,7 +47,9 @@ let
         endpoint =
           optional type.host "a.example.org"
             "Where the others call this site. Of two sites with a tunnel, one needs it.";
-        moreEndpoints = list type.host [ "b.example.org" ] "Its backup line, or the other gateway of its pair.";
+        moreEndpoints = list type.host [
+          "b.example.org"
+        ] "Its backup line, or the other gateway of its pair.";
         port =
           optional types.port 4501
             "The UDP port there that a router forwards to the gateway's port 4500, if it cannot forward 500 and 4500.";

@@ -95,7 +95,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (owners, mut inbound) =
         (Owners::new(halves.to_vec()), Inbound::new(1, options.defences(), listener, Arc::default(), 0));
     let keys = [1, 2].map(|spi| {
-        inbound.add(key(spi), Selectors { local: all.clone(), remote: all.clone() });
+        inbound.add(key(spi), 0, Selectors { local: all.clone(), remote: all.clone() });
         key(spi)
     });
 

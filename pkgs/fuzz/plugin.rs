@@ -11,11 +11,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for (now, message) in (0..).map(|step| step * SECOND).zip(bytes.split(|&byte| byte == b'|')) {
         match Request::parse(message) {
             Some(Request::Add(sa)) => drop(sas.add(&sa, now)),
-            Some(Request::Move(id, source, destination)) => drop(sas.relocate(id, source, destination)),
+            Some(Request::Move(id, source, destination)) => drop(sas.relocate(id, source, destination, now)),
             Some(Request::Query(id)) => drop(sas.usage(id, now)),
             Some(Request::Delete(id)) => sas.delete(id, now),
             Some(Request::Spi) | None => {}
         }
-        let _ = (sas.poll(now), sas.forgotten(now), sas.route(7, now));
+        let _ = (sas.poll(now), sas.forgotten(now), sas.route(7, 0, now));
     }
 });

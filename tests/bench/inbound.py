@@ -20,12 +20,20 @@ def show(name: str, finding: Tree) -> bool:
 def goals() -> dict[str, bool]:
     print("\nFrom the WAN to a LAN, in 200 slots at 25 bit/s", HEADINGS, sep="\n")
     found = {}
-    for name, defences in ("default", {}), ("defended", {"retime": {"enable": True}, "drops": {"amplify": True}}):
-        net = Lab(lab.prepare(2, {"gateway": CONSTANT | {"inbound": defences, "congestion": {"enable": False}}}))
-        for channel, finding in audit.inbound(net, "--channels ds,ecn,order,spacing,drops").findings().items():
-            found[name, channel] = show(f"{name}: {channel}", finding)
+    defended = {"inbound": {"retime": {"enable": True}, "drops": {"amplify": True}}}
+    rates, every = {}, "ds,ecn,order,spacing,drops"
+    for name, options, channels in (
+        ("default", {}, every),
+        ("defended", defended, every),
+        ("defended, no repair", defended | {"repair": {"enable": False}}, "drops"),
+    ):
+        net = Lab(lab.prepare(2, {"gateway": CONSTANT | options | {"congestion": {"enable": False}}}))
+        for channel, finding in audit.inbound(net, f"--channels {channels}").findings().items():
+            found[name, channel], rates[name, channel] = show(f"{name}: {channel}", finding), finding["measured"]
     closed = not any(found[name, channel] for name, channel in found if channel in ("ds", "ecn", "order"))
     return {
         "marks and order do not reach the LAN": closed,
         "delay does, unless cells are re-timed": found["default", "spacing"] and not found["defended", "spacing"],
+        "repair cuts what drops carry tenfold": 10 * rates["defended", "drops"]
+        <= rates["defended, no repair", "drops"],
     }

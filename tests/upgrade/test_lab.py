@@ -62,6 +62,8 @@ def test_tokens_bans_and_counters_carry_over(net, old):
     # The far end is still the release.
     net.lan["a"].wait_until_succeeds("ping -c1 -w1 10.2.0.10")
     assert net.peer("a", "b")["tokens"] < tokens + 0.1 < 4.5
+    net.copy_file("a", "b", 500_000)
+    assert net.peer("a", "b")["path"]["repairShare"] is None and net.peer("a", "b")["sent"]["repairCells"] == 0
     assert machine.succeed("vpnguard filter bans").count("manual") == 2
     assert status_of(machine, "filter")["passed"]["tunnel"]["packets"] > filter["passed"]["tunnel"]["packets"] > 100
     copied = tap["sessions"]["lan"]["copied"]

@@ -149,9 +149,10 @@ pub(crate) fn describe(packet: &LaxSlicedPacket, time: i64) -> Option<Seen> {
     let has_ports = matches!(protocol, IpNumber::TCP | IpNumber::UDP) && !payload.fragmented;
     let esp = match udp {
         // A hail starts as ESP does, but is too short for it.
-        Some((header, body)) => {
-            body.get(..8).filter(|_| be16(header, 0) != 500 && usize::from(be16(header, 4)) != 8 + vpnguard_tunnel::failover::hail::LENGTH)
-        }
+        Some((header, body)) => body.get(..8).filter(|_| {
+            be16(header, 0) != 500
+                && usize::from(be16(header, 4)) != 8 + vpnguard_tunnel::failover::hail::LENGTH
+        }),
         None => bytes
             .get(..8)
             .filter(|_| protocol == IpNumber::ENCAPSULATING_SECURITY_PAYLOAD && !payload.fragmented),

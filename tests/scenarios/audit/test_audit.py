@@ -73,8 +73,10 @@ def test_it_provokes_clear_text_from_a_gateway_with_no_locks_and_from_no_other(s
     assert report["verdict"] == "leak" and report["clear"]["frames"] > 0
 
 
-def test_the_wans_marks_and_order_do_not_reach_the_lan_but_its_drops_do(sites):
-    net = sites(start=False, congestion={"enable": False}, inbound={"reorder": {"hold": "100ms"}})
+def test_the_wans_marks_and_order_do_not_reach_the_lan_but_unrepaired_drops_do(sites):
+    net = sites(
+        start=False, congestion={"enable": False}, inbound={"reorder": {"hold": "100ms"}}, repair={"enable": False}
+    )
     findings = audit.inbound(net, "--channels ds,ecn,order,drops --slots 48").findings("--budget 0")
     assert over(findings) == {"drops"} and len(findings) == 4
     received = net.peer("a", "b")["received"]

@@ -44,9 +44,9 @@ def test_a_file_crosses_a_wan_that_drops(sites, loss):
     net.start()
     net.wait_for_traffic()
     with nothing_in_clear(net):
-        net.copy_file("a", "b", 200_000 if loss > 0.05 else 2_000_000)
-        net.wait_for("a", "b", lambda peer: peer["path"]["ceilingBitsPerSecond"] and peer["path"]["lossEventRate"])
-    assert net.peer("b", "a")["received"]["lost"] > 0 and net.peer("a", "b")["path"]["breakerTrips"] == 0
+        net.copy_file("a", "b", 2_000_000)
+        net.wait_for("a", "b", lambda peer: peer["path"]["lineLoss"] and not peer["path"]["ceilingBitsPerSecond"], 60)
+    assert net.peer("b", "a")["received"]["repaired"] > 0 and net.peer("a", "b")["path"]["breakerTrips"] == 0
 
 
 def test_a_connection_outlives_a_wan_that_vanishes_for_a_minute(sites):

@@ -1,5 +1,7 @@
 """The defences against a WAN that signals inwards, and what must not move the congestion ceiling."""
 
+import pytest
+
 from harness.faults import CELLS, filter_wan
 from harness.stories import assert_sealed, capture_noise
 
@@ -15,13 +17,24 @@ def test_shuffled_and_retimed_cells_carry_packets_in_order_and_look_like_any_oth
 
 
 def test_a_lone_drop_is_amplified_to_two(sites):
-    net = sites(congestion={"enable": False})
+    net = sites(congestion={"enable": False}, repair={"enable": False})
     net.reload("b", inbound={"drops": DEFENDED["drops"]})
     net.wait_for_traffic()
     filter_wan(net, f"ip saddr 192.0.2.1 {CELLS} numgen inc mod 100 0 drop")
     net.copy_file("a", "b", 1_000_000)
     filter_wan(net, "accept")
     net.wait_for("b", "a", lambda peer: peer["received"]["droppedAmplified"] == peer["received"]["lost"] > 5, 5)
+
+
+@pytest.mark.parametrize("inbound", [{}, DEFENDED], ids=["by default", "shuffled and re-timed"])
+def test_a_dropped_cell_is_no_dropped_packet_and_repair_looks_like_any_cell(sites, inbound):
+    net = sites(inbound=inbound, congestion={"enable": False}, ike={"rekeyInterval": "2s"})
+    filter_wan(net, f"ip saddr 192.0.2.1 {CELLS} numgen inc mod 20 0 drop")
+    with net.numbered("a", "b", 1000, 300) as numbers:
+        pass
+    assert numbers == list(range(1000)) and net.peer("b", "a")["received"]["repaired"] > 10
+    filter_wan(net, "accept")
+    assert_sealed(capture_noise(net))
 
 
 def test_floods_at_both_lans_move_no_ceiling(sites):

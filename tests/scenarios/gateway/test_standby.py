@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from harness import failover
+from harness import chaos, failover
 from harness.shell import eventually
 
 pytestmark = pytest.mark.patient
@@ -73,7 +73,9 @@ def test_a_lan_cannot_cause_a_takeover_and_hears_no_heartbeat(paired):
     with net.tcpdump(net.lan["a"], "first", "-Q in 'ip proto 112'") as heard:
         net.lan["a"].succeed(f'python3 -c "{forge}; {send % ["10.1.0.1", "10.1.0.2", "172.31.0.1", "172.31.0.2"]}"')
         net.lan["a"].execute("timeout 2 ping -qf -l 500 10.2.0.10")
-    net.lan["a"].succeed("ip address add 10.1.0.1/32 dev eth0; ip link set first down; ip link set second down; sleep 2")
+    net.lan["a"].succeed(
+        "ip address add 10.1.0.1/32 dev eth0; ip link set first down; ip link set second down; sleep 2"
+    )
     net.lan["a"].succeed("ip link set first up; ip link set second up; ip address delete 10.1.0.1/32 dev eth0")
     assert heard.stat().st_size == 24
     assert failover.leader(pair) == (leader, standby)
@@ -117,3 +119,7 @@ def test_a_download_outlasts_a_takeover_under_rules_and_a_reload_moves_nothing(p
     leader.succeed(f"(sleep 2; kill -TERM {failover.status(leader)['pid']}) >/dev/null 2>&1 &")
     net.copy_file("b", "a", 2_500_000)
     assert failover.status(standby)["role"] == "leader"
+
+
+def test_a_transfer_outlasts_random_faults_with_nothing_in_clear(sites):
+    chaos.check(chaos.run(sites(start=False, **chaos.OPTIONS), 6))

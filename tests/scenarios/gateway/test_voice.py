@@ -83,8 +83,12 @@ def test_a_gateway_says_what_the_threat_model_lists_and_nothing_else(timed, fire
     table = (ROOT / "docs/threat-model.md").read_text().partition("| Kind |")[2].partition("\n\n")[0]
     listed = set(re.findall(r"^\| `(\w+)`", table, re.M))
     assert listed == set(status["frames"])
-    # This WAN has no PPPoE.
-    assert set(counts) - {"cell"} == listed - {"ppp"} == {name for name, count in status["frames"].items() if count}
+    # This WAN has no PPPoE, and no second line.
+    assert (
+        set(counts) - {"cell"}
+        == listed - {"ppp", "hail"}
+        == {name for name, count in status["frames"].items() if count}
+    )
     assert {frame[18:20] for frame in said if kind(frame) in ("dns", "ntp", "dhcp")} == {bytes(2)}
     assert counts["ntp"] == 1 and not any(b"secret" in frame for frame in said)
 

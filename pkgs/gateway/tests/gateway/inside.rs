@@ -13,6 +13,7 @@ fn two_links() -> Vec<(&'static str, Value)> {
 #[test]
 fn a_refusal_names_the_option_and_the_remedy() {
     let rule = |rule: Value| json!([rule]);
+    let pair = |link: &str, own: &str, shared: &str| json!({ "interface": link, "address": own, "partner": "172.31.0.2", "shared": { "lan0": [shared] } });
     let cases = [
         ("lan.links.wan0", json!({}), "lan.links.wan0", "an interface of its own"),
         ("lan.links.lan0", json!({}), "lan.links.lan0", "move its options there"),
@@ -37,6 +38,30 @@ fn a_refusal_names_the_option_and_the_remedy() {
             "rules[0].protocols",
             "have ports",
         ),
+        (
+            "rules",
+            rule(json!({ "from": ["lan"], "to": ["10.2.0.5/24"] })),
+            "rules[0].to[0]",
+            "its first address",
+        ),
+        ("wan.backup", json!({ "interface": "lan1" }), "wan.backup.interface", "lan.links.lan1 has this too"),
+        (
+            "wan.backup",
+            json!({ "interface": "wan1", "sendRate": "9kbit" }),
+            "wan.backup.sendRate",
+            "need 112kbit",
+        ),
+        ("peers.b.moreEndpoints", json!(["10.2.0.7"]), "peers.b.moreEndpoints", "address on the WAN"),
+        ("standby", pair("lan0", "172.31.0.1", "10.1.0.1"), "standby.interface", "a link of its own"),
+        ("standby", pair("hb0", "10.1.5.1", "10.1.0.1"), "standby.address", "that no site has"),
+        ("standby", pair("hb0", "172.31.0.2", "10.1.0.1"), "standby.partner", "the other gateway's"),
+        (
+            "standby",
+            pair("hb0", "172.31.0.1", "10.1.9.1"),
+            "standby.shared.lan0",
+            "not in this link's subnets",
+        ),
+        ("repair.maxShare", json!(0.9), "repair.maxShare", "0.5"),
         ("peers.b.port", json!(0), "peers.b.port", "the forwarded port"),
         ("peers.b.leakage.maxRate", json!("1kbit"), "peers.b.leakage.maxRate", "or more"),
         ("peers.b.leakage.share", json!(0), "peers.b.leakage.share", "0.001"),

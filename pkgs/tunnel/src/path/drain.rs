@@ -10,6 +10,8 @@ const TARGET: f64 = 0.003;
 const MEMORY: Nanos = 30 * SECOND;
 /// A delay that is gone again within this time is jitter.
 const LASTING: Nanos = 3 * REVIEW_INTERVAL;
+/// A queue rises and falls as its flows answer to it. A delay that stays level for this long is a longer route.
+const LEVEL: Nanos = 2 * SECOND;
 
 #[derive(Default)]
 pub struct Drain {
@@ -19,6 +21,8 @@ pub struct Drain {
     queue: f64,
     /// The least queue in this stretch of `LASTING`, and in the one before.
     shortest: [Nanos; 2],
+    /// Since when the lasting queue has stayed within an eighth of this length.
+    level: (Nanos, Nanos),
     /// How long it has been all but empty.
     empty: f64,
     /// The logarithm of the change that is due.
@@ -37,6 +41,13 @@ impl Drain {
             self.shortest = [Nanos::MAX, self.shortest[0]];
         }
         self.shortest[0] = self.shortest[0].min(rtt - least);
+        let (lasting, (since, level)) = (self.lasting_queue(), self.level);
+        if lasting.abs_diff(level) > level / 8 {
+            self.level = (now, lasting);
+        } else if now > since + LEVEL && level > 8 * MILLISECOND {
+            *self = Self { least: [Some(least + lasting), None], sampled: now, ..Self::default() };
+            return;
+        }
         // Whole milliseconds, so that noise in the round trip does not show in the rate.
         let queue = ((rtt - least) / MILLISECOND) as f64 / 1e3;
         let (gap, growth) = ((now - before).min(SECOND), queue - std::mem::replace(&mut self.queue, queue));

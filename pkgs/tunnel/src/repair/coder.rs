@@ -23,7 +23,7 @@ fn reach(cells_per_second: f64) -> f64 {
 /// A wider margin would cost TCP more than the loss that it prevents.
 pub fn share_for(loss: f64, cells_per_second: f64) -> f64 {
     let deviation = (loss * (1.0 - loss) / reach(cells_per_second).min(WINDOW as f64)).sqrt();
-    if loss < 0.001 { 0.0 } else { loss + (2.2 * deviation).min(0.055) }
+    if loss < 0.001 { 0.0 } else { loss + (2.2 * deviation).min(0.045) }
 }
 
 /// Makes repairs, and keeps count of how many are owed and affordable.

@@ -36,7 +36,7 @@ fn retiming_hides_the_wans_delay_and_order() {
         wan.a.link.meddler = Box::new(move |_, sequence| Some(if meddle { jitter(sequence) } else { 0 }));
         wan.a.offer(SECOND, 2000, 1300 * 1000, 1500);
         for spi in 2..12 {
-            wan.b.end.inbound.add(sim::key(spi), sim::selectors(2, 1));
+            wan.b.end.inbound.add(sim::key(spi), 0, sim::selectors(2, 1));
             // A shuffled block does not wait for stragglers on another SA.
             wan.a.tunnel.rekey(if defences.block.is_some() { 1 } else { spi });
             wan.run(0.3);
@@ -103,7 +103,7 @@ fn shuffled_packets_survive_rekeys_and_mode_changes_in_order() {
         for spi in 2..20 {
             let mode = if spi % 2 == 0 { Mode::new(Rate(2_048_000), 256) } else { MODE };
             wan.a.tunnel.handle.send(Command::Mode(PEER, mode, 0));
-            wan.b.end.inbound.add(sim::key(spi), sim::selectors(2, 1));
+            wan.b.end.inbound.add(sim::key(spi), 0, sim::selectors(2, 1));
             wan.a.tunnel.rekey(spi);
             wan.run(0.32);
         }

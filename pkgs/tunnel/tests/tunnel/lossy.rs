@@ -24,6 +24,16 @@ fn the_rate_is_kept_on_a_line_whose_loss_does_not_answer_to_it() {
 }
 
 #[test]
+fn a_longer_route_is_not_taken_for_a_queue() {
+    let mut wan = path(10, 2);
+    wan.run(2.0);
+    (wan.a.link.noise, wan.a.link.delay, wan.b.link.delay) = (0.01, 50 * MILLISECOND, 50 * MILLISECOND);
+    wan.run(18.0);
+    let (sent, _) = wan.run(20.0);
+    assert!(sent > 9.5, "{sent}");
+}
+
+#[test]
 fn a_bottleneck_is_followed_with_a_queue_or_with_none_and_on_a_lossy_line() {
     for (queue, noise) in [(2, 0.0), (5, 0.0), (50, 0.0), (300, 0.0), (2, 0.05), (50, 0.01), (50, 0.2)] {
         let mut wan = path(20, 20);

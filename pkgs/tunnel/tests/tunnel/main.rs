@@ -6,6 +6,7 @@ mod congestion;
 mod deadlines;
 mod door;
 mod duplex;
+mod failover;
 mod framing;
 mod interop;
 mod inward;

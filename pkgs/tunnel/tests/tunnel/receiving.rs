@@ -138,7 +138,7 @@ fn a_peer_may_send_only_from_its_own_subnets_to_ours() {
     let everything = vec!["0.0.0.0".parse().unwrap()..="255.255.255.255".parse().unwrap()];
     let wide = Selectors { local: everything.clone(), remote: everything };
     end.inbound.remove(1);
-    end.inbound.add(key(1), wide);
+    end.inbound.add(key(1), 0, wide);
     for (sequence, (from, to)) in (1..).zip([(3, 2), (2, 2), (9, 2), (1, 3), (1, 1), (1, 9), (1, 2)]) {
         let mut inner = packet(40, false, sequence as u16, 0);
         (inner[13], inner[17]) = (from, to);

@@ -77,7 +77,7 @@ fn a_rekey_a_new_cell_size_and_reordering_lose_nothing() {
     wan.run(6.0);
     wan.a.offer(wan.now, 2000, 2 * MILLISECOND, 300);
     wan.run(1.0);
-    wan.b.end.inbound.add(sim::key(2), sim::selectors(2, 1));
+    wan.b.end.inbound.add(sim::key(2), 0, sim::selectors(2, 1));
     wan.a.tunnel.rekey(2);
     wan.run(1.0);
     for size in [600, 1400] {

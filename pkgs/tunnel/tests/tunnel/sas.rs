@@ -37,7 +37,7 @@ fn pair(sas: &mut Sas, spi: u32, initiator: bool) -> Arc<Arrivals> {
 }
 
 fn sending_on(sas: &Sas, now: Nanos) -> Option<u32> {
-    sas.route(PEER, now).map(|route| route.sealer.key.spi)
+    sas.route(PEER, 0, now).map(|route| route.sealer.key.spi)
 }
 
 #[test]
@@ -99,9 +99,10 @@ fn a_tunnel_to_ourselves_is_refused() {
 #[test]
 fn cells_follow_an_authenticated_move() {
     let (mut sas, source) = (Sas::default(), "198.18.0.1:999".parse().unwrap());
-    *pair(&mut sas, 1, true).source.lock().unwrap() = Some(source);
+    *pair(&mut sas, 1, true).path.lock().unwrap() =
+        Some(vpnguard_tunnel::wire::outer::Path { local: id(1, true).destination, remote: source });
     assert_eq!(sas.poll(0), [Signal::Rebound(SaId { source, ..id(1, true) })]);
-    assert_eq!(sas.route(PEER, SECOND).unwrap().path.remote, source);
+    assert_eq!(sas.route(PEER, 0, SECOND).unwrap().path.remote, source);
 }
 
 #[test]

@@ -100,7 +100,7 @@ impl FarEnd {
         let owners =
             Owners::new([site(1, Owner::Peer(PEER)), site(2, Owner::Lan), site(3, Owner::Peer(9))].concat());
         let mut inbound = Inbound::new(PEER, defences, listener, counters.clone(), 1);
-        inbound.add(key(spi), selectors(2, 1));
+        inbound.add(key(spi), 0, selectors(2, 1));
         Self { spi, inbound, owners, counters, delivered: Vec::new() }
     }
 
