@@ -6,6 +6,7 @@ vg-lan-a --- lan0 10.1.0.2   vg-gw-a    wan0 192.0.2.1    --- to-a    br0   vg-w
 """
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -118,7 +119,7 @@ def longest_gap(net: Lab, source: str = "a", far: str = "b") -> Iterator[list[fl
     net.lan[source].wait_until_succeeds(f"ping -c1 -w1 -i0.1 {net.sites[far].host}", timeout=40)
     net.lan[source].succeed(f"sleep 0.3; kill -INT {pid}; sleep 0.1")
     times = [float(line[1 : line.index("]")]) for line in file.read_text().splitlines() if "ttl" in line]
-    gap.append(max(later - earlier for earlier, later in zip(times, times[1:], strict=False)))
+    gap.append(max(later - earlier for earlier, later in itertools.pairwise(times)))
 
 
 def redial(net: Lab, address: str, pause: float) -> None:

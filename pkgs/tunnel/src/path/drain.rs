@@ -21,7 +21,7 @@ pub struct Drain {
     queue: f64,
     /// The least queue in this stretch of `LASTING`, and in the one before.
     shortest: [Nanos; 2],
-    /// Since when the lasting queue has stayed within an eighth of this length.
+    /// Since when the lasting queue has stayed within a sixteenth of this length.
     level: (Nanos, Nanos),
     /// How long it has been all but empty.
     empty: f64,
@@ -42,7 +42,7 @@ impl Drain {
         }
         self.shortest[0] = self.shortest[0].min(rtt - least);
         let (lasting, (since, level)) = (self.lasting_queue(), self.level);
-        if lasting.abs_diff(level) > level / 8 {
+        if lasting.abs_diff(level) > level / 16 {
             self.level = (now, lasting);
         } else if now > since + LEVEL && level > 8 * MILLISECOND {
             *self = Self { least: [Some(least + lasting), None], sampled: now, ..Self::default() };
