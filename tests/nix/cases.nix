@@ -169,6 +169,24 @@ let
         };
       }
     ];
+  standby = {
+    interface = "pair0";
+    address = "172.31.0.1";
+    partner = "172.31.0.2";
+    shared.lan0 = [ "10.1.0.1" ];
+  };
+  redundant = gateway {
+    inherit standby;
+    lan.addresses = [ "10.1.0.2/24" ];
+    peers.b.moreEndpoints = [ "b.example.org" ];
+    wan.dhcp = true;
+    wan.backup = {
+      interface = "wan1";
+      addresses = [ "198.51.100.1/24" ];
+      routers = [ "198.51.100.254" ];
+      sendRate = "10Mbit";
+    };
+  };
   trunked = gateway {
     wan = {
       inherit pppoe;
@@ -271,6 +289,10 @@ in
     managementOnLan = vpnguard { management.interface = "lan0"; } { };
     oddPath = gateway { peers.b.pskFile = "/run/key\nUser=root"; };
     addressOutside = gateway { lan.addresses = [ "10.9.0.1/24" ]; };
+    sharedIsOwn = gateway {
+      inherit standby;
+      lan.addresses = [ "10.1.0.1/24" ];
+    };
     routerAlone = gateway { wan.routers = [ "192.0.2.254" ]; };
     sshOnWan = vpnguard { } { services.openssh.enable = true; };
     onePort = vpnguard { } {
@@ -404,6 +426,7 @@ in
   };
 
   passes = judge {
+    inherit redundant;
     minimal = gateway { };
     besideDefault = gateway {
       peers.b.subnets = [
@@ -513,6 +536,12 @@ in
     inherit (office.boot) kernelParams;
     keys = office.systemd.units."vpnguard-keys.service".text;
     links = lib.mapAttrs (_: unit: unit.text) office.systemd.network.units;
+  };
+  redundant = {
+    units = lib.mapAttrs (_: unit: unit.text) redundant.systemd.network.units;
+    path = map lib.getName redundant.systemd.services.vpnguard-gateway.path;
+    inherit (redundant.networking.firewall) checkReversePath trustedInterfaces;
+    ports = redundant.networking.firewall.interfaces.wan1.allowedUDPPorts;
   };
   trunked = lib.mapAttrs (_: unit: unit.text) trunked.systemd.network.units;
   desk =

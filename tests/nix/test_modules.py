@@ -25,6 +25,7 @@ SHARED_WITH_THE_PROGRAM = {
 ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "oddPath": ("gateway.peers.b.pskFile", "rename the file"),
     "addressOutside": ("gateway.lan.addresses", "add its subnet"),
+    "sharedIsOwn": ("gateway.lan.addresses", "an address of its own"),
     "routerAlone": ("gateway.wan.routers", "set wan.addresses"),
     "sshOnWan": ("gateway.wan.shared", "set management.interface"),
     "onePort": ("gateway.lan.interface", "give each its own port"),
@@ -101,6 +102,16 @@ def test_good_configurations_pass_both_judges(cases):
     for name, case in cases["passes"].items():
         assert case["failed"] == [], name
         assert check(case["json"]["json"])["gateway"]["bound"]["bitsPerSecond"] <= 1
+
+
+def test_a_backup_line_and_a_partner_get_their_links(cases):
+    found = cases["redundant"]
+    backup, partner = (found["units"][f"10-vpnguard-{link}.network"] for link in ("wan1", "pair0"))
+    assert "Gateway=198.51.100.254\nMetric=2048" in backup and "Domains=~b.example.org" in backup
+    assert "Peer=172.31.0.2/32" in partner and "ConfigureWithoutCarrier=true" in partner
+    assert "keepalived" in found["path"] and "pair0" in found["trustedInterfaces"]
+    assert (found["checkReversePath"], found["ports"]) == ("loose", [500, 4500])
+    assert gateway_of(cases, "redundant")["wan"]["backup"]["sendRate"] == "10Mbit"
 
 
 def test_a_bad_configuration_fails_at_build_time(cases, packages):

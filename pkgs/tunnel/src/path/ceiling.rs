@@ -57,7 +57,7 @@ pub struct Ceiling {
     top: Mode,
     cells: f64,
     drain: Drain,
-    /// Half of what TCP would have got at the last loss. A queue that others fill costs no more than that.
+    /// Three quarters of what TCP would have got at the last loss. A queue that others fill leaves us that much.
     share: f64,
     smoothed: Option<Nanos>,
     rtt: Nanos,
@@ -173,7 +173,7 @@ impl Ceiling {
             && interval > 0
             && (before == 0 || interval < before || !was_fair)
         {
-            self.share = self.fair() / 2.0;
+            self.share = 0.75 * self.fair();
         } else if let Some(new) = self.judge.cap().filter(|&new| Some(new) != cap) {
             self.share = new / 2.0;
         } else if was_fair && !matches!(self.verdict(), Verdict::Tfrc) && self.judge.line_loss() > 0.0 {

@@ -10,7 +10,8 @@ const TARGET: f64 = 0.003;
 const MEMORY: Nanos = 30 * SECOND;
 /// A delay that is gone again within this time is jitter.
 const LASTING: Nanos = 3 * REVIEW_INTERVAL;
-/// A queue rises and falls as its flows answer to it. A delay that stays level for this long is a longer route.
+/// A queue builds up, and then rises and falls. A delay that comes in a step or two, and stays level for this long, is a
+/// longer route.
 const LEVEL: Nanos = 2 * SECOND;
 
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct Drain {
     shortest: [Nanos; 2],
     /// Since when the lasting queue has stayed within a sixteenth of this length.
     level: (Nanos, Nanos),
+    /// The most that it has grown at once since it was last empty, in seconds.
+    step: f64,
     /// How long it has been all but empty.
     empty: f64,
     /// The logarithm of the change that is due.
@@ -44,13 +47,14 @@ impl Drain {
         let (lasting, (since, level)) = (self.lasting_queue(), self.level);
         if lasting.abs_diff(level) > level / 16 {
             self.level = (now, lasting);
-        } else if now > since + LEVEL && level > 8 * MILLISECOND {
+        } else if now > since + LEVEL && level > 8 * MILLISECOND && self.step > 0.4 * Span(level).seconds() {
             *self = Self { least: [Some(least + lasting), None], sampled: now, ..Self::default() };
             return;
         }
         // Whole milliseconds, so that noise in the round trip does not show in the rate.
         let queue = ((rtt - least) / MILLISECOND) as f64 / 1e3;
         let (gap, growth) = ((now - before).min(SECOND), queue - std::mem::replace(&mut self.queue, queue));
+        self.step = if queue > TARGET { self.step.max(growth) } else { 0.0 };
         // Proportional and integral control, as fast as the loop's delay allows.
         let (gain, gap) = (0.5 / Span(least + REVIEW_INTERVAL + gap).seconds(), Span(gap).seconds());
         self.empty = if queue > TARGET / 2.0 { 0.0 } else { self.empty + gap };

@@ -48,7 +48,8 @@ fn a_bottleneck_is_followed_with_a_queue_or_with_none_and_on_a_lossy_line() {
 
 #[test]
 fn a_bottleneck_is_shared_with_tcp() {
-    for (queue, rtt, flows) in [(5, 20, 1), (5, 20, 4), (30, 20, 1), (30, 20, 4), (100, 60, 1), (100, 20, 8), (50, 20, 20)]
+    for (queue, rtt, flows) in
+        [(5, 20, 1), (5, 20, 4), (30, 20, 1), (30, 20, 4), (100, 60, 1), (100, 20, 8), (50, 20, 20)]
     {
         let mut wan = path(20, rtt);
         wan.run(2.0);
@@ -61,7 +62,9 @@ fn a_bottleneck_is_shared_with_tcp() {
         let ratio = passed / (theirs as f64 * 1400.0 * 8e-6 / 60.0 / flows as f64);
         // Among several flows at a queue too short to notice, our rate hardly moves the loss.
         let most = if queue < 12 && flows > 1 { 3.0 } else { 2.0 };
-        assert!((0.2..most).contains(&ratio), "{queue} ms, {rtt} ms, {flows} flows: {ratio}");
+        // With windows of three packets, TFRC allows for timeouts that these flows never have.
+        let least = if flows > 10 { 0.15 } else { 0.4 };
+        assert!((least..most).contains(&ratio), "{queue} ms, {rtt} ms, {flows} flows: {ratio}");
     }
 }
 
