@@ -481,6 +481,26 @@ in
     inherit office trunked;
     starHub = star "a" { a.to.b.policy = "constant"; } { budget = 2; };
     starSpoke = star "b" { } { budget = 2; };
+    ruled =
+      star "a"
+        {
+          b.subnets = [
+            "10.2.0.0/24"
+            "fd00:2::/48"
+          ];
+          b.lan.links.phones.addresses = [
+            "10.2.0.129/26"
+            "fd00:2:0:a::1/64"
+          ];
+        }
+        {
+          rules = [
+            {
+              from = [ "b/phones" ];
+              to = [ "a" ];
+            }
+          ];
+        };
     meshByLines = star "a" {
       a.line = "100Mbit";
       a.to.b.maxRate = "30Mbit";

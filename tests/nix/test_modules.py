@@ -188,6 +188,11 @@ def test_rates_shares_and_budgets_follow_from_the_lines(cases):
         assert (round(stated["bound"]["bitsPerSecond"], 3), round(stated["siteBound"], 3)) == (own, 2)
 
 
+def test_a_links_name_in_a_rule_stands_for_its_subnets(cases):
+    (rule,) = check(cases["passes"]["ruled"]["json"]["json"])["options"]["gateway"]["rules"]
+    assert rule["from"] == ["10.2.0.128/26", "fd00:2:0:a::/64"]
+
+
 def test_vlans_bonds_and_pppoe_are_rendered(cases):
     def lines(name):
         return set(cases["trunked"][f"10-vpnguard-{name}"].splitlines())
