@@ -67,7 +67,7 @@ impl Limits {
                 programs.caps.remove(&name.key())?;
             }
         }
-        store::write(&self.file, &format!("{:#}\n", serde_json::json!(self.all)))
+        store::write(&self.file, format!("{:#}\n", serde_json::json!(self.all)))
             .context("this holds now, but will not outlast a restart")
     }
 }
