@@ -61,9 +61,9 @@ def add_partner(net: Lab, name: str) -> tuple[Gateway, Gateway]:
         ip(gateway.namespace, f"address add 172.31.0.{own}/30 dev hb0\nlink set hb0 up")
         link = {"interface": "hb0", "address": f"172.31.0.{own}", "partner": f"172.31.0.{3 - own}"}
         gateway.configure({"gateway": {"standby": link | {"shared": {"lan0": shared}}}})
-    for other in set(net.gateway) - {name}:
-        more = json.loads(net.gateway[other].config.read_text())["gateway"]["peers"][name].get("moreEndpoints", [])
-        net.configure(other, peers={name: {"moreEndpoints": [*more, f"192.0.2.{100 + number}"]}})
+    others = (Gateway(other, role) for other in net.sites.values() if other != site for role in ("gw", "pair"))
+    for other in (other for other in others if other.config.exists()):
+        other.configure({"gateway": {"peers": {name: {"moreEndpoints": [f"192.0.2.{100 + number}"]}}}})
     return first, second
 
 

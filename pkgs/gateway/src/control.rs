@@ -324,7 +324,6 @@ impl Control {
         self.pacers.send(Command::Timing(pacers::timing(&terms, machine.lacks_card)));
         self.voice.0.send(voice::Command::Rules(voice::Rules::of(gateway)));
         self.steering.keeps_time = terms.keeps_time();
-        self.steering.lines.configure(gateway, &terms);
         self.timekeeper.apply(&terms, now);
         self.workers.tell_each_wan(|| wan::Command::Defences(terms.defences(), terms.keeps_time()));
         let reserved = (!gateway.management.admins.is_empty()).then_some(gateway.management.share);
@@ -379,6 +378,8 @@ impl Control {
             terms.keeps_time(),
             self.ike.view().charon.map(|charon| charon.pid),
         );
+        // After `place`, since keepalived inherits its thread's priority.
+        self.steering.lines.configure(gateway, &terms);
         let known = gateway.peers.iter().filter_map(|(name, peer)| {
             let addresses = peer.endpoints().filter_map(|endpoint| endpoint.as_str().parse().ok()).collect();
             Some((self.peers[name].id, connection::knocker(gateway, &keys, name)?, addresses))

@@ -384,6 +384,7 @@ impl Daemon {
             }
             drop(confinement);
             if needs_mending {
+                self.keepalived.mend();
                 let _ = self.census.1.send(Note::Devices);
                 // A flapping link must not keep this thread busy.
                 thread::sleep(Duration::from_millis(500));

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, io, sync::Arc};
 use vpnguard_options::{Nanos, Rate, SECOND, Span};
 use vpnguard_service::log;
 use vpnguard_sys::EMSGSIZE;
-use vpnguard_tunnel::failover::ways::{Way, Ways};
+use vpnguard_tunnel::failover::{members::Guess, ways::Way, ways::Ways};
 use vpnguard_tunnel::{counters::Received, ike::sas::Route, leakage::adaptive::Manager};
 use vpnguard_tunnel::{
     leakage::mode::Mode, leakage::options::Policy, outbound::lan::Meters, outbound::stream::Dimensions,
@@ -35,6 +35,7 @@ pub struct Peer {
     pub offered: u64,
     pub route: Option<Route>,
     pub ways: Ways,
+    pub guess: Guess,
     /// That its cells take, how often that has changed, and the most that a backup line on it can take.
     pub way: Option<Way>,
     pub moves: u64,

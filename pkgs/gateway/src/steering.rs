@@ -78,7 +78,7 @@ impl Steering {
         now: Nanos,
     ) {
         for (name, peer) in peers {
-            let new = sas.route(peer.id, peer.received.member.get() as u8, now);
+            let new = sas.route(peer.id, self.lines.member(peer, sas, now), now);
             let is_new = new != peer.route.as_ref();
             if is_new {
                 if new.map(|route| route.member) != peer.route.as_ref().map(|route| route.member) {

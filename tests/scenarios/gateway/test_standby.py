@@ -54,6 +54,31 @@ def test_the_standby_takes_over_with_no_handshake_and_keeps_the_lead(paired, cal
     assert failover.leader(pair) == (standby, leader)
 
 
+def test_two_pairs_find_each_others_leaders(sites):
+    net = sites(start=False, leakage={"maxRate": "1Mbit"})
+    pairs = [failover.add_partner(net, name) for name in "ab"]
+    for which in 1, 0:
+        for pair in pairs:
+            pair[which].start()
+        assert all(leads(pair[1]) for pair in pairs)
+    for pair in *pairs, pairs[0]:
+        leader, _ = failover.leader(pair)
+        reaches(net)
+        leader.stop()
+        net.lan["a"].wait_until_succeeds("ping -c1 -w1 -i0.1 10.2.0.10", timeout=8)
+        leader.start()
+
+
+def test_the_leader_puts_a_deleted_address_back_and_the_standby_keeps_none(paired):
+    net, pair = paired()
+    leader, standby = failover.leader(pair)
+    leader.succeed("ip address delete 10.1.0.1/32 dev lan0; ip address delete fd00:1::1/128 dev lan0")
+    standby.succeed("ip address add 10.1.0.1/32 dev lan0")
+    leader.wait_until_succeeds("[ $(ip address show lan0 | grep -cE '10.1.0.1/32|fd00:1::1/128') = 2 ]", timeout=10)
+    standby.wait_until_succeeds("! ip address show lan0 | grep 10.1.0.1/32", timeout=10)
+    reaches(net)
+
+
 def test_a_leader_that_no_peer_hears_hands_over(paired):
     net, pair = paired()
     leader, standby = failover.leader(pair)

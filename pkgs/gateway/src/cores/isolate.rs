@@ -64,11 +64,10 @@ fn move_interrupts(gateway: &Gateway, devices: &Devices, others: &Cores) -> Resu
     let [for_lan, for_wan] = halves.unwrap_or([others.clone(), others.clone()]);
     let mut wanted =
         std::collections::BTreeMap::from_iter(entries("/proc/irq").map(|folder| (folder, others)));
-    for (name, allowed) in gateway
-        .lan
-        .names()
-        .map(|lan| (lan, &for_lan))
-        .chain(gateway.wan.uplinks().map(|(_, wan)| (wan, &for_wan)))
+    let partner = gateway.standby.iter().map(|standby| &standby.interface);
+    let outside = gateway.wan.uplinks().map(|(_, wan)| wan).chain(partner);
+    for (name, allowed) in
+        gateway.lan.names().map(|lan| (lan, &for_lan)).chain(outside.map(|wan| (wan, &for_wan)))
     {
         for port in devices.ports(name.as_str()) {
             wanted.extend(interrupts::of_port(port).into_iter().map(|folder| (folder, allowed)));

@@ -4,25 +4,31 @@
 
 use crate::{confine::access, options::failover::Standby, options::sets::Gateway};
 use anyhow::{Context, Result, bail, ensure};
+use ipnet::IpNet;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
-use std::io::{BufRead, BufReader};
 use std::os::{fd::AsFd, unix::process::CommandExt};
 use std::{
     fs, path::Path, path::PathBuf, process::Child, process::Command, process::Stdio, sync::mpsc, thread,
     time::Duration,
 };
-use vpnguard_options::{MILLISECOND, Nanos};
-use vpnguard_service::{lifecycle, log, tool};
-use vpnguard_sys::{process, wait};
+use std::{io::BufRead, io::BufReader, net::IpAddr};
+use vpnguard_options::{Host, MILLISECOND, Nanos, SECOND};
+use vpnguard_service::{lifecycle, links::Devices, log, tool};
+use vpnguard_sys::{now, process, wait};
 use vpnguard_tunnel::failover::standing::Claim;
 
 const PATROL: Nanos = 50 * MILLISECOND;
+/// A daemon that starts this soon after a boot waits this long for the partner's cable.
+const BOOT: Nanos = 300 * SECOND;
+const CARRIER: Nanos = 10 * SECOND;
 
 enum Order {
     /// With whether there are rules.
     Configure(Option<Standby>, bool),
     Claim(Claim),
+    /// Links or addresses have changed.
+    Mend,
     Stop(mpsc::Sender<()>),
 }
 
@@ -41,6 +47,10 @@ impl Handle {
         let _ = self.0.send(Order::Claim(claim));
     }
 
+    pub fn mend(&self) {
+        let _ = self.0.send(Order::Mend);
+    }
+
     /// Returns once the partner has been told.
     pub fn stop(&self) {
         let (done, stopped) = mpsc::channel();
@@ -55,9 +65,7 @@ struct Keepalived {
 }
 
 fn write_configuration(folder: &Path, standby: &Standby) -> Result<()> {
-    let line = |(link, address): (_, &vpnguard_options::Host)| {
-        format!("\t\t{} dev {link} no_track\n", ipnet::IpNet::from(address.0))
-    };
+    let line = |(link, address): (_, &Host)| format!("\t\t{} dev {link} no_track\n", IpNet::from(address.0));
     let shared = standby.shared.iter().flat_map(|(link, all)| all.iter().map(move |address| (link, address)));
     let Standby { interface, address, partner, .. } = standby;
     let text = format!(
@@ -74,6 +82,14 @@ fn write_configuration(folder: &Path, standby: &Standby) -> Result<()> {
 /// What is added to the priority. The last is its word for a fault.
 fn write_claim(folder: &Path, claim: Claim) -> Result<()> {
     Ok(fs::write(folder.join("claim"), ["0\n", "-50\n", "-254\n"][claim as usize])?)
+}
+
+/// A port takes seconds to get its carrier. Until then, a partner that leads would seem dead.
+fn is_too_early(standby: &Standby, since: Nanos) -> bool {
+    let has_carrier = |devices: Devices| {
+        devices.named(standby.interface.as_str()).is_some_and(|link| link.has_flag("LOWER_UP"))
+    };
+    since < BOOT && now() < since + CARRIER && !Devices::read().is_ok_and(has_carrier)
 }
 
 impl Keepalived {
@@ -143,6 +159,8 @@ struct Supervisor<T> {
     has_rules: bool,
     claim: Claim,
     running: Option<Keepalived>,
+    leads: bool,
+    started: Nanos,
 }
 
 impl<T: Fn(News)> Supervisor<T> {
@@ -164,6 +182,7 @@ impl<T: Fn(News)> Supervisor<T> {
                 self.claim = claim;
                 self.running.iter().try_for_each(|_| write_claim(&self.folder, claim))?;
             }
+            Order::Mend => self.mend(),
             Order::Stop(done) => {
                 self.standby.take().iter().for_each(|_| (self.tell)(Ok(false)));
                 self.running = None;
@@ -173,14 +192,47 @@ impl<T: Fn(News)> Supervisor<T> {
         Ok(())
     }
 
+    /// keepalived does not put back an untracked address that networkd has deleted, or whose link has come late.
+    fn mend(&self) {
+        let Some((standby, devices)) =
+            self.standby.as_ref().and_then(|one| Some((one, Devices::read().ok()?)))
+        else {
+            return;
+        };
+        for (link, addresses) in
+            standby.shared.iter().filter(|(link, _)| devices.named(link.as_str()).is_some())
+        {
+            let has = |address: &&Host| devices.addresses(link.as_str()).any(|own| own == address.0);
+            // `Devices` leaves link-local addresses out.
+            let is_listed =
+                |address: &&Host| !matches!(address.0, IpAddr::V6(own) if own.is_unicast_link_local());
+            for address in addresses.iter().filter(|address| is_listed(address) && has(address) != self.leads)
+            {
+                let (verb, net) =
+                    (if self.leads { "replace" } else { "delete" }, IpNet::from(address.0).to_string());
+                let quick = (self.leads && address.0.is_ipv6()).then_some("nodad");
+                let words =
+                    Vec::from_iter(["address", verb, &net, "dev", link.as_str()].into_iter().chain(quick));
+                // keepalived may have come first.
+                let _ = tool::run("ip", &words, "");
+            }
+        }
+    }
+
     fn watch(&mut self) -> Result<()> {
         let Some(standby) = &self.standby else { return Ok(()) };
         let running = match &mut self.running {
             Some(running) => running,
+            None if is_too_early(standby, self.started) => {
+                thread::sleep(Duration::from_nanos(4 * PATROL));
+                return Ok(());
+            }
             none => none.insert(Keepalived::start(&self.folder, standby, self.claim)?),
         };
         let Some(leads) = running.listen()? else { return Ok(()) };
         (self.tell)(Ok(leads));
+        self.leads = leads;
+        self.mend();
         if leads
             && self.has_rules
             && let Err(error) = tool::run("nft", &["-f", "-"], &access::admit_unseen())
@@ -194,15 +246,24 @@ impl<T: Fn(News)> Supervisor<T> {
 pub fn start(folder: PathBuf, tell: impl Fn(News) + Send + 'static) -> Handle {
     let (orders, inbox) = mpsc::channel();
     lifecycle::spawn("keepalived", move || {
-        let mut own =
-            Supervisor { folder, tell, standby: None, has_rules: false, claim: Claim::Weak, running: None };
+        let mut own = Supervisor {
+            folder,
+            tell,
+            standby: None,
+            has_rules: false,
+            claim: Claim::Weak,
+            running: None,
+            leads: false,
+            started: now(),
+        };
         loop {
             let order = if own.standby.is_some() { inbox.try_recv().ok() } else { inbox.recv().ok() };
             if let Err(error) = match order {
                 Some(order) => own.obey(order),
                 None => own.watch(),
             } {
-                own.running = None;
+                (own.running, own.leads) = (None, false);
+                own.mend();
                 (own.tell)(Err(format!("{error:#}")));
                 thread::sleep(Duration::from_millis(500));
             }

@@ -15,6 +15,8 @@ use vpnguard_tunnel::{ike::sas::Sas, terms::Terms, voice::rounds::ROUND, wire::o
 
 /// One of a pair hails some peer in each round, but none more or less often than this many rounds apart.
 const BEAT: std::ops::RangeInclusive<u64> = 3..=20;
+/// From one peer in a round, so that it cannot use up the others' answers.
+const MOST_HAILS: usize = 12;
 
 pub struct Lines {
     sockets: Arc<Sockets>,
@@ -99,11 +101,21 @@ impl Lines {
 
     fn hail(&self, peer: &Peer, way: Way, round: u16) -> Hail {
         let limit = self.part(peer, way.uplink, |backup| backup.receive_rate);
-        Hail { is_backup: way.uplink == 1, round, limit, ..Hail::default() }
+        Hail { is_backup: way.uplink == 1, stands_by: !self.leads(), round, limit, ..Hail::default() }
+    }
+
+    /// The gateway of a peer's pair that its cells should go to.
+    pub fn member(&self, peer: &mut Peer, sas: &Sas, now: Nanos) -> u8 {
+        let sender = peer.received.member.get() as u8;
+        let Some(route) = peer.route.as_ref().filter(|_| self.standing.is_some()) else { return sender };
+        let is_sending =
+            sas.last_heard_of(peer.id, sender).is_some_and(|heard| now < heard + members::STOPPED);
+        peer.guess.member(is_sending.then_some(sender), route.member, self.beat * ROUND + SECOND, now)
     }
 
     fn take(&mut self, peer: &mut Peer, sas: &Sas, (member, heard): (u8, Heard), now: Nanos) {
         let (way, active) = (self.way(heard.path), peer.route.as_ref().map(|route| route.member));
+        peer.guess.hear(member, heard.hail.stands_by, now);
         if active == Some(member) {
             peer.ways.hear(way.uplink, heard);
         }
@@ -129,7 +141,7 @@ impl Lines {
         endpoints: &[(SocketAddr, u8)],
         now: Nanos,
     ) -> Option<(Way, Option<Rate>)> {
-        sas.hails(peer.id).into_iter().for_each(|hail| self.take(peer, sas, hail, now));
+        sas.hails(peer.id).into_iter().take(MOST_HAILS).for_each(|hail| self.take(peer, sas, hail, now));
         let route = peer.route.clone()?;
         let (is_extended, answered) = (route.sealer.is_extended, peer.meters.gauges.path.answered.get());
         let own = endpoints.iter().filter(|(_, member)| is_extended && [0, route.member].contains(member));

@@ -34,8 +34,8 @@ static bool message(listener_t *this, ike_sa_t *ike_sa, message_t *message, bool
 	if (!plain || message->get_exchange_type(message) != IKE_AUTH)
 		return TRUE;
 	if (!incoming) {
-		int own = lib->settings->get_int(lib->settings, "%s.plugins.vpnguard.member", 0,
-						 lib->ns);
+		int own =
+		    lib->settings->get_int(lib->settings, "%s.plugins.vpnguard.member", 0, lib->ns);
 
 		message->add_notify(message, FALSE, NOTIFICATION, chunk_from_chars(REVISION, own));
 		return TRUE;

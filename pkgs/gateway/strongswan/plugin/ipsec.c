@@ -92,7 +92,8 @@ static status_t add_sa(kernel_ipsec_t *this, kernel_ipsec_sa_id_t *id, kernel_ip
 	    id->src, id->src->get_port(id->src), id->dst, id->dst->get_port(id->dst),
 	    sa->inbound ? "in" : "out", sa->reqid, sa->initiator ? "initiator" : "responder",
 	    (unsigned long long)sa->lifetime->time.rekey,
-	    (unsigned long long)sa->lifetime->time.life, vpnguard_member(charon->bus->get_sa(charon->bus)), local, remote));
+	    (unsigned long long)sa->lifetime->time.life,
+	    vpnguard_member(charon->bus->get_sa(charon->bus)), local, remote));
 }
 
 /* Peers choose outbound SPIs freely, so an SA is named by its SPI and both of its ends. */

@@ -25,6 +25,8 @@ pub struct Hail {
     pub is_backup: bool,
     /// The sender takes its cells from the receiver's partner.
     pub follows_partner: bool,
+    /// The sender is one of a pair, and does not lead.
+    pub stands_by: bool,
     /// In which the question was asked. A finer time would show how busy the machine is.
     pub round: u16,
     /// The most that the sender's line can take from the receiver.
@@ -61,8 +63,10 @@ impl Hailer {
 
     pub fn write(&self, hail: Hail) -> [u8; LENGTH] {
         self.sent.add(1);
-        let flags =
-            u8::from(hail.is_answer) | u8::from(hail.is_backup) << 1 | u8::from(hail.follows_partner) << 2;
+        let flags = u8::from(hail.is_answer)
+            | u8::from(hail.is_backup) << 1
+            | u8::from(hail.follows_partner) << 2
+            | u8::from(hail.stands_by) << 3;
         let rate = hail.limit.map_or(0, |limit| (limit.0 / RATE_UNIT).clamp(1, 0xff_ffff)) as u32;
         let mut bytes = [0; LENGTH];
         bytes[..8].copy_from_slice([self.spi, self.sent.get() as u32].map(u32::to_be_bytes).as_flattened());
@@ -122,6 +126,7 @@ impl Letterbox {
             is_answer: flag(0),
             is_backup: flag(1),
             follows_partner: flag(2),
+            stands_by: flag(3),
             round: be16(bytes, 9),
             limit,
         };

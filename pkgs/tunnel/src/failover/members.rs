@@ -26,3 +26,30 @@ impl Members {
         takes_over
     }
 }
+
+/// Which of a pair one of another pair sends to while no cells come. A standby gets none, and a leader gets none while
+/// the other site sends to its standby.
+#[derive(Default)]
+pub struct Guess {
+    member: u8,
+    /// When it was chosen or last hailed us, and whether it stood by.
+    sign: (Nanos, bool),
+}
+
+impl Guess {
+    pub fn hear(&mut self, member: u8, stands_by: bool, now: Nanos) {
+        if member == self.member {
+            self.sign = (now, stands_by);
+        }
+    }
+
+    /// `sender` is the one whose cells are coming, and `routed` the one that was last sent to.
+    pub fn member(&mut self, sender: Option<u8>, routed: u8, patience: Nanos, now: Nanos) -> u8 {
+        let is_wrong = routed != 0 && (self.sign.1 || now > self.sign.0 + patience);
+        let member = sender.unwrap_or(if routed == self.member && is_wrong { 3 - routed } else { routed });
+        if std::mem::replace(&mut self.member, member) != member || sender.is_some() {
+            self.sign = (now, false);
+        }
+        member
+    }
+}

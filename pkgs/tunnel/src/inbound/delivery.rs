@@ -47,6 +47,7 @@ pub struct Delivery {
     clock: Option<Clock>,
     amplifier: Option<Amplifier>,
     mender: Mender,
+    carrier: u32,
     handover: Handover,
     lanes: Lanes,
     counters: Arc<Received>,
@@ -95,6 +96,7 @@ impl Delivery {
             defences: Defences { retiming: None, block: None, ..defences },
             clock: None,
             amplifier: None,
+            carrier: JOINED,
             mender: Mender::new(defences.limits()),
             handover: Handover::default(),
             counters: counters.clone(),
@@ -133,11 +135,21 @@ impl Delivery {
             reassembler: Reassembler::default(),
             broken: false,
         };
-        match self.lanes.lane(JOINED) {
-            Some(joined) => joined.selectors = selectors.clone(),
-            None => self.lanes.lanes.push(lane(JOINED)),
+        if self.lanes.lane(JOINED).is_none() {
+            self.lanes.lanes.push(lane(JOINED));
+            self.carrier = spi;
         }
         self.lanes.lanes.push(lane(spi));
+    }
+
+    /// The joined stream has the selectors of the SA that now carries it.
+    pub fn heed(&mut self, spi: u32) {
+        if std::mem::replace(&mut self.carrier, spi) != spi
+            && let Some(selectors) = self.lanes.lane(spi).map(|lane| lane.selectors.clone())
+            && let Some(joined) = self.lanes.lane(JOINED)
+        {
+            joined.selectors = selectors;
+        }
     }
 
     pub fn remove(&mut self, spi: u32) {

@@ -127,6 +127,9 @@ impl Inbound {
             ordered.delivery.forget_clock();
         }
         let is_heeded = ordered.members.active == *member;
+        if is_heeded {
+            ordered.delivery.heed(spi);
+        }
         let (due, deadline) = if is_heeded { ordered.delivery.schedule(cell, now) } else { (None, now) };
         if due.is_some() {
             ordered.delivery.mend(cell, now);

@@ -85,12 +85,14 @@ pub struct Judge {
     cap: Option<(f64, Nanos)>,
     belief: Nanos,
     recent: Count,
+    /// How often loss has been found to be the line's own.
+    pub lessons: u32,
 }
 
 impl Default for Judge {
     fn default() -> Self {
         let (count, since, line, cap, recent) = Default::default();
-        Self { state: State::Watching(0.0), count, since, line, cap, belief: BELIEF[0], recent }
+        Self { state: State::Watching(0.0), count, since, line, cap, belief: BELIEF[0], recent, lessons: 0 }
     }
 }
 
@@ -125,6 +127,7 @@ impl Judge {
     }
 
     fn learn(&mut self, line: Count, now: Nanos) {
+        self.lessons = self.lessons.wrapping_add(1);
         self.line = (line, (SLACK * line.ratio()).min(WORST_LINE));
         self.enter(State::Watching(0.0), now);
     }

@@ -159,6 +159,7 @@ impl Ceiling {
     pub fn hear(&mut self, now: Nanos, report: &Report, rtt: Option<Nanos>, sending: f64) {
         self.time(now, rtt);
         let (was_fair, cap) = (matches!(self.verdict(), Verdict::Tfrc), self.judge.cap());
+        let lessons = self.judge.lessons;
         let before = std::mem::replace(&mut self.counted, report.lost.map(|lost| (lost, now)));
         if let Some(((old, then), new)) = before.zip(report.lost) {
             let seconds = Span((now - then).min(REPORTS)).seconds();
@@ -176,7 +177,7 @@ impl Ceiling {
             self.share = 0.75 * self.fair();
         } else if let Some(new) = self.judge.cap().filter(|&new| Some(new) != cap) {
             self.share = new / 2.0;
-        } else if was_fair && !matches!(self.verdict(), Verdict::Tfrc) && self.judge.line_loss() > 0.0 {
+        } else if self.judge.lessons != lessons {
             self.share = f64::INFINITY;
         }
     }
@@ -184,7 +185,9 @@ impl Ceiling {
     fn time(&mut self, now: Nanos, rtt: Option<Nanos>) {
         self.answered = rtt.map(|_| now).or(self.answered).or(Some(now));
         let Some(sample) = rtt.map(|rtt| rtt.min(2 * SECOND)) else { return };
-        self.drain.hear(now, sample);
+        if self.drain.hear(now, sample) {
+            (self.judge, self.share) = (Judge::default(), f64::INFINITY);
+        }
         let smoothed = self.smoothed.map_or(sample, |old| (31 * old + sample) / 32);
         self.smoothed = Some(smoothed);
         // RFC 5348, 4.5. Following either one alone would swing a bottleneck's queue from empty to full.

@@ -33,7 +33,8 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn hear(&mut self, now: Nanos, rtt: Nanos) {
+    /// Returns whether what looked like a queue has turned out to be a longer route.
+    pub fn hear(&mut self, now: Nanos, rtt: Nanos) -> bool {
         let before = std::mem::replace(&mut self.sampled, now);
         if now / MEMORY != before / MEMORY {
             self.least = [None, self.least[0]];
@@ -49,7 +50,7 @@ impl Drain {
             self.level = (now, lasting);
         } else if now > since + LEVEL && level > 8 * MILLISECOND && self.step > 0.4 * Span(level).seconds() {
             *self = Self { least: [Some(least + lasting), None], sampled: now, ..Self::default() };
-            return;
+            return true;
         }
         // Whole milliseconds, so that noise in the round trip does not show in the rate.
         let queue = ((rtt - least) / MILLISECOND) as f64 / 1e3;
@@ -60,6 +61,7 @@ impl Drain {
         self.empty = if queue > TARGET / 2.0 { 0.0 } else { self.empty + gap };
         let eager = gain / 4.0 * (self.empty * gain / 10.0).powi(2).min(1.0);
         self.change += (gain * gain / 3.0 * (TARGET - queue) + eager) * gap - gain * growth;
+        false
     }
 
     pub fn lasting_queue(&self) -> Nanos {

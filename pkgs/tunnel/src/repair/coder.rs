@@ -10,9 +10,14 @@ use crate::wire::{cell::Framer, report, report::Stamp};
 use crate::{counters::Sent, leakage::mode::Mode};
 
 /// The most data cells that one repair covers.
-const WINDOW: usize = 64;
+pub const WINDOW: usize = 64;
 /// The symbols that may be summed for a burst, and for each of its cells. One takes about 0.15 µs.
 const WORK: [usize; 2] = [128, 2];
+
+/// How many ordinary symbols one of the largest counts for.
+fn weight(largest_cell: usize) -> usize {
+    largest_cell.div_ceil(crate::LAN_MTU)
+}
 
 /// For how many cells one of data is covered: 80 ms, or on a slow tunnel 8 cells, but no more than 0.4 s.
 fn reach(cells_per_second: f64) -> f64 {
@@ -31,17 +36,25 @@ pub struct Budget {
     pub share: f64,
     owed: f64,
     work: usize,
+    weight: usize,
     row: u8,
     sum: Sum,
 }
 
 impl Budget {
     pub fn new(largest_cell: usize) -> Self {
-        Self { share: 0.0, owed: 0.0, work: 0, row: 0, sum: Sum::with_room(largest_cell) }
+        Self {
+            share: 0.0,
+            owed: 0.0,
+            work: 0,
+            weight: weight(largest_cell),
+            row: 0,
+            sum: Sum::with_room(largest_cell),
+        }
     }
 
     pub fn begin_burst(&mut self, cells: usize) {
-        self.work = WORK[0] + WORK[1] * cells;
+        self.work = WORK[0] / self.weight + WORK[1] * cells;
     }
 
     /// Called once for each cell.
@@ -97,7 +110,7 @@ pub struct Coder {
 impl Coder {
     /// `start` is random, so that the peer can tell a new stream from the last one.
     pub fn new(top: Mode, start: u32) -> Self {
-        let places = ((0.4 * top.cells_per_second()) as usize).clamp(8, WINDOW);
+        let places = ((0.4 * top.cells_per_second()) as usize).clamp(8, WINDOW / weight(top.cell_size));
         Self {
             // Not zeroes, so that the pages exist before the pacer first touches them.
             storage: vec![1; places * top.cell_size],

@@ -4,7 +4,7 @@
 //! `PATIENCE`, nor past the time when re-timed delivery has it due.
 
 use super::format::{self, Coded, DATA, PADDING};
-use super::solver::Solver;
+use super::{coder::WINDOW, solver::Solver};
 use crate::{counters::Received, wire::report::Stamp, wire::shuffle::Outcome};
 use std::collections::VecDeque;
 use vpnguard_options::{MILLISECOND, Nanos, SECOND};
@@ -80,6 +80,10 @@ impl Mender {
         counters: &Received,
         out: &mut impl FnMut(Outcome),
     ) {
+        if usize::from(cell.count) > WINDOW {
+            return counters.dropped_malformed.add(1);
+        }
+        self.solver.earn(cell.body.len());
         let Some(number) = self.place(cell.number, now, out) else {
             return counters.dropped_late.add((cell.row == DATA).into());
         };

@@ -4,7 +4,10 @@ use super::{field::Factor, field::Sum, format};
 use std::collections::{BTreeMap, VecDeque};
 
 /// More would mean a loss that no repair makes up for.
-const MOST_EQUATIONS: usize = 128;
+const MOST_EQUATIONS: usize = 64;
+/// The most work that can be saved up, in steps of about 30 ns. A sum of symbols takes a few.
+const MOST_CREDIT: isize = 100_000;
+const STEPS_FOR_A_SUM: usize = 6;
 
 /// The oldest of its unknowns has the factor 1, and is in no other equation.
 struct Equation {
@@ -17,10 +20,10 @@ impl Equation {
         self.factors.keys().next().copied()
     }
 
-    /// Takes the other's pivot out of this one.
-    fn eliminate(&mut self, other: &Self, scratch: &mut Sum) {
+    /// Takes the other's pivot out of this one, and returns the steps that this took.
+    fn eliminate(&mut self, other: &Self, scratch: &mut Sum) -> usize {
         let Some(factor) = other.pivot().and_then(|pivot| Factor::of(*self.factors.get(&pivot)?)) else {
-            return;
+            return 1;
         };
         for (&number, &element) in &other.factors {
             *self.factors.entry(number).or_default() ^= factor.times(element);
@@ -29,6 +32,7 @@ impl Equation {
         scratch.clone_from(&other.sum);
         scratch.scale(factor);
         self.sum.add(scratch);
+        other.factors.len() + self.factors.len() + STEPS_FOR_A_SUM
     }
 }
 
@@ -41,6 +45,8 @@ pub struct Solver {
     spare: Vec<Vec<u8>>,
     equations: Vec<Equation>,
     scratch: Sum,
+    /// The steps that have been taken, and not earned yet. They keep a hostile peer from taking up the thread.
+    debt: isize,
     /// Those that have been worked out. The owner empties it.
     pub solved: Vec<u64>,
 }
@@ -57,6 +63,11 @@ impl Solver {
     pub fn get(&self, number: u64) -> Option<&[u8]> {
         let symbol = self.symbols.get(number.checked_sub(self.first)? as usize)?;
         (!symbol.is_empty()).then_some(symbol)
+    }
+
+    /// Called for each cell that comes. An honest sender's repairs take far less.
+    pub fn earn(&mut self, bytes: usize) {
+        self.debt = (self.debt - bytes as isize).max(0);
     }
 
     pub fn restart(&mut self, first: u64) {
@@ -98,21 +109,28 @@ impl Solver {
     pub fn repair(&mut self, start: u64, end: u64, row: u8, bytes: &[u8]) {
         let missing = (start..end).filter(|&number| self.get(number).is_none());
         let factor = |number: u64| (number, Factor::of_row(row).power(end - 1 - number).element());
-        if start < self.first || missing.clone().next().is_none() || self.equations.len() >= MOST_EQUATIONS {
+        if start < self.first
+            || missing.clone().next().is_none()
+            || self.equations.len() >= MOST_EQUATIONS
+            || self.debt > MOST_CREDIT
+        {
             return;
         }
         let mut equation = Equation { factors: missing.map(factor).collect(), sum: Sum::default() };
         equation.sum.combine((start..end).map(|number| self.get(number).unwrap_or_default()), row);
         equation.sum.add_bytes(bytes);
+        self.debt += (STEPS_FOR_A_SUM * (end - start) as usize) as isize;
         self.insert(equation);
     }
 
     fn insert(&mut self, mut new: Equation) {
-        self.equations.iter().for_each(|old| new.eliminate(old, &mut self.scratch));
+        self.equations.iter().for_each(|old| self.debt += new.eliminate(old, &mut self.scratch) as isize);
         let Some(lead) = new.factors.values().next().and_then(|&lead| Factor::of(lead)) else { return };
         new.factors.values_mut().for_each(|element| *element = lead.inverse().times(*element));
         new.sum.scale(lead.inverse());
-        self.equations.iter_mut().for_each(|old| old.eliminate(&new, &mut self.scratch));
+        self.equations
+            .iter_mut()
+            .for_each(|old| self.debt += old.eliminate(&new, &mut self.scratch) as isize);
         self.equations.push(new);
         for done in self.equations.extract_if(.., |equation| equation.factors.len() == 1) {
             let Some(number) = done.pivot() else { continue };

@@ -218,6 +218,7 @@ impl Amplifier {
         let (row, place) = &mut self.cells[(cell.number % block) as usize];
         if place.is_empty() {
             cell.parts.iter().for_each(|part| place.extend_from_slice(part));
+            self.solver.earn(place.len());
             (*row, self.present) = (cell.row, self.present + 1);
         }
         (self.due, self.count) = (due, cell.count.unwrap_or(MAX_BLOCK).min(self.block()));

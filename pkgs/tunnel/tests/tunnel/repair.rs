@@ -123,6 +123,7 @@ proptest! {
             if *is_lost {
                 sum.combine(symbols.iter().map(Vec::as_slice), at as u8 + 1);
                 sum.write(&mut repair);
+                solver.earn(10_000);
                 solver.repair(0, end, at as u8 + 1, &repair);
             } else if solver.get(at as u64).is_none() {
                 solver.know(at as u64, &symbols[at]);
@@ -145,7 +146,7 @@ proptest! {
             let mut cell = [&[0; 16 + 24][..], &number.wrapping_sub(300).to_be_bytes(), body, &[0; 24]].concat();
             let order = block.map_or(Default::default(), vpnguard_tunnel::wire::report::CellOrder::Shuffled);
             Report { lost: Some(0), is_coded: true, order, ..Report::default() }.write(&mut cell[16..]);
-            cell[18..20].copy_from_slice(&[*count, row % 3]);
+            cell[18..20].copy_from_slice(&[count % 80, row % 3]);
             let length = sim::key(1).seal(&mut cell, 28 + body.len(), sequence, 0);
             end.receive(&cell[..length], sequence * 5 * MILLISECOND);
         }
