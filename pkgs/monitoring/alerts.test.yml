@@ -151,6 +151,17 @@ tests:
               summary: The tunnel runs on the backup line; check the first.
   - interval: 1m
     input_series:
+      - { series: 'vpnguard_peer_backup_works{instance="good",peer="b"}', values: 1x40 }
+      - { series: 'vpnguard_peer_backup_works{instance="bad",peer="b"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardBackupLineDead
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, peer: b }
+            exp_annotations:
+              summary: This peer does not answer by the backup line, so its tunnel could not move there.
+  - interval: 1m
+    input_series:
       - { series: 'vpnguard_peer_gateways{instance="good",peer="b"}', values: 2x40 }
       - { series: 'vpnguard_peer_gateways{instance="bad",peer="b"}', values: 1x40 }
     alert_rule_test:

@@ -124,6 +124,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The tunnel runs on the backup line; check the first.
+      - alert: VpnguardBackupLineDead
+        expr: vpnguard_peer_backup_works == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: This peer does not answer by the backup line, so its tunnel could not move there.
       - alert: VpnguardPairHasNoStandby
         expr: vpnguard_peer_gateways == 1
         for: 5m

@@ -65,6 +65,8 @@ pub struct Machine {
     /// The frames that the WAN's card has dropped so far.
     pub lost: u64,
     pub lacks_card: bool,
+    /// It may be taken for its partner, so it must keep away from the peers.
+    pub is_unpaired: bool,
 }
 
 pub struct Parts {
@@ -195,7 +197,10 @@ impl Control {
     }
 
     fn tell_supervisor(&self) {
-        let shunned = self.peers.values().filter(|peer| peer.is_plain && !self.steering.lines.leads());
+        let shunned = self
+            .peers
+            .values()
+            .filter(|peer| (peer.is_plain || self.machine.is_unpaired) && !self.steering.lines.leads());
         self.ike.tell(Facts {
             members: self.sas.members().collect(),
             shunned: shunned.map(|peer| peer.id).collect(),
@@ -386,6 +391,8 @@ impl Control {
         });
         self.doorman.configure(known.collect(), gateway.ike.answer_strangers, terms.keeps_time());
         let _ = self.modes.census.send(census::options(gateway, &self.peers));
+        self.machine.is_unpaired = machine.is_unpaired;
+        self.tell_supervisor();
         self.ike.configure(gateway, &keys, |name| self.peers[name].id);
         (self.gateway, self.terms, self.placement) = (new, terms, placement);
         self.survey(machine);

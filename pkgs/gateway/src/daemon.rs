@@ -294,6 +294,7 @@ impl Daemon {
             flaws,
             addresses: routes::own(gateway, devices).collect(),
             uplinks: host::uplink_addresses(gateway, devices),
+            is_unpaired: gateway.standby.iter().any(|standby| host::unpaired(standby, devices).is_some()),
             lacks_card: host::lacks_card(gateway, devices),
             lost: host::lost_by_card(gateway, devices),
         }

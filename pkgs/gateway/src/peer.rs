@@ -106,6 +106,9 @@ pub fn warnings(name: &str, peer: &status::Peer, terms: &Terms) -> Vec<String> {
     if peer.by_backup {
         warn("its tunnel is on the backup line; check the first".into());
     }
+    if peer.backup_works == Some(false) {
+        warn("it does not answer by the backup line; check that line and its default route, or list it in the peer's moreEndpoints for us".into());
+    }
     if peer.gateways == Some(1) {
         warn("only one gateway of its pair has a tunnel here; check the other, and that it is in moreEndpoints".into());
     }
@@ -152,6 +155,7 @@ impl Peer {
                 .find(|&kind| Some(kind as u64) == known(path.kind.get()))
                 .unwrap_or_default(),
             ceiling_bits_per_second: known(path.ceiling_bits.get())
+                .filter(|_| self.sending.is_some())
                 .filter(|&bits| Some(bits) < top.map(|top| top.bits_per_second)),
             rtt_seconds: known(path.rtt_nanos.get()).map(|rtt| Span(rtt).seconds()),
             loss_event_rate: known(path.loss_interval.get()).map_or(0.0, |interval| 1.0 / interval as f64),
@@ -234,6 +238,7 @@ impl Peer {
             max_bits_per_second: self.tunnel.as_ref().map_or(0, |tunnel| tunnel.top.bits_per_second),
             endpoint: self.way.map(|way| way.path.remote),
             by_backup: self.way.is_some_and(|way| way.uplink == 1),
+            backup_works: self.ways.backup_works(now).filter(|_| self.route.is_some()),
             moves: self.moves,
             gateways: ike.and_then(|tunnel| tunnel.gateways),
             last_cell_seconds: age.map(|age| Span(age).seconds()),

@@ -311,6 +311,8 @@ pub struct Peer {
     /// Where cells are sent.
     pub endpoint: Option<SocketAddr>,
     pub by_backup: bool,
+    /// Whether it answers hails by our backup line. `None` if there is none, or that is not known yet.
+    pub backup_works: Option<bool>,
     /// How often the tunnel has moved to another line or address.
     pub moves: u64,
     /// For a pair: how many of its gateways have a tunnel here.

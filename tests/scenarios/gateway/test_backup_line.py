@@ -36,6 +36,16 @@ def test_a_tunnel_moves_to_the_backup_at_its_rate_and_back_with_no_new_handshake
     assert net.gateway["a"].log.read_text().count("initiating IKE_SA") == handshakes
 
 
+def test_a_dead_backup_is_named_before_it_is_needed(sites):
+    net = sites(start=False, **QUICK)
+    failover.add_backup(net, "a")
+    lab.start(list(net.sites.values()))
+    net.wait_for("a", "b", lambda peer: peer["backupWorks"])
+    with failover.silenced(net, "to-a-1"):
+        net.wait_for("a", "b", lambda peer: peer["backupWorks"] is False, 60)
+        assert "does not answer by the backup line" in net.gateway["a"].succeed("vpnguard status")
+
+
 def test_keys_are_renewed_over_the_backup(sites):
     net = sites(start=False, ike={"rekeyInterval": "10s"}, **QUICK)
     failover.add_backup(net, "a")

@@ -1,5 +1,6 @@
 """Two gateways at one site. `make bench` times a takeover, and `make test-faults` has many in a row."""
 
+import json
 import time
 
 import pytest
@@ -77,6 +78,27 @@ def test_the_leader_puts_a_deleted_address_back_and_the_standby_keeps_none(paire
     leader.wait_until_succeeds("[ $(ip address show lan0 | grep -cE '10.1.0.1/32|fd00:1::1/128') = 2 ]", timeout=10)
     standby.wait_until_succeeds("! ip address show lan0 | grep 10.1.0.1/32", timeout=10)
     reaches(net)
+
+
+def test_a_copied_file_disturbs_nobody_and_a_late_address_is_taken_up(paired):
+    net, pair = paired()
+    leader, standby = failover.leader(pair)
+    own = json.loads(standby.config.read_text())["gateway"]["standby"]
+    standby.stop()
+    standby.configure({"gateway": {"standby": {"address": own["partner"], "partner": own["address"]}}})
+    with net.unbroken("a", "b"):
+        standby.start()
+        standby.wait_until_succeeds("{ vpnguard status || true; } | grep 'swap it with standby.partner'")
+        time.sleep(3)
+    standby.stop()
+    standby.configure({"gateway": {"standby": own}})
+    standby.succeed("ip address flush hb0")
+    standby.start()
+    standby.wait_until_succeeds("{ vpnguard status || true; } | grep 'hb0 lacks this address'")
+    standby.succeed(f"ip address add {own['address']}/30 dev hb0")
+    failover.leader(pair)
+    leader.stop()
+    assert leads(standby)
 
 
 def test_a_leader_that_no_peer_hears_hands_over(paired):

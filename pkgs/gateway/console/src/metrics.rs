@@ -172,9 +172,12 @@ fn peers(gateway: &Status, page: &mut Page) {
     });
     each("sent_repair_cells_total", "Cells that carried repair.", |p| Some(count(&p.sent.repair_cells)));
     each("loss_ratio", "The share of our cells that the WAN loses.", |p| Some(p.path.loss));
-    each("line_loss_ratio", "The share that it loses at any rate.", |p| Some(p.path.line_loss));
+    each("line_loss_ratio", "The share of our cells that the WAN loses however few we send.", |p| {
+        Some(p.path.line_loss)
+    });
     each("repair_ratio", "The share of cells that are kept for repair.", |p| p.path.repair_share);
     each("by_backup", "Whether the tunnel is on our backup line.", |p| Some(flag(p.by_backup)));
+    each("backup_works", "Whether the peer answers by our backup line.", |p| p.backup_works.map(flag));
     each("moves_total", "Moves to another line, address or gateway.", |p| Some(p.moves as f64));
     each("gateways", "For a pair, how many of its gateways have a tunnel here.", |p| {
         Some(p.gateways? as f64)

@@ -199,10 +199,11 @@ fn peer(name: &str, peer: &Peer) -> Result<String> {
     )?;
     writeln!(
         out,
-        "  received   {} cells ({} lost, {} repaired), carrying {}",
+        "  received   {} cells ({} lost; of those with data, {} repaired and {} not), carrying {}",
         received.cells.get(),
         received.lost.get(),
         received.repaired.get(),
+        received.unrepaired.get(),
         bytes(received.data_bytes.get())
     )?;
     out.extend(drops("outbound", &peer.queued));

@@ -1,7 +1,7 @@
 //! What the gateway needs of the machine beyond rules and routes, and noticing when it is not so.
 
 use super::firewall::NEIGHBOURS;
-use crate::options::links::{LanLink, PPP};
+use crate::options::{failover::Standby, links::LanLink, links::PPP, values::Ipv4};
 use crate::{options::sets::Gateway, status::Cause, status::Trouble};
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -293,4 +293,14 @@ pub fn lacks_card(gateway: &Gateway, devices: &Devices) -> bool {
     };
     // The kernel cannot cut up a burst of PPPoE frames at all.
     gateway.wan.pppoe.is_some() || ports.filter(|port| port.kind() == "veth").any(|port| !passes_bursts(port))
+}
+
+/// Without its address, keepalived would wait for ever. Its options may also be its partner's, left as they were copied.
+pub fn unpaired(standby: &Standby, devices: &Devices) -> Option<Problem> {
+    let has = |wanted: Ipv4| devices.addresses(standby.interface.as_str()).any(|address| address == wanted.0);
+    let remedy = match has(standby.partner) {
+        true => "that is the partner's; swap it with standby.partner".into(),
+        false => format!("{} lacks this address; give it that", standby.interface),
+    };
+    (!has(standby.address)).then(|| Problem::new("gateway.standby.address", &standby.address, remedy))
 }

@@ -2,7 +2,7 @@
 //!
 //! It is the daemon's child, so that a daemon which has died never keeps the lead.
 
-use crate::{confine::access, options::failover::Standby, options::sets::Gateway};
+use crate::{confine::access, confine::host, options::failover::Standby, options::sets::Gateway};
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
@@ -94,6 +94,7 @@ fn is_too_early(standby: &Standby, since: Nanos) -> bool {
 
 impl Keepalived {
     fn start(folder: &Path, standby: &Standby, claim: Claim) -> Result<Self> {
+        host::unpaired(standby, &Devices::read()?).map_or(Ok(()), Err)?;
         lifecycle::private_folder(folder)?;
         let folder = &folder.canonicalize()?;
         let is_plain = folder
@@ -127,8 +128,8 @@ impl Keepalived {
     /// Waits a moment for word of who leads.
     fn listen(&mut self) -> Result<Option<bool>> {
         wait::readable([Some(self.states.get_ref().as_fd())], Some(PATROL));
-        if let Some(status) = self.child.try_wait()? {
-            bail!("keepalived has ended ({status}); see the log");
+        if self.child.try_wait()?.is_some() {
+            bail!("keepalived has ended; see the log");
         }
         let state = |line: String| match line.split_whitespace().nth(2)? {
             "MASTER" => Some(true),

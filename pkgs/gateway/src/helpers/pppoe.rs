@@ -34,7 +34,7 @@ pub fn run(gateway: &Gateway, copies: Option<&Path>) -> Result<String> {
     drop(writer);
     let mut command = Command::new("pppd");
     command.args(["plugin", "pppoe.so", &format!("nic-{}", gateway.wan.interface), "ifname", PPP]);
-    command.args(["user", pppoe.user.as_str(), "file", "/dev/stdin"]).args(ALWAYS.split_whitespace());
+    command.args(["user", pppoe.user.as_str(), "file", "/proc/self/fd/0"]).args(ALWAYS.split_whitespace());
     command.args(pppoe.service.iter().flat_map(|service| ["pppoe-service", service.as_str()]));
     Err(command.stdin(reader).exec()).context("cannot run pppd; put it on PATH")
 }

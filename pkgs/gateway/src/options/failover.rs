@@ -2,7 +2,7 @@
 
 use super::{sets::Gateway, values::Ipv4};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, collections::BTreeSet, net::IpAddr};
 use vpnguard_options::{Findings, Host, Interface, Rate, SECOND, Span};
 
 pub const MAX_MORE_ENDPOINTS: usize = 3;
@@ -32,9 +32,9 @@ pub struct Standby {
 }
 
 impl Standby {
-    /// 1 or 2.
+    /// 1 or 2. Two gateways that took the same would push each other out, so a mistyped `partner` has no say.
     pub fn member(&self) -> u8 {
-        1 + u8::from(self.address.0 > self.partner.0)
+        2 - self.address.0.octets()[3] % 2
     }
 }
 
@@ -75,6 +75,8 @@ pub fn check(gateway: &Gateway, found: &mut Findings) {
         let (option, more) = (format!("peers.{name}.moreEndpoints"), &peer.more_endpoints);
         if more.len() > MAX_MORE_ENDPOINTS {
             found.refuse(&option, more, format!("list at most {MAX_MORE_ENDPOINTS}"));
+        } else if BTreeSet::from_iter(peer.endpoints()).len() < peer.endpoints().count() {
+            found.refuse(&option, more, "an endpoint is there twice; list each once");
         } else if peer.endpoint.is_none() && !more.is_empty() {
             found.refuse(&option, more, "these follow its endpoint; write the first there");
         }
@@ -126,7 +128,9 @@ fn pair(gateway: &Gateway, standby: &Standby, found: &mut Findings) {
         let (option, behind) = (format!("standby.shared.{link}"), gateway.lan.behind(link));
         let is_here = |address: &&Host| {
             matches!(address.0, IpAddr::V6(address) if address.is_unicast_link_local())
-                || behind.iter().any(|net| net.contains(&address.0))
+                || behind.iter().any(|net| {
+                    net.contains(&address.0) && (net.prefix_len() > 30 || net.broadcast() != address.0)
+                })
         };
         if gateway.lan.names().all(|name| name != link) {
             found.refuse(
@@ -137,7 +141,11 @@ fn pair(gateway: &Gateway, standby: &Standby, found: &mut Findings) {
         } else if addresses.len() > MAX_SHARED {
             found.refuse(&option, addresses, format!("list at most {MAX_SHARED}"));
         } else if let Some(stray) = addresses.iter().find(|address| !is_here(address)) {
-            found.refuse(&option, stray, "it is not in this link's subnets; correct one");
+            found.refuse(
+                &option,
+                stray,
+                "it is not in this link's subnets, or no host can have it; correct one",
+            );
         }
     }
     for link in gateway.lan.all() {

@@ -74,6 +74,7 @@ pub struct Ways {
     known: Vec<Known>,
     active: Option<Way>,
     followed: Option<Way>,
+    began: Nanos,
     moved: Nanos,
     returned: Option<Nanos>,
     doublings: u32,
@@ -103,6 +104,14 @@ impl Ways {
         Some(self.find(&self.active?)?.answered).filter(|&time| time > 0)
     }
 
+    /// Whether some way by our backup has lately answered. `None` until it has had time to.
+    pub fn backup_works(&self, now: Nanos) -> Option<bool> {
+        let mut own = self.known.iter().filter(|known| known.way.uplink == 1).peekable();
+        own.peek()?;
+        let works = own.any(|known| known.answered > 0 && now < known.answered + MEMORY);
+        (works || now > self.began + MEMORY).then_some(works)
+    }
+
     pub fn hear(&mut self, uplink: usize, Heard { hail, path, arrived }: Heard) {
         let way = Way { uplink, path };
         if self.known.len() >= MOST_KNOWN && self.find(&way).is_none() {
@@ -130,7 +139,7 @@ impl Ways {
         self.known.retain(|known| is_kept(&known.way) || now < known.heard + MEMORY);
         self.entry(at.followed).way = at.followed;
         if self.active.replace(active).is_none() || !has_choice {
-            self.moved = now;
+            (self.began, self.moved) = (now, now);
         }
         if !has_choice {
             return (active, Vec::new());

@@ -170,7 +170,9 @@ impl Judge {
                 if !is_queued {
                     self.line.0.add(new, 1.0 - (seconds / 60.0).max(new.lost / 400.0).min(0.5));
                 }
-                match (excess + new.lost - SLACK * own * new.sent - TOLERATED * seconds).max(0.0) {
+                match (excess + new.lost - (SLACK * own).min(WORST_LINE) * new.sent - TOLERATED * seconds)
+                    .max(0.0)
+                {
                     ALARM.. => self.enter(State::Measuring, now),
                     excess => self.state = State::Watching(excess),
                 }
@@ -180,7 +182,9 @@ impl Judge {
             }
             State::Measuring if age < rtt || count.lost < SAMPLE && age < LONGEST / 2 => {}
             State::Measuring => match count.ratio() {
-                _ if count.lost <= 1.25 * own * count.sent + TOLERATED * Span(age).seconds() => {
+                _ if count.lost
+                    <= (1.25 * own).min(WORST_LINE) * count.sent + TOLERATED * Span(age).seconds() =>
+                {
                     self.enter(State::Watching(0.0), now)
                 }
                 loss if loss > WORST_LINE || is_queued => self.congested(loss, rate, sample, now),
