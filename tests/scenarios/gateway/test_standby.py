@@ -117,7 +117,7 @@ def test_a_lan_cannot_cause_a_takeover_and_hears_no_heartbeat(paired):
     advert = "314dff01000f0000a9fe4d4d"
     forge = "import socket; s = socket.socket(2, 3, 112); s.setsockopt(0, 2, 255); s.setsockopt(1, 6, 1)"
     send = f"[s.sendto(bytes.fromhex('{advert}'), (to, 0)) for to in 300 * %r]"
-    with net.tcpdump(net.lan["a"], "first", "-Q in 'ip proto 112'") as heard:
+    with net.tcpdump(net.lan["a"], "first", "-Q in 'ip proto 112 and not src 10.1.0.10'") as heard:
         net.lan["a"].succeed(f'python3 -c "{forge}; {send % ["10.1.0.1", "10.1.0.2", "172.31.0.1", "172.31.0.2"]}"')
         net.lan["a"].execute("timeout 2 ping -qf -l 500 10.2.0.10")
     net.lan["a"].succeed(

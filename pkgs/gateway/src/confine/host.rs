@@ -146,13 +146,6 @@ pub fn survey(gateway: &Gateway) -> Vec<Trouble> {
         faults.push(Problem::new("gateway.wan.pppoe.user", &pppoe.user, remedy));
     }
     let inner = gateway.lan.subnets.iter().chain(gateway.peers.values().flat_map(|peer| &peer.subnets));
-    if let Some(standby) =
-        gateway.standby.as_ref().filter(|one| links.named(one.interface.as_str()).is_some())
-        && links.addresses(standby.interface.as_str()).all(|address| address != standby.address.0)
-    {
-        let remedy = format!("{} lacks this address; give it that", standby.interface);
-        faults.push(Problem::new("gateway.standby.address", &standby.address, remedy));
-    }
     let wans = gateway.wan.devices();
     let uplinks = gateway.wan.uplinks().zip(&wans);
     for ((option, wan), address) in

@@ -106,6 +106,12 @@ fn pair(gateway: &Gateway, standby: &Standby, found: &mut Findings) {
             &standby.partner,
             "that is standby.address; write the other gateway's",
         );
+    } else if standby.address.0.to_bits() % 2 == standby.partner.0.to_bits() % 2 {
+        found.refuse(
+            "standby.partner",
+            &standby.partner,
+            "one of the two addresses must be odd, and the other even; change one",
+        );
     }
     for (option, address) in [("standby.address", standby.address), ("standby.partner", standby.partner)] {
         if let Some(net) =
