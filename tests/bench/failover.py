@@ -49,7 +49,7 @@ def lines() -> dict[str, bool]:
 def redials() -> dict[str, bool]:
     addresses = (f"192.0.2.{number}" for number in range(50, 100))
 
-    def once(pause: float) -> float:
+    def once(pause: int) -> float:
         net.wait_for_traffic()
         with failover.longest_gap(net) as gap:
             failover.redial(net, next(addresses), pause)

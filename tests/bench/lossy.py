@@ -15,7 +15,12 @@ from .speed import received, serve
 LINE, OURS = "10mbit", {"leakage": {"maxRate": "9900kbit"}}
 WARM, SECONDS = 15, 20
 # The loss, the round trip, the congestion control, and the goal as a ratio.
-PATHS = [(0, 0, "bbr", 0.9), (0.01, 0, "bbr", 0.9), (0.05, 0, "bbr", 0.9), (0.2, 0, "bbr", 0.9)]
+PATHS: list[tuple[float, float, str, float]] = [
+    (0, 0, "bbr", 0.9),
+    (0.01, 0, "bbr", 0.9),
+    (0.05, 0, "bbr", 0.9),
+    (0.2, 0, "bbr", 0.9),
+]
 PATHS += [(0.01, 0.1, "bbr", 0.9), (0.01, 0.1, "cubic", 2)]
 
 

@@ -7,13 +7,15 @@ import random
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from . import failover
 from .lab import Gateway, Lab
 from .network import Packet, cells
 
+Fault = Callable[[], contextlib.AbstractContextManager[None]]
 INTERVAL, BURST = 8, 3
 OPTIONS = {
     "leakage": {
@@ -80,12 +82,9 @@ def run(net: Lab, count: int, seed: int = 1) -> Outcome:
     failover.add_backup(net, "a", sendRate="1Mbit")
     pair, chance, done = failover.add_partner(net, "a"), random.Random(seed), net.scratch / "done"
     # Faults of one row cannot overlap.
-    rows = [{f"cut to-{port}": lambda port=port: failover.silenced(net, f"to-{port}")} for port in PORTS]
-    rows += [
-        {f"{fate.__name__} {one.name}": lambda one=one, fate=fate: fate(one) for fate in (powerless, crashed)}
-        for one in pair
-    ]
-    rows += 2 * [{"partition": lambda: parted(pair[0])}]
+    rows: list[dict[str, Fault]] = [{f"cut to-{port}": partial(failover.silenced, net, f"to-{port}")} for port in PORTS]
+    rows += [{f"{fate.__name__} {one.name}": partial(fate, one) for fate in (powerless, crashed)} for one in pair]
+    rows += [{"partition": partial(parted, pair[0])} for _ in range(2)]
     net.start()
     pair[1].start()
     failover.leader(pair)

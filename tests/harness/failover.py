@@ -122,7 +122,7 @@ def longest_gap(net: Lab, source: str = "a", far: str = "b") -> Iterator[list[fl
     gap.append(max(later - earlier for earlier, later in itertools.pairwise(times)))
 
 
-def redial(net: Lab, address: str, pause: float) -> None:
+def redial(net: Lab, address: str, pause: int) -> None:
     """Site a loses its address, and gets this one."""
     gateway = net.gateway["a"]
     gateway.succeed(f"ip -4 address flush dev wan0; sleep {pause}", timeout=pause + 10)
