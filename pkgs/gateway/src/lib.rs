@@ -84,7 +84,7 @@
 //! These cannot put a packet on the WAN or time one, except by asking the files above.
 //!
 //! - What the WAN can say inwards: `tunnel/inbound/delivery.rs`, `tunnel/inbound/backlog.rs`,
-//!   `tunnel/inbound/retime.rs`, `tunnel/wire/shuffle.rs` and `tunnel/inbound_bound.rs`.
+//!   `tunnel/inbound/retime.rs`, `tunnel/repair/shuffle.rs` and `tunnel/inbound_bound.rs`.
 //! - Working lost cells out: `tunnel/repair/mender.rs` and `tunnel/repair/solver.rs`.
 //! - Packet formats: `tunnel/wire/ip.rs`, `tunnel/wire/icmp.rs` and `tunnel/wire/offload.rs`.
 //! - Calling peers: `gateway/ike/supervisor.rs`, `gateway/ike/caller.rs`, `gateway/ike/rotation.rs`,
@@ -98,7 +98,8 @@
 //! - Options: `gateway/options/sets.rs`, `gateway/options/values.rs`, `gateway/options/rules.rs`,
 //!   `gateway/options/links.rs`, `gateway/options/access.rs`, `gateway/options/inside_rules.rs`,
 //!   `tunnel/leakage/options.rs`, `tunnel/outbound/options.rs`, `tunnel/inbound/options.rs`,
-//!   `gateway/options/failover.rs`, `tunnel/repair/options.rs`, `tunnel/path/options.rs` and `tunnel/terms.rs`.
+//!   `gateway/options/failover.rs`, `gateway/options/failover_rules.rs`,
+//!   `tunnel/repair/options.rs`, `tunnel/path/options.rs` and `tunnel/terms.rs`.
 //! - Who on the LAN does what: `../c/hosts.h` counts and caps, `gateway/hosts/census.rs` reads that, and
 //!   `tunnel/leakage/blame.rs` charges tokens, with `gateway/hosts/name.rs`, `gateway/hosts/owners.rs` and
 //!   `gateway/hosts/limits.rs`.

@@ -1,6 +1,6 @@
 //! What the control thread knows of one peer, and how it reads as status.
 
-use crate::{certificates::life, failover::lines::Lines};
+use crate::certificates::life;
 use crate::{ike::survey, options::sets, options::values::PeerName, status, status::State};
 use std::{collections::BTreeMap, io, sync::Arc};
 use vpnguard_options::{Nanos, Rate, SECOND, Span};
@@ -15,6 +15,9 @@ use vpnguard_tunnel::{path::PeerKind, selectors::PeerId, terms::Terms, terms::Tu
 
 /// Every policy sends at least ten cells a second.
 const SILENCE: Nanos = 3 * SECOND;
+
+/// A standby hails each peer at least every 2 s.
+const UNANSWERED: Nanos = 5 * SECOND;
 
 pub type Peers = BTreeMap<PeerName, Peer>;
 
@@ -203,7 +206,9 @@ impl Peer {
                     Some(trouble.or(self.alert.as_deref().map(explain)).unwrap_or(waiting).to_string() + &id),
                 )
             }
-            _ if !leads && Lines::is_answered(self, now) => (State::Up, None),
+            _ if !leads && self.ways.answered().is_some_and(|asked| now < asked + UNANSWERED) => {
+                (State::Up, None)
+            }
             _ if !leads => (State::Silent, Some("it does not answer the hails of this standby".into())),
             _ if self.sending.is_none() => (State::Silent, Some("this gateway has halted its cells".into())),
             _ if self.header.is_none() => (

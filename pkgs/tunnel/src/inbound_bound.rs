@@ -1,6 +1,6 @@
 //! What the WAN can still say to a LAN, channel by channel.
 
-use crate::wire::shuffle;
+use crate::repair::shuffle;
 use crate::{REVIEW_INTERVAL, leakage::bound::Channel, leakage::shaping::Shaping, terms::Terms};
 use serde::{Deserialize, Serialize};
 use vpnguard_options::{MICROSECOND, Nanos, Span};

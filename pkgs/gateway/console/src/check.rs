@@ -9,7 +9,7 @@ use vpnguard_options::Checked;
 use vpnguard_service::text::{bit_rate, bytes};
 use vpnguard_tunnel::{inbound_bound::InboundBound, leakage::mode, leakage::shaping::Shaping};
 use vpnguard_tunnel::{
-    leakage::deadlines, leakage::options::Leakage, terms::Terms, terms::Tunnel, wire::shuffle,
+    leakage::deadlines, leakage::options::Leakage, repair::shuffle, terms::Terms, terms::Tunnel,
 };
 
 pub fn terms(config: &vpnguard_options::File) -> Result<Terms> {

@@ -181,9 +181,4 @@ impl Lines {
             self.keepalived.claim(claim);
         }
     }
-
-    /// Whether a peer has lately answered the hails of a gateway that stands by.
-    pub fn is_answered(peer: &Peer, now: Nanos) -> bool {
-        peer.ways.answered().is_some_and(|asked| now < asked + BEAT.end() * ROUND + 3 * SECOND)
-    }
 }

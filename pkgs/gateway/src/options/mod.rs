@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod failover;
+mod failover_rules;
 pub mod identity;
 mod inside_rules;
 pub mod links;

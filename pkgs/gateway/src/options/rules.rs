@@ -1,7 +1,7 @@
 //! Rules that span several options. Those about leakage are in `vpnguard_tunnel`.
 
 use super::sets::{Gateway, MAX_SUBNETS, MAX_THREADS};
-use super::{failover, identity::Name, inside_rules};
+use super::{failover_rules, identity::Name, inside_rules};
 use ipnet::IpNet;
 use std::{collections::BTreeMap, net::IpAddr};
 use vpnguard_options::{File, Findings, MICROSECOND, MILLISECOND, Management, Metrics, SECOND};
@@ -38,7 +38,7 @@ fn check(gateway: &Gateway, found: &mut Findings) {
     subnets(gateway, found);
     if gateway.lan.subnets.len() <= MAX_SUBNETS {
         inside_rules::check(gateway, found);
-        failover::check(gateway, found);
+        failover_rules::check(gateway, found);
     }
     credentials(gateway, found);
     timing(gateway, found);

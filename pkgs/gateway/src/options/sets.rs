@@ -140,6 +140,13 @@ impl Gateway {
         Vec::from_iter(std::collections::BTreeSet::from_iter(self.lan.names().chain(trunks)))
     }
 
+    pub fn is_shared_address(&self, address: IpAddr) -> bool {
+        self.standby
+            .iter()
+            .flat_map(|standby| standby.shared.values().flatten())
+            .any(|shared| shared.0 == address)
+    }
+
     /// The servers to which DHCP is relayed.
     pub fn dhcp_servers(&self) -> impl Iterator<Item = IpAddr> {
         self.lan.all().filter_map(|link| Some(link.dhcp.relay?.0.into()))

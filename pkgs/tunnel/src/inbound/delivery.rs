@@ -1,11 +1,11 @@
 //! From one peer's ordered cells to the packets that may enter the LAN, and when.
 
 use super::{backlog::Backlog, retime::Clock, retime::Retiming};
+use crate::repair::shuffle::{Amplifier, Outcome, Shuffled};
 use crate::repair::{format::Coded, format::DATA, mender::Limits, mender::Mender};
 use crate::selectors::{Owner, Owners, PeerId, Selectors};
 use crate::wire::cell::{self, Reassembler};
 use crate::wire::report::{CellOrder, Report, Stamp};
-use crate::wire::shuffle::{Amplifier, Outcome, Shuffled};
 use crate::{counters::Received, wire::ip::Packet};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::sync::Arc;

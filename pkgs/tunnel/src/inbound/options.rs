@@ -1,7 +1,7 @@
 //! The options under `gateway.inbound`.
 
 use super::{delivery::Defences, retime::Retiming};
-use crate::wire::shuffle::{MAX_BLOCK, MIN_BLOCK};
+use crate::repair::shuffle::{MAX_BLOCK, MIN_BLOCK};
 use vpnguard_options::{Findings, MILLISECOND, SECOND, Span, options};
 
 options! {

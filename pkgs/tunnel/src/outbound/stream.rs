@@ -14,9 +14,9 @@ use crate::counters::{Counter, PathGauges, Sent};
 use crate::leakage::mode::{self, MIN_CELL, MIN_CELLS_PER_SECOND, Mode};
 use crate::path::governor::{self, Governor};
 use crate::repair::coder::{Budget, Coder};
+use crate::repair::shuffle::Shuffler;
 use crate::wire::esp::{self, Key};
 use crate::wire::report::{self, CellOrder, Report, Stamp};
-use crate::wire::shuffle::Shuffler;
 use crate::{
     LAN_MTU, path::listener::Listener, selectors::PeerId, wire::cell::Framer, wire::outer::Header,
     wire::outer::Path,

@@ -5,7 +5,7 @@
 
 use super::format::{self, Coded, DATA, PADDING};
 use super::{coder::WINDOW, solver::Solver};
-use crate::{counters::Received, wire::report::Stamp, wire::shuffle::Outcome};
+use crate::{counters::Received, repair::shuffle::Outcome, wire::report::Stamp};
 use std::collections::VecDeque;
 use vpnguard_options::{MILLISECOND, Nanos, SECOND};
 

@@ -5,4 +5,5 @@ pub mod field;
 pub mod format;
 pub mod mender;
 pub mod options;
+pub mod shuffle;
 pub mod solver;

@@ -7,4 +7,3 @@ pub mod ip;
 pub mod offload;
 pub mod outer;
 pub mod report;
-pub mod shuffle;

@@ -4,8 +4,8 @@
 //! A block has its data first. Where cells are coded, the rest of it repairs that data, and only what cannot be
 //! repaired counts as lost.
 
-use super::{cell::Framer, ip::be16, ip::be32, report, report::Stamp};
 use crate::repair::format::{self, Coded, DATA, NUMBER, PADDING, SYMBOL_HEADER};
+use crate::wire::{cell::Framer, ip::be16, ip::be32, report, report::Stamp};
 use crate::{counters::Sent, repair::coder::Budget, repair::solver::Solver};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use vpnguard_options::Nanos;
