@@ -96,7 +96,8 @@ impl Inbound {
         self.expire(arrival.at);
         let (ordered, now) = (&mut self.ordered, arrival.at);
         let counters = &ordered.counters;
-        let Some(Sa { key, member, window }) = self.sas.iter_mut().find(|sa| sa.key.spi == spi) else {
+        let Some(index) = self.sas.iter().position(|sa| sa.key.spi == spi) else { return Verdict::Dropped };
+        let (older, [Sa { key, member, window }, ..]) = self.sas.split_at_mut(index) else {
             return Verdict::Dropped;
         };
         if packet.len() < esp::OVERHEAD {
@@ -129,6 +130,11 @@ impl Inbound {
         let is_heeded = ordered.members.active == *member;
         if is_heeded {
             ordered.delivery.heed(spi);
+            // Shuffled blocks run on across SAs, so cells that wait behind a loss on the last one would come too late.
+            let is_shuffled = ordered.delivery.defences().block.is_some();
+            for old in older.iter_mut().filter(|_| is_shuffled) {
+                old.window.expire(Nanos::MAX, &mut |next| ordered.take((old.key.spi, old.member), next, now));
+            }
         }
         let (due, deadline) = if is_heeded { ordered.delivery.schedule(cell, now) } else { (None, now) };
         if due.is_some() {

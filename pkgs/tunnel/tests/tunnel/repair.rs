@@ -89,6 +89,21 @@ fn a_rekey_a_new_cell_size_and_reordering_lose_nothing() {
 }
 
 #[test]
+fn a_loss_just_before_a_rekey_costs_no_shuffled_block() {
+    let mut wan = Duplex::extended(megabits(10), megabits(2), Defences { block: Some(8), ..RETIMED });
+    wan.a.link.meddler = Box::new(|_, number| (number % 9 != 0).then_some(0));
+    wan.run(8.0);
+    wan.a.offer(wan.now, 1000, 2 * MILLISECOND, 500);
+    for spi in 2..8 {
+        wan.run(0.3);
+        wan.b.end.inbound.add(sim::key(spi), 0, sim::selectors(2, 1));
+        wan.a.tunnel.rekey(spi);
+    }
+    wan.run(1.0);
+    assert_eq!(wan.b.numbers(), Vec::from_iter(0..1000));
+}
+
+#[test]
 fn what_cannot_be_repaired_holds_the_rest_up_only_briefly() {
     let mut wan = Duplex::extended(megabits(10), megabits(2), DEFENCES);
     wan.a.link.meddler = Box::new(|sent, _| (!(2000..2150).contains(&(sent / MILLISECOND))).then_some(0));
