@@ -65,7 +65,7 @@ def test_what_a_broken_section_would_have_guarded_stays_closed(site):
     )
     assert guard and "wan0" not in guard[1] and "mon0" not in guard[1]
     # Between two other links, one of which may be for management.
-    forward = r'oifname "wan0" counter drop\s+counter drop\s+}'
+    forward = r'oifname { "wan0" } counter drop\s+counter drop\s+}'
     for name, closed in ("containers", False), ("management", True), ("managment", True):
         site.config.write_text(with_section(good, name, '{"interfce": "mon0"}'))
         printed = site.succeed("vpnguard gateway confine --print 2>&1")
