@@ -67,7 +67,8 @@ def test_health_means_cells_arriving(sites):
 
 
 def test_a_reload_disturbs_only_the_peer_that_changed(sites):
-    net = sites(3, leakage={"maxRate": "10Mbit"})
+    # A sender that was held up catches up in a burst, which a short queue would thin.
+    net = sites(3, leakage={"maxRate": "10Mbit"}, queue={"delay": "1s"})
     old = {"endpoint": "192.0.2.3", "subnets": net.sites["c"].subnets, "pskFile": f"{net.scratch}/a/c.psk"}
     with net.numbered("a", "b", 1500, 300) as numbers:
         net.reload("a", peers={"c": None})
