@@ -161,6 +161,7 @@ def test_peers_follow_from_the_network(cases):
         "endpoint": None,
         "id": None,
         "leakage": {"maxRate": None, "minRate": None, "policy": None, "schedule": None, "share": 1},
+        "moreEndpoints": [],
         "port": None,
         "pskFile": "/run/secrets/site-c",
         "subnets": ["10.3.0.0/24"],

@@ -29,7 +29,7 @@ def test_the_lock_file_is_complete():
 
 
 def test_hosts():
-    names = {"site-a", "site-b", "site-c", "monitor", "containers", "cluster-1", "cluster-2"}
+    names = {"site-a", "site-b", "site-c", "monitor", "containers", "cluster-1", "cluster-2", "head", "north", "south"}
     assert_hosts(nix.evaluate("nixosConfigurations", "--apply", TOPLEVELS), names)
 
 
