@@ -301,7 +301,7 @@ for name, text in {
     "ip_missing": "ip link show wan0",
     "ifconfig": f"ifconfig -a | grep -v '[RT]X' | {PLAIN}",
     "route": "route -n",
-    "sysfs": "cd /sys/class/net; ls; cat */address */mtu */ifindex */operstate */type",
+    "sysfs": "cd /sys/class/net; ls -d */; cat */address */mtu */ifindex */operstate */type",
     "getifaddrs_glibc": f"{HERE}/interfaces-glibc | {PLAIN}",
     "getifaddrs_musl": f"{HERE}/interfaces-musl | {PLAIN}",
     "go_interfaces": f"{HERE}/interfaces-go | sed 's/|multicast//' | {PLAIN}",
