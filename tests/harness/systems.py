@@ -33,15 +33,19 @@ def path_of(path: str) -> Path:
     return home() / path[1:]
 
 
-def nix_store(*arguments: str, stdin: str = "") -> str:
-    """Debian's, with nothing around it but Debian and this store."""
-    walls = ["bwrap", "--unshare-net", "--unshare-pid", "--die-with-parent", "--clearenv", "--setenv", "HOME", "/tmp"]
+def walls() -> list[str]:
+    """Runs a command with nothing around it but Debian and this store."""
+    walls = ["bwrap", "--unshare-pid", "--die-with-parent", "--clearenv", "--setenv", "HOME", "/tmp"]
     for name in "usr", "bin", "lib", "lib64", "etc":
         walls += ["--ro-bind", f"{stand_ins.root()}/{name}", f"/{name}"]
     walls += ["--bind", f"{home()}/nix", "/nix", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
     settings = "build-users-group =\nsubstituters =\nsandbox = false\nmax-jobs = auto\nfsync-metadata = false"
-    walls += ["--setenv", "NIX_CONFIG", settings, "--setenv", "NIX_REMOTE", "local"]
-    return run(*walls, "/usr/bin/nix-store", *arguments, stdin=stdin)
+    settings += "\nexperimental-features = nix-command flakes"
+    return [*walls, "--setenv", "NIX_CONFIG", settings, "--setenv", "NIX_REMOTE", "local"]
+
+
+def nix_store(*arguments: str, stdin: str = "") -> str:
+    return run(*walls(), "--unshare-net", "/usr/bin/nix-store", *arguments, stdin=stdin)
 
 
 def attributes_of(derivation: Tree) -> Tree:
@@ -79,6 +83,9 @@ def build(*roots: str) -> list[str]:
             if not os.path.lexists(path_of(path)):
                 if ours := OURS.get(attributes.get("pname", "")):
                     run("cp", "-a", derivations.packages()[ours], path_of(path))
+                elif attributes.get("pname") == "deploy-rs":
+                    program = f"{os.environ['DEPLOY_RS']}/target/release/activate"
+                    run("install", "-D", "--strip", program, path_of(path) / "bin/activate")
                 else:
                     stand_ins.make(path_of(path), output, attributes)
             # No deriver, and no references.

@@ -28,10 +28,17 @@ let
     ];
     boot.loader.timeout = 1;
   };
-  system =
-    name: changes:
-    (hosts.${name}.extendModules { modules = [ emulated ] ++ changes; })
-    .config.system.build.toplevel.drvPath;
+  changed = name: changes: hosts.${name}.extendModules { modules = [ emulated ] ++ changes; };
+  system = name: changes: (changed name changes).config.system.build.toplevel.drvPath;
+
+  # Only the overlay is used, and that needs none of the flake's inputs.
+  deployRs = (import "${builtins.getEnv "DEPLOY_RS"}/flake.nix").outputs {
+    self = { };
+    nixpkgs = { };
+    utils.lib.eachSystem = _: _: { };
+  };
+  inherit ((hosts.north.pkgs.extend deployRs.overlays.default).deploy-rs.lib) activate;
+  profile = changes: (activate.nixos (changed "north" changes)).drvPath;
 
   slower.services.vpnguard.network.sites.north.to.head.maxRate = "800kbit";
   cutOff.services.vpnguard.gateway.wan.dhcp = lib.mkForce false;
@@ -52,14 +59,23 @@ let
   };
 in
 {
-  head = system "head" [ ];
-  north = system "north" [ ];
-  south = system "south" [ ];
-  updated = system "north" [ slower ];
-  cutOff = system "north" [
-    slower
-    cutOff
-  ];
-  retagged = system "south" [ retagged ];
-  dialling = system "south" [ dialling ];
+  systems = {
+    head = system "head" [ ];
+    north = system "north" [ ];
+    south = system "south" [ ];
+    updated = system "north" [ slower ];
+    cutOff = system "north" [
+      slower
+      cutOff
+    ];
+    retagged = system "south" [ retagged ];
+    dialling = system "south" [ dialling ];
+  };
+  profiles = {
+    north = profile [ ];
+    cutOff = profile [
+      slower
+      cutOff
+    ];
+  };
 }

@@ -3,11 +3,13 @@
 import json
 import os
 import secrets
+import shlex
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from conftest import given
 
 from harness import audit, host, lab, nix, systems, topology
 from harness.host import PROFILE, Host
@@ -16,6 +18,7 @@ from harness.machine import Machine
 from harness.network import Network, cells
 from harness.shell import ROOT
 
+REBUILD = "pkgs/by-name/ni/nixos-rebuild-ng/src"
 KEYS = "var/lib/secrets"
 ADDRESS = {"head": "10.1.0.1", "north": "10.2.0.1", "south": "10.3.10.1"}
 DNSMASQ = "dnsmasq -k -C /dev/null --pid-file= --leasefile-ro --no-resolv --no-hosts --no-ping --bind-interfaces"
@@ -59,7 +62,7 @@ def prepare(net, ssh_options):
 
 @pytest.fixture(scope="module")
 def company(build, ssh_options):
-    built = build(nix.inspect("nixosConfigurations", "company"))
+    built = build(nix.inspect("nixosConfigurations", "company", "systems"))
     north, south = secrets.token_hex(32), secrets.token_hex(32)
     with host.lab_of(3) as (sites, hosts):
         own = [
@@ -78,7 +81,8 @@ def company(build, ssh_options):
         for machine in hosts:
             machine.assert_sound()
         hosts[1].install_loader()
-        yield SimpleNamespace(net=net, desk=desk, systems=built, **dict(zip(ADDRESS, hosts, strict=True)))
+        named = dict(zip(ADDRESS, hosts, strict=True))
+        yield SimpleNamespace(net=net, desk=desk, systems=built, ssh_options=ssh_options, **named)
 
 
 def at_desk(company, command, timeout=300):
@@ -89,20 +93,28 @@ def ssh(company, site, command):
     return at_desk(company, f"ssh root@{ADDRESS[site]} '{command}'")
 
 
-def copy(company, site, name):
-    nix_copy = f"{os.environ['VPNGUARD_NIX']} --extra-experimental-features nix-command --store {systems.home()} copy"
-    at_desk(company, f"{nix_copy} --no-check-sigs --to ssh://root@{ADDRESS[site]} {company.systems[name]}", 600)
-    return company.systems[name]
+def with_nix(company, command, *paths):
+    """At the desk, with the systems' store as /nix. Returns what it printed, whether or not SSH outlasts it."""
+    shown = [word for path in (*paths, f"{os.environ['CACHE']}/test-ssh-key") for word in ("--ro-bind", path, path)]
+    walls = shlex.join(map(str, [*systems.walls(), *shown, "--chdir", "/tmp", "--setenv", "PATH", "/usr/bin"]))
+    return company.desk.succeed(f"{walls} {command} 2>&1 || echo FAILED", timeout=900)
 
 
-def push(company, site, name, action="switch"):
-    """The steps of `nixos-rebuild ACTION --target-host`. Returns what it printed, whether or not SSH outlasts it."""
-    system = copy(company, site, name)
-    if action != "test":
-        ssh(company, site, f"nix-env --profile {PROFILE} --set {system}")
-    detached = "systemd-run --collect --no-ask-password --pipe --quiet --service-type=exec"
-    switch = f"{detached} {system}/bin/switch-to-configuration {action}"
-    return at_desk(company, f"ssh root@{ADDRESS[site]} {switch} 2>&1 || echo FAILED", 600)
+def rebuild(company, site, name, action="switch"):
+    source = Path(os.environ["NIXPKGS"]) / REBUILD
+    settings = f"PYTHONPATH={source} NIX_SSHOPTS='{company.ssh_options} -o ServerAliveInterval=10'"
+    options = f"--no-reexec --store-path {company.systems[name]} --target-host root@{ADDRESS[site]}"
+    return with_nix(company, f"env {settings} python3 -m nixos_rebuild {action} {options}", source)
+
+
+def deploy(company, profile):
+    """Returns what deploy-rs printed."""
+    (flake := lab.HOME / "deploy").mkdir(exist_ok=True)
+    node = f'hostname = "10.2.0.1"; sshUser = "root"; fastConnection = true; profiles.system.path = "{profile}";'
+    (flake / "flake.nix").write_text(f"{{ outputs = _: {{ deploy.nodes.north = {{ {node} }}; }}; }}")
+    program = f"{os.environ['DEPLOY_RS']}/target/release/deploy"
+    options = f"--skip-checks --ssh-opts={shlex.quote(company.ssh_options + ' -o ServerAliveInterval=10')}"
+    return with_nix(company, f"{program} {options} path:{flake}#north", program, flake)
 
 
 def wait_for(company, site, name):
@@ -162,7 +174,7 @@ def test_an_update_goes_through_the_tunnel_and_a_call_beside_a_backup_loses_noth
     )
 
     with net.capture("b") as packets:
-        said = push(company, "north", "updated")
+        said = rebuild(company, "north", "updated")
         assert "this switch is undone after 90s" in said and "FAILED" not in said, said
         assert ssh(company, "north", "vpnguard confirm") == "the change is kept\n"
         wait_for(company, "north", "updated")
@@ -188,15 +200,15 @@ def test_the_audit_finds_nothing_on_the_updated_branchs_line(company):
     ):
         net.lan["b"].succeed(f"vpnguard audit send --record {record} {signals}", timeout=200)
     witness.write_text(north.succeed("cat /run/witness.json"))
-    given = f"--record {record} --witness {witness} --from 203.0.113.9 --listen-only"
-    status, report = company.desk.execute(f"vpnguard audit analyse {capture} {given} 2>&1")
+    inputs = f"--record {record} --witness {witness} --from 203.0.113.9 --listen-only"
+    status, report = company.desk.execute(f"vpnguard audit analyse {capture} {inputs} 2>&1")
     print(report)
     assert status == audit.STATUS["noLeak"]
 
 
 def test_a_change_that_cuts_the_branch_off_is_undone_unaided(company):
     with company.net.capture("b") as packets:
-        push(company, "north", "cutOff")
+        rebuild(company, "north", "cutOff")
         assert company.north.running() == company.systems["cutOff"]
         company.desk.fail("ping -c1 -w3 10.2.0.1")
         wait_for(company, "north", "updated")
@@ -206,7 +218,7 @@ def test_a_change_that_cuts_the_branch_off_is_undone_unaided(company):
 
 
 def test_so_is_one_that_takes_effect_at_the_next_boot(company):
-    push(company, "north", "cutOff", "boot")
+    rebuild(company, "north", "cutOff", "boot")
     company.north.shut_down()
     company.north.start("efi", loader=True)
     company.north.wait_until_succeeds(
@@ -218,8 +230,27 @@ def test_so_is_one_that_takes_effect_at_the_next_boot(company):
     assert "was undone" in ssh(company, "north", "vpnguard status")
 
 
+def test_deploy_rs_makes_a_change_and_one_that_cuts_the_branch_off_is_undone(company, build):
+    given("DEPLOY_RS", "a built checkout of deploy-rs")
+    profiles = build(nix.inspect("nixosConfigurations", "company", "profiles"))
+
+    # deploy-rs cannot go back to a generation that it did not make, so the trial must.
+    assert "FAILED" in (said := deploy(company, profiles["cutOff"])) and "this switch is undone after" in said, said
+    wait_for(company, "north", "updated")
+    assert ssh(company, "north", f"readlink -f {PROFILE}").strip() == company.systems["updated"]
+
+    assert "Deployment confirmed" in (said := deploy(company, profiles["north"])), said
+    assert ssh(company, "north", "vpnguard confirm") == "the change is kept\n"
+    wait_for(company, "north", "north")
+
+    assert "FAILED" in (said := deploy(company, profiles["cutOff"])) and "this switch is undone after" in said, said
+    wait_for(company, "north", "north")
+    assert ssh(company, "north", f"readlink -f {PROFILE}").strip() == profiles["north"]
+    assert company.north.failed_units() == []
+
+
 def test_vlans_change_with_a_switch_and_change_back_if_nobody_confirms(company):
-    assert "FAILED" not in (said := push(company, "south", "retagged", "test")), said
+    assert "FAILED" not in (said := rebuild(company, "south", "retagged", "test")), said
     company.south.wait_until_succeeds(
         "ip -details link show phones | grep 'id 21' && ip address show guests | grep 10.3.30.1"
     )
@@ -230,7 +261,8 @@ def test_vlans_change_with_a_switch_and_change_back_if_nobody_confirms(company):
 
 
 def test_a_branch_moves_to_pppoe(company):
-    south, system = company.south, copy(company, "south", "dialling")
+    south, system = company.south, company.systems["dialling"]
+    assert "FAILED" not in (said := rebuild(company, "south", "dialling", "dry-activate")), said
     south.succeed(PROVIDER, f"{system}/bin/switch-to-configuration test 2>&1", timeout=400)
     south.wait_until_succeeds(
         "sleep 2; ip address show vpnguard-ppp | grep 192.0.2.3 || { journalctl -n 20 -u vpnguard-pppoe; false; }"
