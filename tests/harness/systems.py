@@ -33,11 +33,11 @@ def path_of(path: str) -> Path:
     return home() / path[1:]
 
 
-def walls() -> list[str]:
+def walls(debian: Path) -> list[str]:
     """Runs a command with nothing around it but Debian and this store."""
     walls = ["bwrap", "--unshare-pid", "--die-with-parent", "--clearenv", "--setenv", "HOME", "/tmp"]
     for name in "usr", "bin", "lib", "lib64", "etc":
-        walls += ["--ro-bind", f"{stand_ins.root()}/{name}", f"/{name}"]
+        walls += ["--ro-bind", f"{debian}/{name}", f"/{name}"]
     walls += ["--bind", f"{home()}/nix", "/nix", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
     settings = "build-users-group =\nsubstituters =\nsandbox = false\nmax-jobs = auto\nfsync-metadata = false"
     settings += "\nexperimental-features = nix-command flakes"
@@ -45,7 +45,7 @@ def walls() -> list[str]:
 
 
 def nix_store(*arguments: str, stdin: str = "") -> str:
-    return run(*walls(), "--unshare-net", "/usr/bin/nix-store", *arguments, stdin=stdin)
+    return run(*walls(stand_ins.root()), "--unshare-net", "/usr/bin/nix-store", *arguments, stdin=stdin)
 
 
 def attributes_of(derivation: Tree) -> Tree:

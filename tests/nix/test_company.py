@@ -45,6 +45,11 @@ def prepare(net, ssh_options):
     tools.mkdir()
     (tools / "ssh").write_text(f'#!/bin/sh\nexec /usr/bin/ssh {ssh_options} -o ServerAliveInterval=10 "$@"\n')
     (tools / "ssh").chmod(0o755)
+    # The Debian that has Nix lacks ssh, so this machine's is lent to it.
+    libraries = "/own/lib/x86_64-linux-gnu"
+    lent = f'#!/bin/sh\nexec {libraries}/ld-linux-x86-64.so.2 --library-path {libraries} /own/bin/ssh "$@"\n'
+    (lab.HOME / "walled-ssh").write_text(lent)
+    (lab.HOME / "walled-ssh").chmod(0o755)
     desk = Machine("vg-mon-a")
     desk.succeed(
         "ip address add 10.1.9.5/24 dev eth0; ip route add default via 10.1.9.1",
@@ -96,7 +101,9 @@ def ssh(company, site, command):
 def with_nix(company, command, *paths):
     """At the desk, with the systems' store as /nix. Returns what it printed, whether or not SSH outlasts it."""
     shown = [word for path in (*paths, f"{os.environ['CACHE']}/test-ssh-key") for word in ("--ro-bind", path, path)]
-    walls = shlex.join(map(str, [*systems.walls(), *shown, "--chdir", "/tmp", "--setenv", "PATH", "/usr/bin"]))
+    shown += ["--ro-bind", "/usr", "/own", "--ro-bind", lab.HOME / "walled-ssh", "/opt/ssh"]
+    shown += ["--chdir", "/tmp", "--setenv", "PATH", "/usr/bin:/opt"]
+    walls = shlex.join(map(str, [*systems.walls(Path(os.environ["VPNGUARD_TRIXIE"])), *shown]))
     return company.desk.succeed(f"{walls} {command} 2>&1 || echo FAILED", timeout=900)
 
 
