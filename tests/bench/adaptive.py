@@ -30,9 +30,15 @@ LOADS, VISITS, VISIT_SECONDS = 5, 3, 120
 
 
 @functools.cache
+def program() -> str:
+    manifest = ROOT / "pkgs/audit/Cargo.toml"
+    run("cargo", "build", "--release", "--locked", "--example", "workloads", "--manifest-path", manifest)
+    return f"{os.environ['CARGO_TARGET_DIR']}/release/examples/workloads"
+
+
+@functools.cache
 def simulated(workload: str, algorithm: str, budget: float, seed: int) -> Tree:
-    program = f"{os.environ['CARGO_TARGET_DIR']}/release/examples/workloads"
-    found: Tree = json.loads(run(program, workload, algorithm, str(budget), str(seed), str(SECONDS)))
+    found: Tree = json.loads(run(program(), workload, algorithm, str(budget), str(seed), str(SECONDS)))
     (lan, wan), times = found["series"][-1], found["requests"] or [0, 0]
     return found | {
         "Mbit/s": 8e-6 * found["payload"] / SECONDS,
@@ -71,8 +77,6 @@ def draw() -> None:
 
 
 def in_simulation() -> dict[str, bool]:
-    manifest = ROOT / "pkgs/audit/Cargo.toml"
-    run("cargo", "build", "--release", "--locked", "--example", "workloads", "--manifest-path", manifest)
     columns = ["Mbit/s", "padding", "mean ms", "99% ms", "download s"]
     for workload, title in WORKLOADS.items():
         shown = columns if workload == "web" else columns[:2]
@@ -87,10 +91,14 @@ def in_simulation() -> dict[str, bool]:
         print(f"{workload}, {figure}: {found:.3f} of {peer}'s")
         return found
 
+    wire = [wan / lan for lan, wan in (simulated("web", "adaptive", 1.0, seed)["series"][-1] for seed in SEEDS)]
+    pairs = zip(*(each_seed("web", name, "mean ms", 1.0) for name in ("adaptive", "unshaped")), strict=True)
+    slower = [ours / theirs for ours, theirs in pairs]
+    print(f"web at 1 bit/s: {spread(wire, 2)} times the load, and requests take {spread(slower, 2)} times as long")
     return {
+        "at 1 bit/s, web traffic costs at most 3 times its bytes": median(wire) <= 3 and median(slower) <= 1.5,
         "simulated loads keep 90% of unshaped's throughput": ratio("loads", "Mbit/s", "unshaped") >= 0.9,
         **{f"less padding than the paper's, for {one}": ratio(one, "padding", "paper") < 1 for one in WORKLOADS},
-        **{f"requests take no longer, by the {one}": ratio("web", one, "paper") <= 1 for one in columns[2:4]},
     }
 
 

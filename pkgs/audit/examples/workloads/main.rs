@@ -1,16 +1,24 @@
-//! workloads loads|web unshaped|adaptive|paper BUDGET SEED SECONDS: simulates a tunnel of 200Mbit, and prints JSON.
+//! workloads WORKLOAD ALGORITHM BUDGET SEED SECONDS: simulates a tunnel of 200Mbit, and prints JSON.
+//!
+//! - The workload is `loads`, `web`, or `USERS:FILE` for users who load the pages in a file.
+//! - The algorithm is `unshaped`, `adaptive` or `paper`. For pages it may be `hindsight:WINDOW:CHANGES`.
 
+mod hindsight;
+mod pages;
 mod paper;
 mod tcp;
 
+use pages::{Browsers, Page};
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::{cmp::Reverse, collections::BinaryHeap};
 use tcp::{Network, SEGMENT};
 use vpnguard_audit::plan::simulation::{Link, Options};
 use vpnguard_options::{Nanos, Rate, SECOND, Span};
 use vpnguard_tunnel::leakage::options::{Leakage, Policy};
 use vpnguard_tunnel::{LAN_MTU, leakage::shaping::Shaping};
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 const USERS: u32 = 80;
 /// The others come and go.
@@ -59,16 +67,16 @@ fn request(random: &mut StdRng, user: u32, now: Nanos) -> Event {
     (now + exponential(random, pause), user, object(random))
 }
 
-fn link(algorithm: &str, budget: f64) -> Link {
-    let policy = if algorithm == "unshaped" { Policy::Unshaped } else { Policy::Adaptive };
+fn terms(policy: Policy, budget: f64) -> (Options, Shaping) {
     let leakage = Leakage { policy, max_rate: Some(Rate(200_000_000)), budget, ..Leakage::default() };
     let (shaping, top) = Shaping::of(&leakage, 1).expect("the budget is valid");
-    let options = Options {
-        top,
-        decision: leakage.decision_interval.0,
-        queue: Default::default(),
-        pacer: Default::default(),
-    };
+    let (decision, queue, pacer) = (leakage.decision_interval.0, Default::default(), Default::default());
+    (Options { top, decision, queue, pacer }, shaping)
+}
+
+fn link(algorithm: &str, budget: f64) -> Link {
+    let (options, shaping) =
+        terms(if algorithm == "unshaped" { Policy::Unshaped } else { Policy::Adaptive }, budget);
     if algorithm == "paper" {
         paper::link(options, budget)
     } else {
@@ -76,12 +84,62 @@ fn link(algorithm: &str, budget: f64) -> Link {
     }
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn browse(
+    pages: &[Page],
+    users: u32,
+    algorithm: &str,
+    budget: f64,
+    random: &StdRng,
+    end: Nanos,
+) -> Outcome<Value> {
+    let (options, shaping) = terms(Policy::Adaptive, budget);
+    let step = options.decision;
+    // With the LAN's bit/s in each step.
+    let run = |link| {
+        let (mut network, mut browsers) =
+            (Network::new(link), Browsers::new(pages, users, &mut random.clone(), end));
+        let (mut demands, mut before) = (Vec::new(), 0);
+        while network.now < end {
+            browsers.step(&mut network);
+            if network.now.is_multiple_of(step) {
+                let segments = network.delivered - std::mem::replace(&mut before, network.delivered);
+                demands.push(8.0 * (segments * LAN_MTU as u64) as f64 / Span(step).seconds());
+            }
+        }
+        (network, browsers.times, demands)
+    };
+    let (network, times, _) = run(match (&Vec::from_iter(algorithm.split(':'))[..], &shaping) {
+        (["hindsight", window, changes], Shaping::Adaptive { ladder, .. }) => {
+            let demands = run(link("unshaped", budget)).2;
+            let modes = hindsight::schedule(ladder, &demands, window.parse()?, changes.parse()?);
+            let (first, policy) = (modes[0], move |at: Nanos, _, _| modes.get((at / step) as usize).copied());
+            Link::new(options, &shaping, first, Some(Box::new(policy)))
+        }
+        _ => link(algorithm, budget),
+    });
+    let (lan, wan) = (network.delivered * LAN_MTU as u64, network.link.wan_bytes());
+    Ok(json!({ "lan": lan, "wan": wan, "changes": network.link.changes, "pages": times }))
+}
+
+fn main() -> Outcome<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let [workload, algorithm, budget, seed, duration] = &arguments[..] else {
-        return Err("see the first line of its source".into());
+        return Err("see the first lines of its source".into());
     };
-    let (mut random, end) = (StdRng::seed_from_u64(seed.parse()?), seconds(duration.parse()?));
+    let (random, budget, end) =
+        (StdRng::seed_from_u64(seed.parse()?), budget.parse()?, seconds(duration.parse()?));
+    let found = match workload.split_once(':') {
+        Some((users, file)) => {
+            let pages: Vec<Page> = serde_json::from_slice(&std::fs::read(file)?)?;
+            browse(&pages, users.parse()?, algorithm, budget, &random, end)?
+        }
+        None => made_up(workload, algorithm, budget, random, end),
+    };
+    println!("{found}");
+    Ok(())
+}
+
+fn made_up(workload: &str, algorithm: &str, budget: f64, mut random: StdRng, end: Nanos) -> Value {
     let is_web = workload == "web";
     // Each user has draws of their own, so every algorithm is asked for the same objects.
     let mut users =
@@ -90,7 +148,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     events.extend(users.iter_mut().zip(0..).map(|(random, user)| request(random, user, 0)));
 
     let flows = events.iter().map(|event| event.1 as usize + 1).max().unwrap_or(0);
-    let (mut network, mut began) = (Network::new(link(algorithm, budget.parse()?), flows), vec![0; flows]);
+    let (mut network, mut began) = (Network::new(link(algorithm, budget)), vec![0; flows]);
     let mut events = BinaryHeap::from_iter(events.into_iter().map(Reverse));
     let (mut requests, mut fetches, mut series) = (Vec::new(), Vec::new(), Vec::new());
     while network.now < end {
@@ -110,9 +168,5 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     }
     let (payload, changes) = (network.delivered * SEGMENT as u64, network.link.changes);
-    println!(
-        "{}",
-        json!({ "payload": payload, "changes": changes, "series": series, "requests": requests, "downloads": fetches })
-    );
-    Ok(())
+    json!({ "payload": payload, "changes": changes, "series": series, "requests": requests, "downloads": fetches })
 }

@@ -87,9 +87,8 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(link: Link, flows: usize) -> Self {
-        let senders = (0..flows).map(|_| Sender::default()).collect();
-        Self { link, senders, acknowledgements: BinaryHeap::new(), now: 0, delivered: 0 }
+    pub fn new(link: Link) -> Self {
+        Self { link, senders: Vec::new(), acknowledgements: BinaryHeap::new(), now: 0, delivered: 0 }
     }
 
     fn fill(&mut self, flow: u32) {
@@ -103,6 +102,7 @@ impl Network {
 
     /// In place of whatever that flow was sending.
     pub fn transfer(&mut self, flow: u32, bytes: u64) {
+        self.senders.resize_with(self.senders.len().max(flow as usize + 1), Sender::default);
         let sender = &mut self.senders[flow as usize];
         *sender = Sender {
             unsent: bytes.div_ceil(SEGMENT as u64),

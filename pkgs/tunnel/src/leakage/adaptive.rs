@@ -1,8 +1,11 @@
-//! The adaptive policy for one peer: rise early and far, fall with a token in hand, and pay one for either.
+//! The adaptive policy for one peer: ride out short bursts, and rest in the mode that has lately cost the least.
 //!
-//! - Demand that fills the mode raises it at the next decision. The fewer tokens are left, the further.
-//! - Demand that has fitted a lower mode for `CALM` lowers it, if a token stays for the next rise.
+//! - Demand that keeps a mode full *overruns* it, the sooner the higher it is. That raises the mode.
+//! - Each mode's overruns are counted, whichever is in force, so the cost of resting in each is known.
+//! - A cheaper mode that has not been overrun for `CALM` is fallen to, if a token stays for the next rise.
 //! - Nothing more is decided until the pacer has made the last change.
+//!
+//! What is learnt only picks among changes that are paid for anyway, so the bound counts all of it.
 
 use super::{bound::Channel, bucket::Bucket, mode::Mode};
 use crate::REVIEW_INTERVAL;
@@ -14,9 +17,18 @@ pub const DECIDE_AHEAD: Nanos = 2 * REVIEW_INTERVAL;
 pub const FULL: f64 = 0.9;
 /// How long demand must stay low before the rate follows it down.
 pub const CALM: Nanos = 3 * SECOND;
-/// The scarcer tokens are, the more room a fall leaves: bursts' height once more for each such time between them.
-const CAUTION: Nanos = 4 * SECOND;
-const MOST_CAUTIOUS: f64 = 8.0;
+/// For how many seconds a mode may be just full. Twice its rate overruns it eight times as soon.
+const PATIENCE: f64 = 1.4;
+/// The seconds in which an overrun fades to 1/e.
+const MEMORY: f64 = 120.0;
+/// Fewer overruns than this teach nothing.
+const FADED: f64 = 0.1;
+/// What an overrun costs with a full bucket, in seconds at the top rate. It grows as tokens get scarce.
+const OVERRUN: f64 = 1.25;
+/// A rise passes over a mode that has had more than this share of the earlier overruns too.
+const SHARED: f64 = 0.9;
+/// A fall must save this share of the rate.
+const WORTH: f64 = 0.1;
 
 #[derive(Clone, Debug)]
 pub struct Manager {
@@ -26,7 +38,10 @@ pub struct Manager {
     rung: usize,
     /// A change is paid for, but the pacer has not made it yet.
     pending: bool,
-    calm: Option<Calm>,
+    /// One for each mode.
+    records: Vec<Record>,
+    /// The last decision that it was asked for.
+    asked: Option<Nanos>,
     last: Option<Change>,
     /// Tokens that are kept for other hosts than the one which is spending them.
     pub reserve: u32,
@@ -35,30 +50,32 @@ pub struct Manager {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Change {
     Rise(Nanos),
-    Fall,
+    Fall(Nanos),
 }
 
-/// Demand, since it has fitted a lower mode.
-#[derive(Clone, Copy, Debug)]
-struct Calm {
-    since: Nanos,
-    peak: f64,
-    sum: f64,
-    count: f64,
+/// How one mode would have fared.
+#[derive(Clone, Copy, Debug, Default)]
+struct Record {
+    /// Seconds for which it has been full, weighed by how far over it demand was.
+    strain: f64,
+    /// Since when it has not been overrun.
+    calm: Option<Nanos>,
+    /// They fade.
+    overruns: f64,
 }
 
-impl Calm {
-    fn new(since: Nanos) -> Self {
-        Self { since, peak: 0.0, sum: 0.0, count: 0.0 }
-    }
-
-    fn with(self, demand: f64) -> Self {
-        Self { peak: self.peak.max(demand), sum: self.sum + demand, count: self.count + 1.0, ..self }
-    }
-
-    /// Steady demand needs no room to spare. Bursts will come that are higher than those seen.
-    fn forecast(self, caution: f64) -> f64 {
-        self.peak + caution * (self.peak - self.sum / self.count.max(1.0))
+impl Record {
+    /// `load` is the demand of the last `seconds`, as a share of what the mode carries.
+    fn observe(&mut self, load: f64, seconds: f64, at: Nanos) {
+        let was_calm = self.calm.is_some_and(|since| at >= since + CALM);
+        self.overruns *= (-seconds / MEMORY).exp();
+        let change = if load > FULL { load.powi(3) } else { -1.0 };
+        self.strain = (self.strain + change * seconds).clamp(0.0, PATIENCE);
+        if self.strain < PATIENCE {
+            self.calm.get_or_insert(at);
+        } else {
+            (self.calm, self.overruns) = (None, self.overruns + f64::from(was_calm));
+        }
     }
 }
 
@@ -66,7 +83,8 @@ impl Manager {
     /// Starts in the lowest mode that has at least `rate`.
     pub fn new(ladder: Vec<Mode>, channel: Channel, bucket: Bucket, rate: Rate) -> Self {
         let rung = ladder.iter().position(|mode| mode.rate() >= rate).unwrap_or(ladder.len() - 1);
-        Self { ladder, channel, bucket, rung, pending: false, calm: None, last: None, reserve: 0 }
+        let records = vec![Record::default(); ladder.len()];
+        Self { ladder, channel, bucket, rung, pending: false, records, asked: None, last: None, reserve: 0 }
     }
 
     pub fn mode(&self) -> Mode {
@@ -85,7 +103,7 @@ impl Manager {
 
     /// Earns nothing up to `now`.
     pub fn rest(&mut self, now: Nanos) {
-        (self.bucket.at, self.calm) = (self.bucket.at.max(now), None);
+        (self.bucket.at, self.asked) = (self.bucket.at.max(now), None);
     }
 
     pub fn has_token(&self, now: Nanos) -> bool {
@@ -104,44 +122,62 @@ impl Manager {
         }
         let (demand, tokens) =
             (demand.0 as f64, self.bucket.level(&self.channel, at).floor() - f64::from(self.reserve));
-        let needed = self.rung_for(demand / FULL);
-        // The first low reading may hold the end of a burst.
-        self.calm = (needed < self.rung).then(|| self.calm.map_or(Calm::new(at), |calm| calm.with(demand)));
-        let target = match self.calm {
-            Some(calm) => self.fall(at, calm, tokens)?,
-            None if needed > self.rung => self.rise(at, demand, tokens).max(needed),
-            None => return None,
+        if self.asked.replace(at).is_none() {
+            self.records.fill(Record { calm: Some(at), ..Record::default() });
+        }
+        for (record, mode) in self.records.iter_mut().zip(&self.ladder) {
+            record.observe(demand / mode.goodput().0 as f64, self.channel.decision.seconds(), at);
+        }
+        let target = match self.records[self.rung].calm {
+            None => self.rise(at, demand, tokens).max(self.rung_for(demand / FULL)),
+            Some(_) => self.fall(at, tokens)?,
         };
-        self.bucket.spend(&self.channel, at).then(|| {
-            self.last = Some(if target > self.rung { Change::Rise(at) } else { Change::Fall });
-            (self.rung, self.pending, self.calm) = (target, true, None);
+        (target != self.rung && self.bucket.spend(&self.channel, at)).then(|| {
+            self.last = Some(if target > self.rung { Change::Rise(at) } else { Change::Fall(at) });
+            (self.rung, self.pending) = (target, true);
             self.mode()
         })
     }
 
     fn rise(&self, at: Nanos, demand: f64, tokens: f64) -> usize {
-        let top = self.ladder[self.ladder.len() - 1].goodput().0 as f64;
+        let (top, earlier) = (self.ladder.len() - 1, self.records[self.rung].overruns - 1.0);
+        let is_spared = |rung: &usize| self.records[*rung].overruns <= SHARED * earlier;
+        // The fewer tokens are left, the further each must go; the last one reaches the top.
+        let least = self.rung_for(demand + (self.ladder[top].goodput().0 as f64 - demand) / tokens.max(1.0));
         match self.last {
             // What has filled one rise at once will fill the next, and each would cost a token.
-            Some(Change::Rise(then)) if at - then <= CALM => self.rung_for(top),
-            // The fewer tokens are left, the further each must go; the last one reaches the top.
-            _ => self.rung_for(demand + (top - demand) / tokens.max(1.0)),
+            Some(Change::Rise(then)) if at - then <= CALM => top,
+            _ if earlier > FADED => (least..top).find(is_spared).unwrap_or(top),
+            _ => least,
         }
     }
 
-    fn fall(&mut self, at: Nanos, calm: Calm, tokens: f64) -> Option<usize> {
-        let interval = self.channel.token_interval.0;
-        // A second fall saves less than the first, so it must not use up the bucket.
-        let wait = if self.last == Some(Change::Fall) { CALM.max(interval / 2 * 3) } else { CALM };
+    /// Of resting in a mode, in bit/s.
+    fn cost(&self, rung: usize, tokens: f64) -> f64 {
+        let top = self.ladder[self.ladder.len() - 1].bits_per_second as f64;
+        let scarcity = (f64::from(self.channel.burst) / tokens).powi(2);
+        let price = top * OVERRUN * scarcity;
+        self.ladder[rung].bits_per_second as f64 + price * self.records[rung].overruns / MEMORY
+    }
+
+    fn fall(&self, at: Nanos, tokens: f64) -> Option<usize> {
+        let is_soon = match self.last {
+            Some(Change::Rise(then)) => at < then + CALM,
+            // A second fall saves less than the first, so it must not use up the bucket.
+            Some(Change::Fall(then)) => at < then + self.channel.token_interval.0 / 2 * 3,
+            None => false,
+        };
         // One token is kept for the rise that may follow.
-        if at - calm.since < wait || tokens < self.channel.burst.min(2).into() {
+        if is_soon || tokens < self.channel.burst.min(2).into() {
             return None;
         }
-        let target =
-            self.rung_for(calm.forecast((interval as f64 / CAUTION as f64).min(MOST_CAUTIOUS)) / FULL);
-        // An old peak must not hold the rate up for ever.
-        self.calm = self.calm.filter(|_| target < self.rung);
-        self.calm.map(|_| target)
+        let is_calm = |rung: &usize| {
+            let record = &self.records[*rung];
+            record.calm.is_some_and(|since| at >= since + CALM) && record.strain == 0.0
+        };
+        let costs = (0..self.rung).filter(is_calm).map(|rung| (self.cost(rung, tokens), rung));
+        let (cost, rung) = costs.min_by(|one, other| one.0.total_cmp(&other.0))?;
+        (self.cost(self.rung, tokens) - cost > WORTH * self.mode().bits_per_second as f64).then_some(rung)
     }
 
     fn rung_for(&self, goodput: f64) -> usize {

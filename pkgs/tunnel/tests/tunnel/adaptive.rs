@@ -108,15 +108,22 @@ fn follow(manager: &mut Manager, demands: impl Iterator<Item = u64>) -> Vec<(u64
 }
 
 #[test]
-fn it_rises_at_once_and_overshoots() {
-    let changes = follow(&mut start(&rested(""), CHANNEL, 0), [100_000, 100_000, 2_000_000].into_iter());
-    assert_eq!(changes, [(3, Mode::new(Rate(25_000_000), 1400))]);
+fn it_rises_the_sooner_the_higher_demand_is_and_overshoots() {
+    let changes = |demand| follow(&mut start(&rested(""), CHANNEL, 0), std::iter::repeat_n(demand, 10));
+    let at = |decision| vec![(decision, Mode::new(Rate(25_000_000), 1400))];
+    assert_eq!([2_800_000, 2_000_000, 1_450_000, 1_200_000].map(changes), [at(1), at(3), at(7), vec![]]);
+}
+
+#[test]
+fn a_burst_that_only_just_fills_a_mode_is_ridden_out() {
+    let bursts = [1_500_000, 1_500_000, 0, 0, 0].into_iter().cycle().take(1000);
+    assert_eq!(follow(&mut start(&rested(""), CHANNEL, 0), bursts), []);
 }
 
 #[test]
 fn the_last_token_reaches_the_top() {
     let changes =
-        follow(&mut start(&rested(""), Channel { burst: 1, ..CHANNEL }, 0), [2_000_000].into_iter());
+        follow(&mut start(&rested(""), Channel { burst: 1, ..CHANNEL }, 0), [3_000_000].into_iter());
     assert_eq!(changes[0].1.rate(), Rate(MAX));
 }
 
@@ -134,17 +141,31 @@ fn it_slows_down_late_and_only_with_tokens_to_spare() {
 
 #[test]
 fn demand_that_fills_a_rise_at_once_gets_the_top_for_one_more_token() {
-    let changes = follow(&mut start(&rested(""), CHANNEL, 0), [2_000_000, 24_000_000].into_iter());
+    let changes = follow(&mut start(&rested(""), CHANNEL, 0), [3_000_000, 48_000_000].into_iter());
     assert_eq!(changes, [(1, Mode::new(Rate(25_000_000), 1400)), (2, Mode::new(Rate(MAX), 1400))]);
 }
 
+/// The changes of an hour in which a burst of a second comes every so many seconds.
+fn bursts(rate: u64, every: u64) -> Vec<(u64, Mode)> {
+    let demands =
+        (0..3600 * SECOND / STEP).map(|n| if n * STEP % (every * SECOND) < SECOND { rate } else { 0 });
+    follow(&mut start(&rested(""), CHANNEL, 0), demands)
+}
+
 #[test]
-fn a_fall_leaves_room_for_bursts_but_not_for_steady_demand() {
-    let fall = |pattern: [u64; 2]| {
-        let demands = [MAX].into_iter().chain(pattern.into_iter().cycle().take(100));
-        follow(&mut start(&rested(""), CHANNEL, 0), demands)[1].1.rate()
-    };
-    assert_eq!([fall([10_000_000; 2]), fall([0, 10_000_000])], [Rate(12_500_000), Rate(50_000_000)]);
+fn it_rests_in_a_mode_that_carries_frequent_bursts_and_falls_between_rare_ones() {
+    let frequent = bursts(10_000_000, 10);
+    assert!(frequent.len() < 8 && frequent.last().unwrap().1.rate() == Rate(12_500_000), "{frequent:?}");
+    let rare = bursts(10_000_000, 300);
+    assert!(rare.len() >= 24 && rare.last().unwrap().1.rate() == Rate(1_563_000), "{rare:?}");
+}
+
+#[test]
+fn bursts_that_have_lately_filled_the_top_get_it_for_one_token() {
+    let cycle = [0; 20].into_iter().chain([3_000_000, 48_000_000]).chain([MAX; 50]).chain([0; 230]);
+    let changes = follow(&mut start(&rested(""), CHANNEL, 0), cycle.cycle().take(604));
+    let rates = Vec::from_iter(changes.iter().map(|(_, mode)| mode.bits_per_second / 1_000_000));
+    assert_eq!(rates, [25, 200, 1, 200, 1]);
 }
 
 proptest! {
@@ -155,9 +176,13 @@ proptest! {
         moves in prop::collection::vec((prop_oneof![Just(0), 0..MAX / 8, 0..MAX], 1..60_usize), 20..80), burst in 2..11_u32,
     ) {
         let mut manager = start(&rested(""), Channel { burst, ..CHANNEL }, 0);
+        let mut waited = 0;
         for (step, demand) in (1..).zip(moves.into_iter().flat_map(|(demand, steps)| std::iter::repeat_n(demand, steps))) {
             manager.decide(step * STEP, Rate(demand), manager.mode());
-            prop_assert!(manager.mode().goodput().0 >= demand || manager.mode().rate() == Rate(MAX));
+            let is_carried = manager.mode().goodput().0 >= demand || manager.mode().rate() == Rate(MAX);
+            waited = if is_carried { 0 } else { waited + STEP };
+            // At most two rises in a row, each after its patience.
+            prop_assert!(waited < 14 * STEP);
         }
     }
 }

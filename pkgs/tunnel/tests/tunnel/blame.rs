@@ -53,7 +53,7 @@ impl Site {
 }
 
 fn pulses(second: u64) -> u64 {
-    if second.is_multiple_of(6) { MAX } else { 0 }
+    if second.is_multiple_of(6) { 2 * MAX } else { 0 }
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn the_host_that_signals_is_charged_and_not_one_that_sends_more() {
     let mut site = Site::new(true);
     site.run(200, &|_| vec![(1, MAX / 16)]);
     site.charged.clear();
-    site.run(600, &|second| vec![(1, MAX / 16), (2, pulses(second) / 4)]);
+    site.run(600, &|second| vec![(1, MAX / 16), (2, pulses(second))]);
     assert!(site.charged[&2] > 10 && !site.charged.contains_key(&1), "{:?}", site.charged);
     assert!(site.blame.is_rationed(&2) && !site.blame.is_rationed(&1));
     site.run(3600, &|_| vec![(1, MAX / 16)]);
