@@ -7,6 +7,7 @@ from harness import lab
 
 from . import (
     adaptive,
+    applying,
     congestion,
     containers,
     evidence,
@@ -17,6 +18,7 @@ from . import (
     inbound,
     lossy,
     ovs,
+    pages,
     paths,
     questions,
     saturated,
@@ -27,13 +29,18 @@ from . import (
 )
 
 BENCHMARKS = {
-    "speed": speed.goals,
+    "speed": speed.offloaded,
+    "plain": speed.plain,
+    "buffers": speed.buffers,
     "small": shaped.small,
     "prompt": shaped.prompt,
     "workloads": adaptive.in_simulation,
+    "pages": pages.goals,
     "loads": adaptive.in_the_lab,
     "web": adaptive.browsing,
     "hub": hub.goals,
+    "crowd": hub.crowded,
+    "applying": applying.goals,
     "congestion": congestion.goals,
     "lossy": lossy.goals,
     "failover": failover.goals,

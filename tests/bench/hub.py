@@ -2,18 +2,19 @@
 
 import json
 import os
+import time
 from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from harness import lab
+from harness import crowd, lab
 from harness.lab import Lab
 from harness.network import Tree, cells
 
-from . import rig
+from . import rig, tunnels
 from .rig import constant, spread
 
-PEERS, RUNS, SECONDS = 64, 3, 3
+CROWD, PEERS, RUNS, SECONDS = 1000, 64, 3, 3
 
 
 def star(peers: int, hub: Tree) -> Lab:
@@ -89,4 +90,35 @@ def goals() -> dict[str, bool]:
         "a busy peer does not show in the others' timing": is_hidden,
         "four times the peers, or the rate, cost at most four times as much": are_sealed
         and all(more[kind] <= 4 * few[kind] for more in (many, faster) for kind in (0, 1)),
+    }
+
+
+def crowded() -> dict[str, bool]:
+    print(f"\nA hub that is called by {CROWD:,} peers, and sends each 100kbit")
+    network = Lab(lab.prepare(2, {"gateway": constant("100kbit")}))
+    tunnels.set_offload(network, True)
+    crowd.gather(network, CROWD)
+    # On the core that the hub's other threads have, a second pacer that pads would take all the time.
+    network.configure("b", leakage={"policy": "unshaped"}, pathMtu={"sizes": []})
+    network.configure("a", pacer={"waiveTiming": False})
+    with lab.off_the_last_core(), rig.peer(network):
+        began, up = time.monotonic(), 0
+        network.start()
+        while up < CROWD and time.monotonic() < began + 120:
+            time.sleep(2)
+            up = len(crowd.up(network))
+        seconds = time.monotonic() - began
+        print(f"    {up:,} were up after {seconds:.0f} s", flush=True)
+        print(f"{'':32}{'% of a core':24}{'MiB':>6}")
+        memory = row(f"{CROWD:,} peers at 100kbit", network)[1]
+        rates = [peer["sent"]["bytes"] for peer in crowd.up(network)], time.monotonic()
+        time.sleep(10)
+        later = [peer["sent"]["bytes"] for peer in crowd.up(network)]
+        each = [8e-3 * (b - a) / (time.monotonic() - rates[1]) for a, b in zip(rates[0], later, strict=False)]
+        print(f"    kbit/s to each: {spread(each or [0], 1)}", flush=True)
+        is_sealed = rig.is_sealed(network, watched="not src net 100.64.0.0/16")
+    is_whole = is_sealed and len(each) == CROWD and min(each) > 95
+    return {
+        f"{CROWD:,} peers are up within 60 s": is_whole and seconds <= 60,
+        "they take under 256 MiB": is_whole and memory < 256,
     }

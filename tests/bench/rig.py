@@ -15,6 +15,8 @@ from . import tunnels
 RUNS, SECONDS = 5, 2
 AUDIT = "--channels size,spacing,load"
 CABLE = "10Gbit"
+# The lab waives this unless it is told not to.
+TIMED: Tree = {"pacer": {"waiveTiming": False}}
 
 
 def spread(values: list[float], digits: int = 0) -> str:
@@ -65,12 +67,14 @@ def ours(a: Tree, b: Tree, own_core: bool, offload: bool = False) -> contextlib.
     return started(network, own_core)
 
 
-def is_sealed(network: Lab, watched: str = "") -> bool:
+def is_sealed(network: Lab, watched: str = "", options: str = "") -> bool:
     """Audits site a, and prints its worst channel. `watched` is a filter for tcpdump."""
     # One whose timing is waived answers at once, so it is only listened to.
     kept = network.status("a")["timing"]["kept"]
     tcpdump = f"to-a '({watched or 'greater 0'}) and not (src 192.0.2.2 and udp dst port 4500)'"
-    done = audit.outbound(network, f"--to 10.2.0.10 {AUDIT}", tcpdump=tcpdump, buffer=512, witness=kept, ask=kept)
+    done = audit.outbound(
+        network, f"--to 10.2.0.10 {AUDIT} {options}", tcpdump=tcpdump, buffer=512, witness=kept, ask=kept
+    )
     whole = done.report()
     if not report("audit", whole["channels"]):
         report(f"behind a cable of {CABLE}", done.report(f"--link-rate {CABLE}")["channels"])

@@ -82,19 +82,21 @@ def added_delay(network: Lab) -> float:
 def prompt() -> dict[str, bool]:
     print("\nRequest and response by TCP, at a constant 100Mbit each way: round trips a second")
     compiled("exchange")
+    with rig.peer(tunnels.wireguard_go(False)) as network:
+        exchanges("wireguard-go", network)
     with rig.peer(tunnels.strongswan(False)) as network:
         peer = exchanges("strongSwan", network)
-    with rig.ours(QUICK, QUICK, True) as network:
-        is_quick = exchanges("a tick of 250us, own core", network, peer) >= peer / 2
-        is_quick &= rig.is_sealed(network)
-    with rig.ours(constant("100Mbit"), constant("100Mbit"), True) as network:
-        exchanges("the defaults, own core", network, peer)
+    with rig.ours(QUICK | {"pacer": QUICK["pacer"] | rig.TIMED["pacer"]}, QUICK, True, True) as network:
+        exchanges("a tick of 250us, own core", network, peer)
+        rig.is_sealed(network)
+    with rig.ours(constant("100Mbit") | rig.TIMED, constant("100Mbit"), True, True) as network:
+        is_quick = exchanges("the defaults, own core", network, peer) >= 0.8 * peer
         speed.serve(network)
         added = measured("  ms that a download adds to a ping", lambda: added_delay(network), digits=2)
         extra = measured("  % more bytes on the WAN than on the LAN", lambda: overhead(network), digits=1)
         is_sealed = rig.is_sealed(network)
     return {
-        "half of strongSwan's round trips": is_quick,
+        "0.8 of strongSwan's round trips": is_sealed and is_quick,
         "a download adds at most 10 ms to a ping": is_sealed and added <= 10,
         "a steady transfer costs at most 12% more bytes": is_sealed and extra <= 12,
     }

@@ -1,4 +1,4 @@
-"""Bulk TCP beside strongSwan's userspace ESP and wireguard-go, and the gateway's memory."""
+"""Bulk TCP beside wireguard-go, and the gateway's memory."""
 
 import json
 import re
@@ -51,31 +51,30 @@ def stream(name: str, network: Lab, peer: float = 0) -> float:
     return rate
 
 
-def sealed_rate(policy: str, top: float, offload: bool, peer: float) -> float:
-    """The throughput at the first of a few falling rates that passes the audit."""
-    for share in 1, 1 / 2, 1 / 4:
-        rate = f"{round(share * top, -2):.0f}Mbit"
-        options = {"leakage": {"policy": policy, "maxRate": rate}, "pacer": {"tick": "1ms", "waiveTiming": False}}
-        with rig.ours(options, BACK, True, offload) as network:
-            found = stream(f"{policy} {rate}, own core", network, peer)
+def sealed_rate(tops: list[int], offload: bool, peer: float) -> float:
+    """The throughput at the first of a few falling rates that passes the audit. No other option is set."""
+    for top in tops:
+        with rig.ours(constant(f"{top}Mbit") | rig.TIMED, BACK, True, offload) as network:
+            found = stream(f"constant {top}Mbit", network, peer)
             if rig.is_sealed(network):
                 return found
     return 0
 
 
-def compare(offload: bool, word: str) -> dict[str, bool]:
+def compare(offload: bool, tops: list[int], goal: float) -> dict[str, bool]:
+    word = "on" if offload else "off"
     print(f"\nOne TCP stream, with UDP offload {word}: Mbit/s")
-    with rig.peer(tunnels.strongswan(offload)) as network:
-        strongswan = stream("strongSwan", network)
     with rig.peer(tunnels.wireguard_go(offload)) as network:
         peer = stream("wireguard-go", network)
-    # Above the peer, but leaving the pacer time for its turns. Without offload, it pays for each cell's journey.
-    top = (1.5 if offload else 1.2) * peer
-    rates = {policy: sealed_rate(policy, top, offload, peer) for policy in ("constant", "adaptive")}
-    return {
-        f"twice strongSwan's throughput, offload {word}": min(rates.values()) >= 2 * strongswan,
-        f"wireguard-go's throughput, offload {word}": rates["constant"] >= peer,
-    }
+    return {f"{goal} times wireguard-go's throughput, offload {word}": sealed_rate(tops, offload, peer) >= goal * peer}
+
+
+def offloaded() -> dict[str, bool]:
+    return compare(True, [10_000, 1000], 1.5)
+
+
+def plain() -> dict[str, bool]:
+    return compare(False, [10_000, 40], 1)
 
 
 def memory() -> bool:
@@ -105,5 +104,5 @@ def flood_both(network: Lab) -> bool:
     return all(dropped) and sum(peaks.values()) < MAX_MIB
 
 
-def goals() -> dict[str, bool]:
-    return compare(True, "on") | compare(False, "off") | {f"under {MAX_MIB} MiB with full queues": memory()}
+def buffers() -> dict[str, bool]:
+    return {f"under {MAX_MIB} MiB with full queues": memory()}

@@ -15,10 +15,11 @@ use crate::{
     ike::event as ike, ike::supervisor, ike::supervisor::Facts, keys::Keys, modes::Modes,
     options::sets::Gateway,
 };
+use crate::{options::values::PeerName, peer_pages::Page, peer_pages::Sources};
 use crate::{plugin_socket::PluginSocket, spi_table::SpiTable, store::Store};
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use std::{net::IpAddr, path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, time::Duration};
+use std::{net::IpAddr, path::PathBuf, sync::Arc, sync::Mutex, time::Duration};
 use vpnguard_bpf::{tunnels, tunnels::types::tunnel_kind};
 use vpnguard_options::Rate;
 use vpnguard_service::{lifecycle::spawn, log};
@@ -34,11 +35,14 @@ use vpnguard_tunnel::{ike::door::Door, outbound::pacer::Command, terms::Terms, v
 const STACK_WITH_KEYS: usize = 32 << 10;
 
 pub enum Event {
-    Apply(Box<Change>, mpsc::Sender<()>),
+    Apply(Box<Change>, flume::Sender<()>),
     Machine(Machine),
-    Status(mpsc::Sender<status::Status>),
+    /// It has no peers yet.
+    Status(flume::Sender<status::Status>),
+    /// Those after this one.
+    Peers(Option<PeerName>, flume::Sender<Page>),
     /// Answers with each pacer's ticks, and a channel that closes when all workers have run.
-    Pulse(mpsc::Sender<(Vec<u64>, mpsc::Receiver<()>)>),
+    Pulse(flume::Sender<(Vec<u64>, flume::Receiver<()>)>),
     Ike(ike::Event),
     Voice(News),
     Pair(keepalived::News),
@@ -77,8 +81,8 @@ pub struct Parts {
     pub keepalived: keepalived::Handle,
     /// Where a filter would have its pins.
     pub filter: PathBuf,
-    pub events: mpsc::Sender<Event>,
-    pub census: mpsc::Sender<Note>,
+    pub events: flume::Sender<Event>,
+    pub census: flume::Sender<Note>,
 }
 
 pub struct Control {
@@ -166,10 +170,11 @@ impl Control {
         })
     }
 
-    pub fn run(mut self, events: &mpsc::Receiver<Event>) {
+    pub fn run(mut self, events: &flume::Receiver<Event>) {
         loop {
             if self.steering.is_due(now()) {
                 self.keep_house();
+                self.steering.rest(now());
             }
             let next = self.modes.poll(&self.terms, &mut self.peers, &mut self.pacers, now());
             let next = next.min(self.steering.release(&mut self.pacers, now()));
@@ -267,8 +272,13 @@ impl Control {
             }
             Event::Pair(news) => self.steering.lines.hear(news, now()),
             Event::Status(reply) => drop(reply.send(self.status())),
+            Event::Peers(after, reply) => {
+                let Self { gateway, terms, peers, sas, .. } = self;
+                let (view, leads) = (self.ike.view(), self.steering.lines.leads());
+                let _ = reply.send(Sources { gateway, terms, peers, sas, view, leads }.page(after));
+            }
             Event::Pulse(reply) => {
-                let (pulse, workers) = mpsc::channel();
+                let (pulse, workers) = flume::unbounded();
                 self.workers.tell_lan(lan::Command::Pulse(pulse.clone()));
                 self.workers.tell_each_wan(|| wan::Command::Pulse(pulse.clone()));
                 let _ = reply.send((self.pacers.ticks(), workers));
@@ -458,14 +468,6 @@ impl Control {
 
     fn status(&self) -> status::Status {
         let (view, now) = (self.ike.view(), now());
-        let peers = self.peers.iter().map(|(name, peer)| {
-            let (options, heard) = (&self.gateway.peers[name], self.sas.last_heard(peer.id));
-            (
-                name.to_string(),
-                peer.status(options, heard, view.tunnels.get(name), self.steering.lines.leads(), now),
-            )
-        });
-        let mut peers: std::collections::BTreeMap<_, _> = peers.collect();
         let (timing, inside) = (self.timekeeper.status(&self.pacers, now), self.programs.load_inside());
         let unbounded = self
             .gateway
@@ -475,28 +477,8 @@ impl Control {
             Vec::from_iter(self.modes.store.trouble().map(|text| Trouble::new(Cause::State, text)));
         let role = self.steering.lines.role();
         problems.extend(health::of_pair(role, self.steering.lines.trouble.as_deref()));
-        for (name, peer) in &self.peers {
-            let tunnel = view.tunnels.get(name);
-            // An outdated tunnel is known to carry the old subnets.
-            if let Some(route) = peer.route.as_ref().filter(|_| tunnel.is_some_and(|tunnel| !tunnel.outdated))
-            {
-                let missing = health::missing(&self.gateway, name, &route.selectors);
-                peers
-                    .entry(name.to_string())
-                    .and_modify(|peer| peer.subnets_missing = missing.iter().map(Vec::len).sum());
-                problems.extend(health::of_subnets(name, missing));
-            }
-            problems.extend(tunnel.and_then(|tunnel| health::of_twins(name, tunnel)));
-        }
-        let mut warnings =
+        let warnings =
             Vec::from_iter(view.warning.iter().chain(&view.doubt).chain(&self.spi_table.trouble).cloned());
-        let outdated = view.tunnels.iter().filter(|(_, tunnel)| tunnel.outdated);
-        warnings.extend(outdated.map(|(name, _)| {
-            format!(
-                "peer {name} still runs on its previous key or options; update it before ike.rotationGrace ends"
-            )
-        }));
-        warnings.extend(peers.iter().flat_map(|(name, peer)| peer::warnings(name, peer, &self.terms)));
         let bound = self.terms.bound().filter(|_| unbounded.is_none());
         status::Status {
             change: None,
@@ -506,7 +488,7 @@ impl Control {
             pid: std::process::id(),
             config_sha256: String::new(),
             hosts: Vec::new(),
-            healthy: timing.halted.is_none() && peers.values().all(|peer| peer.state == status::State::Up),
+            healthy: timing.halted.is_none(),
             problems,
             certificate: None,
             revocation_list: None,
@@ -528,7 +510,7 @@ impl Control {
             pacer: self.pacers.status(),
             lan: (*self.workers.strays.0).clone(),
             wan: (*self.workers.strays.1).clone(),
-            peers,
+            peers: Default::default(),
             warnings,
         }
     }

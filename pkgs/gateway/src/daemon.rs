@@ -15,14 +15,14 @@ use crate::cores::{interrupts, placement, placement::Cores, placement::Placement
 use crate::failover::keepalived;
 use crate::hosts::census::{self, Census, Note};
 use crate::{
-    PART, confine::confinement::Confinement, confine::host, control::Control, health, keys::Keys, snapshot,
-    store,
+    PART, confine::confinement::Confinement, confine::host, control::Control, health, keys::Keys, peer_pages,
+    snapshot, store,
 };
 use crate::{certificates::clock::Clock, certificates::life, status::Cause, status::Trouble};
 use crate::{datapath::sockets, ike::supervisor, options::sets::Gateway, status::Request, status::Status};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use std::{path::PathBuf, sync::Arc, sync::Mutex, sync::mpsc, thread, time::Duration};
+use std::{path::PathBuf, sync::Arc, sync::Mutex, thread, time::Duration};
 use vpnguard_options::{Nanos, Problem, SECOND, refusal};
 use vpnguard_service::lifecycle::{self, lock, spawn};
 use vpnguard_service::{log, socket, socket::Answers, watch::Watch};
@@ -51,7 +51,7 @@ pub struct Paths {
 struct Daemon {
     config: PathBuf,
     copies: Option<PathBuf>,
-    control: mpsc::Sender<Event>,
+    control: flume::Sender<Event>,
     ike: supervisor::Handle,
     keepalived: keepalived::Handle,
     ports: Arc<sockets::Ports>,
@@ -66,13 +66,14 @@ struct Daemon {
     warnings: Mutex<Vec<String>>,
     digest: Mutex<String>,
     keys: Mutex<Keys>,
-    census: (Arc<Mutex<Census>>, mpsc::Sender<Note>),
+    census: (Arc<Mutex<Census>>, flume::Sender<Note>),
     /// What the daemon was not allowed to do for its keys.
     exposures: Vec<String>,
 }
 
 pub fn run(paths: Paths) -> Result<()> {
     memory::hide()?;
+    memory::map_large_blocks();
     let signals = lifecycle::Signals::new()?;
     let file = Loaded::read(&paths.config)?;
     let _lock = lifecycle::claim(&paths.runtime, PART)?;
@@ -85,7 +86,7 @@ pub fn run(paths: Paths) -> Result<()> {
     let confinement = Confinement::impose(&checked.options, paths.pins.join(PART.name), true)?;
 
     let cores = [process::allowed_cores()?, process::cores(rustix::thread::gettid())?];
-    let (control, events) = mpsc::channel();
+    let (control, events) = flume::unbounded();
     let from_ike = control.clone();
     let tell = Arc::new(move |event| drop(from_ike.send(Event::Ike(event))));
     let (folder, clock) = (PART.folder(&paths.runtime).join("charon"), Clock::open(&paths.state));
@@ -96,7 +97,7 @@ pub fn run(paths: Paths) -> Result<()> {
     let store = store::Store::open(&paths.state)?;
     let (programs, filter) = (confinement.ports.programs.clone(), paths.pins.join("filter"));
     let (census, (notes, inbox)) =
-        (Arc::new(Mutex::new(Census::open(programs.clone(), &paths.state)?)), mpsc::channel());
+        (Arc::new(Mutex::new(Census::open(programs.clone(), &paths.state)?)), flume::unbounded());
     let counted = census.clone();
     spawn("hosts", move || census::run(&counted, &inbox));
     let parts = Parts {
@@ -155,8 +156,10 @@ pub fn run(paths: Paths) -> Result<()> {
 }
 
 impl Answers for Daemon {
-    fn status(&self) -> Result<Value> {
-        let mut gateway = self.ask(Event::Status);
+    type Status = Status;
+
+    fn status(&self) -> Result<Status> {
+        let mut gateway = self.gather();
         (gateway.hosts, gateway.config_sha256) =
             (lock(&self.census.0).status(false), lock(&self.digest).clone());
         let confinement = lock(&self.confinement);
@@ -185,7 +188,7 @@ impl Answers for Daemon {
         gateway.warnings.extend(keys.notices().into_iter().chain(self.exposures.clone()));
         gateway.change = self.reloads.status();
         gateway.warnings.extend(gateway.problems.iter().map(|problem| problem.text.clone()));
-        Ok(json!(gateway))
+        Ok(gateway)
     }
 
     fn reload(&self) -> Result<Vec<String>> {
@@ -195,10 +198,8 @@ impl Answers for Daemon {
             self.await_links(&new.checked.options, &loaded.checked.options)
                 .and_then(|()| self.apply(&new, true))
         };
-        let warnings = self
-            .reloads
-            .try_out((&loaded, &new), &self.ask(Event::Status), apply)
-            .map_err(lifecycle::refused)?;
+        let warnings =
+            self.reloads.try_out((&loaded, &new), &self.gather(), apply).map_err(lifecycle::refused)?;
         *loaded = new;
         Ok(warnings)
     }
@@ -216,10 +217,14 @@ impl Answers for Daemon {
 }
 
 impl Daemon {
-    fn ask<T>(&self, event: impl FnOnce(mpsc::Sender<T>) -> Event) -> T {
-        let (reply, answer) = mpsc::channel();
+    fn ask<T>(&self, event: impl FnOnce(flume::Sender<T>) -> Event) -> T {
+        let (reply, answer) = flume::unbounded();
         let _ = self.control.send(event(reply));
         answer.recv().expect("the control thread answers")
+    }
+
+    fn gather(&self) -> Status {
+        peer_pages::complete(self.ask(Event::Status), |after| self.ask(|reply| Event::Peers(after, reply)))
     }
 
     /// Whatever makes a new VLAN or bond may have been told to only just now.
@@ -238,7 +243,7 @@ impl Daemon {
             if !self.reloads.docket.read().is_some_and(|record| record.is_pending()) {
                 continue;
             }
-            let status = Status { config_sha256: loaded.digest.clone(), ..self.ask(Event::Status) };
+            let status = Status { config_sha256: loaded.digest.clone(), ..self.gather() };
             let mut undo = |why| {
                 log!("warning: undoing the last change, since {why}");
                 let previous = self.reloads.previous()?;

@@ -12,7 +12,7 @@
 //! - `../c/wan.h` and `../c/inside.h` are the second, the port lock. `gateway/confine/programs.rs` loads it, and
 //!   `gateway/confine/ports.rs` keeps it on the ports.
 //!   `../c/callers.h` says who on the inside may speak to the gateway itself.
-//! - `gateway/confine/routes.rs` leads the LAN's packets into the TUN device.
+//! - `gateway/confine/routes.rs` leads the LAN's packets into the TUN device, with `gateway/confine/route_tables.rs`.
 //! - `gateway/confine/host.rs` keeps the LAN from filling the neighbour table that the WAN shares.
 //! - `gateway/confine/confinement.rs` loads all this, and puts it back if something removes it.
 //!
@@ -106,9 +106,10 @@
 //! - Who may reach whom: `gateway/confine/access.nft` and `gateway/confine/access.rs`.
 //! - Undoing a change: `gateway/change/trial.rs`, `gateway/change/reload.rs` and `gateway/change/switch.rs`.
 //! - Starting dnsmasq and pppd: `gateway/helpers/dhcp.rs` and `gateway/helpers/pppoe.rs`.
-//! - Status: `tunnel/counters.rs`, `gateway/peer.rs`, `gateway/health.rs` and `gateway/status.rs`.
+//! - Status: `tunnel/counters.rs`, `gateway/peer.rs`, `gateway/peer_pages.rs`, `gateway/health.rs` and
+//!   `gateway/status.rs`.
 //! - Plumbing: `gateway/main.rs`, `gateway/command.rs`, `gateway/datapath/workers.rs`,
-//!   `gateway/datapath/mailbox.rs`, and `gateway/spi_table.rs`, which tells a filter of the tunnels.
+//!   `gateway/datapath/inbounds.rs`, `gateway/datapath/mailbox.rs`, and `gateway/spi_table.rs`, which tells a filter of the tunnels.
 #![deny(unsafe_code)]
 
 pub mod certificates;
@@ -128,6 +129,7 @@ pub mod keys;
 mod modes;
 pub mod options;
 mod peer;
+mod peer_pages;
 mod plugin_socket;
 pub mod psk;
 mod snapshot;

@@ -5,7 +5,6 @@ use crate::{
     datapath::pacers::Pacers, options::values::PeerName, peer::Peer, peer::Peers, store::Receipt,
     store::Store,
 };
-use std::sync::mpsc;
 use vpnguard_options::{MILLISECOND, Nanos, Rate, SECOND};
 use vpnguard_service::log;
 use vpnguard_tunnel::leakage::adaptive::{DECIDE_AHEAD, Manager};
@@ -27,7 +26,7 @@ struct Unpaid {
 
 pub struct Modes {
     pub store: Store,
-    pub census: mpsc::Sender<Note>,
+    pub census: flume::Sender<Note>,
     /// A standby earns no tokens, so that a takeover brings none.
     pub is_resting: bool,
     unpaid: Option<Unpaid>,
@@ -44,7 +43,7 @@ pub struct Modes {
 }
 
 impl Modes {
-    pub fn new(store: Store, census: mpsc::Sender<Note>, now: Nanos) -> Self {
+    pub fn new(store: Store, census: flume::Sender<Note>, now: Nanos) -> Self {
         Self {
             store,
             census,

@@ -5,8 +5,11 @@
 //! cut-off, and what it has seen takes effect when the round closes.
 
 use crate::datapath::{lan, pacers::Pacers, sockets::Sockets, wan, workers::Workers};
-use crate::{failover::lines::Lines, ike::supervisor::Endpoints, peer::Peer, peer::Peers};
-use std::{collections::VecDeque, sync::Arc};
+use crate::{
+    failover::lines::Lines, ike::supervisor::Endpoints, options::values::PeerName, peer::Peer, peer::Peers,
+};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{net::SocketAddr, sync::Arc};
 use vpnguard_options::{MILLISECOND, Nanos, SECOND};
 use vpnguard_service::log;
 use vpnguard_tunnel::voice::rounds::{self, Lane, Rounds};
@@ -30,23 +33,34 @@ pub struct Steering {
     pub keeps_time: bool,
     /// The last round that was looked at, and when.
     looked: (u64, Nanos),
+    /// A gateway that keeps no time looks after each event, but not before this. With whether it has had to wait.
+    rested: (Nanos, bool),
+    /// Whose headers the kernel has been asked for, by the uplink and the far end, and when last.
+    asked: BTreeMap<(usize, SocketAddr), (BTreeSet<PeerName>, Nanos)>,
     /// Each with the time to pass it on.
     waiting: VecDeque<(Nanos, Command)>,
 }
 
 impl Steering {
     pub fn new(rounds: Rounds, sockets: Arc<Sockets>, lines: Lines) -> Self {
-        Self { rounds, sockets, lines, keeps_time: false, looked: (0, 0), waiting: VecDeque::new() }
+        let (looked, rested, asked, waiting) = Default::default();
+        Self { rounds, sockets, lines, keeps_time: false, looked, rested, asked, waiting }
     }
 
     /// Whether a cut-off has come. If so, call `steer`.
     pub fn is_due(&mut self, now: Nanos) -> bool {
         let past = self.rounds.of(Lane::Steering, now).saturating_sub(1);
-        let is_due = !self.keeps_time || past > self.looked.0;
+        let is_due = if self.keeps_time { past > self.looked.0 } else { now >= self.rested.0 };
+        self.rested.1 = !is_due;
         if is_due {
             self.looked = (past, now);
         }
         is_due
+    }
+
+    /// Called after a look. On a hub each takes long, and events come by the thousand.
+    pub fn rest(&mut self, now: Nanos) {
+        self.rested.0 = now + (8 * (now - self.looked.1)).min(OFTEN);
     }
 
     fn queue(&mut self, command: Command) {
@@ -62,6 +76,8 @@ impl Steering {
         }
         let next = if self.keeps_time {
             self.rounds.cut_off(Lane::Steering, self.looked.0 + 1)
+        } else if self.rested.1 {
+            self.rested.0
         } else {
             now + OFTEN
         };
@@ -115,19 +131,23 @@ impl Steering {
                     .tell_lan(lan::Command::Selectors(peer.id, wanted.map(|route| route.selectors.clone())));
                 peer.sending = wanted.cloned();
             }
-            self.ask(peer, now);
+            self.ask(name, peer, now);
         }
+        self.asked.retain(|_, (_, last)| now < *last + STALE);
         self.lines.settle(now);
     }
 
     /// Sends a datagram through the kernel, which the port lock hands back with its headers on.
-    fn ask(&mut self, peer: &mut Peer, now: Nanos) {
+    fn ask(&mut self, name: &PeerName, peer: &mut Peer, now: Nanos) {
         if peer.header.take_if(|(_, seen)| now > *seen + STALE).is_some() {
             self.queue(Command::Header(peer.id, None));
         }
         if let Some(way) = peer.way.filter(|_| now >= peer.ask_at) {
             self.sockets.send(way, drafts::KEEPALIVE);
             peer.ask_at = now + OFTEN;
+            let (names, last) = self.asked.entry((way.uplink, way.path.remote)).or_default();
+            names.insert(name.clone());
+            *last = now;
         }
     }
 
@@ -138,7 +158,8 @@ impl Steering {
         }
         let way = self.lines.way(header.path);
         let is_meant = |peer: &&mut Peer| peer.way.is_some_and(|own| own.is(&way));
-        for peer in peers.values_mut().filter(is_meant) {
+        for name in self.asked.remove(&(way.uplink, way.path.remote)).unwrap_or_default().0 {
+            let Some(peer) = peers.get_mut(&name).filter(is_meant) else { continue };
             peer.ask_at = drafted + REFRESH;
             if peer.header.replace((header, drafted)).is_none_or(|(old, _)| old != header) {
                 self.queue(Command::Header(peer.id, Some(header)));

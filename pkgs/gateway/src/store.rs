@@ -1,7 +1,7 @@
 //! The state file. A thread of its own writes it, since a slow disk must hold up no answer.
 
 use anyhow::{Context, Result};
-use std::{fs, io::ErrorKind, io::Write, path::Path, sync::Arc, sync::Mutex, sync::mpsc, time::Duration};
+use std::{fs, io::ErrorKind, io::Write, path::Path, sync::Arc, sync::Mutex, time::Duration};
 use vpnguard_options::{Nanos, read};
 use vpnguard_service::{lifecycle, lifecycle::lock, log};
 use vpnguard_tunnel::leakage::{bucket::Bucket, state::State};
@@ -11,10 +11,10 @@ const MAX_FILE: usize = 4 << 20;
 const PATROL: Duration = Duration::from_secs(1);
 
 /// Answers once the state would survive a power cut, or with why it would not.
-pub type Receipt = mpsc::Receiver<Result<(), String>>;
+pub type Receipt = flume::Receiver<Result<(), String>>;
 
 pub struct Store {
-    writer: mpsc::Sender<(String, mpsc::Sender<Result<(), String>>)>,
+    writer: flume::Sender<(String, flume::Sender<Result<(), String>>)>,
     pub state: State,
     /// Since when missed deadlines cannot have been paid for without the file showing it.
     complete_since: Nanos,
@@ -56,7 +56,7 @@ impl Store {
                 })
             }
         };
-        let (writer, orders) = mpsc::channel();
+        let (writer, orders) = flume::unbounded();
         let failure = Arc::<Mutex<Option<String>>>::default();
         let mut store = Self { writer, state, complete_since, failure: failure.clone() };
         if let Err(error) =
@@ -70,8 +70,8 @@ impl Store {
             loop {
                 let first = match orders.recv_timeout(PATROL) {
                     Ok(first) => first,
-                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                    Err(mpsc::RecvTimeoutError::Timeout) => {
+                    Err(flume::RecvTimeoutError::Disconnected) => return,
+                    Err(flume::RecvTimeoutError::Timeout) => {
                         let has_failed = lock(&failure).is_some();
                         let outcome = probe(&file, has_failed);
                         *lock(&failure) = outcome.err().map(|error| format!("{error:#}"));
@@ -101,7 +101,7 @@ impl Store {
     }
 
     pub fn save(&self) -> Receipt {
-        let (reply, receipt) = mpsc::channel();
+        let (reply, receipt) = flume::unbounded();
         let _ = self.writer.send((self.state.encode(), reply));
         receipt
     }

@@ -30,8 +30,10 @@ pub trait Service: Sized + Send + 'static {
 }
 
 impl<T: Service> socket::Answers for Mutex<T> {
-    fn status(&self) -> Result<Value> {
-        Ok(serde_json::to_value(lock(self).status()?)?)
+    type Status = T::Status;
+
+    fn status(&self) -> Result<T::Status> {
+        lock(self).status()
     }
 
     fn reload(&self) -> Result<Vec<String>> {

@@ -63,7 +63,9 @@ pub fn reload(runtime: &Path, part: Part) -> Result<String> {
 
 /// What is behind the sockets.
 pub trait Answers: Send + Sync + 'static {
-    fn status(&self) -> Result<Value>;
+    type Status: Serialize;
+
+    fn status(&self) -> Result<Self::Status>;
     /// Returns the warnings.
     fn reload(&self) -> Result<Vec<String>>;
     /// Any other request.
@@ -96,10 +98,10 @@ fn has_asked(stream: &UnixStream) -> bool {
         .is_ok_and(|(length, _)| line[..length].contains(&b'\n'))
 }
 
-fn listen(
+fn listen<T: Serialize>(
     path: &Path,
     mode: u32,
-    answer: impl Fn(&UnixStream) -> Result<Value> + Send + Sync + 'static,
+    answer: impl Fn(&UnixStream) -> Result<T> + Send + Sync + 'static,
 ) -> Result<()> {
     let _ = fs::remove_file(path);
     let listener =

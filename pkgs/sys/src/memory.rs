@@ -33,6 +33,12 @@ pub fn hide() -> io::Result<()> {
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
+/// Large buffers get pages of their own, which take no memory until they are used. A hub has some for each peer.
+pub fn map_large_blocks() {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 64 << 10) };
+}
+
 /// No page that has been used is swapped out, so no key reaches a disk and no pacer waits for one.
 pub fn lock() -> io::Result<()> {
     Ok(mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?)

@@ -51,6 +51,18 @@ pub fn is_realtime(thread: Pid) -> bool {
     unsafe { libc::sched_getscheduler(thread.as_raw_pid()) == libc::SCHED_FIFO }
 }
 
+/// If this thread has real-time priority, the child gets the next higher one. Call it before `disarm`.
+pub fn promote(command: &mut Command) -> &mut Command {
+    let in_child = || {
+        let mut own = libc::sched_param { sched_priority: 0 };
+        // SAFETY: the parameter is live for the call.
+        checked(unsafe { libc::sched_getparam(0, &mut own) })?;
+        if own.sched_priority == 0 { Ok(()) } else { set_priority(thread::gettid(), own.sched_priority + 1) }
+    };
+    // SAFETY: the closure makes system calls only.
+    unsafe { command.pre_exec(in_child) }
+}
+
 /// Makes the child run with no capabilities and no core dumps, and die with the calling thread.
 pub fn disarm(command: &mut Command) -> &mut Command {
     let in_child = || {

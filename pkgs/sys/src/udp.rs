@@ -67,11 +67,17 @@ impl Udp {
 
     /// Gives a datagram that starts with one of these words to the group's socket of that index, and others to the first.
     pub fn steer(&self, words: impl Iterator<Item = (u32, u32)>) -> io::Result<()> {
-        use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-        let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+        let step = |code: u32, jt: usize, k| libc::sock_filter { code: code as u16, jt: jt as u8, jf: 0, k };
         let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
-        for (word, index) in words.filter(|&(_, index)| index != 0) {
-            steps.extend([step(BPF_JMP | BPF_JEQ, 1, word), step(BPF_RET, 0, index)]);
+        let mut words = Vec::from_iter(words.filter(|&(_, index)| index != 0));
+        words.sort_by_key(|&(_, index)| index);
+        // A program has 4096 steps at most, so as many words as a jump can span share one answer.
+        for run in words.chunk_by(|one, next| one.1 == next.1).flat_map(|same| same.chunks(u8::MAX.into())) {
+            steps.extend(
+                run.iter().enumerate().map(|(at, (word, _))| step(BPF_JMP | BPF_JEQ, run.len() - at, *word)),
+            );
+            steps.extend([step(BPF_JMP | BPF_JA, 0, 1), step(BPF_RET, 0, run[0].1)]);
         }
         steps.push(step(BPF_RET, 0, 0));
         let len = steps.len().try_into().map_err(|_| io::ErrorKind::InvalidInput)?;

@@ -26,7 +26,11 @@ fn rare_choice(choices: u32, interval: Nanos, precision: Nanos) -> f64 {
 
 impl InboundBound {
     pub fn of(terms: &Terms) -> Self {
-        let (defences, path, peers) = (terms.defences(), terms.path(), terms.options.peers.len() as f64);
+        let (defences, path, peers) = (
+            terms.defences(),
+            terms.path(terms.options.leakage.cell_size.0),
+            terms.options.peers.len() as f64,
+        );
         let cells = terms.sum(|tunnel| match &tunnel.shaping {
             Shaping::Adaptive { ladder, .. } => {
                 ladder.iter().map(|mode| mode.cells_per_second()).fold(0.0, f64::max)

@@ -21,7 +21,7 @@ use vpnguard_options::{MILLISECOND, Nanos};
 /// The largest packet taken from the LAN, whatever the cell size.
 pub const LAN_MTU: usize = 1500;
 
-pub const MAX_PEERS: usize = 256;
+pub const MAX_PEERS: usize = 1024;
 
 /// A pacer *reviews* its streams at each multiple of this. Only then do commands take effect, and does what
 /// the WAN has said change a rate. So no other thread's timing shows.

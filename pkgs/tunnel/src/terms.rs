@@ -179,8 +179,8 @@ impl Terms {
         self.options.inbound.defences()
     }
 
-    pub fn path(&self) -> Settings {
-        let (mtu, cell_size) = (&self.options.path_mtu, self.options.leakage.cell_size.0);
+    pub fn path(&self, cell_size: usize) -> Settings {
+        let mtu = &self.options.path_mtu;
         Settings {
             congestion: self.options.congestion.settings(),
             sizes: Sizes::new(mtu.sizes.iter().map(|size| size.0), cell_size, mtu.interval.0),
@@ -195,7 +195,7 @@ impl Terms {
             tick: self.options.pacer.tick.0,
             queue_delay: self.options.queue.delay.0,
             padded: tunnel.shaping.is_padded(),
-            path: self.path(),
+            path: self.path(tunnel.top.cell_size),
         }
     }
 

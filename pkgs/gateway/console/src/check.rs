@@ -145,8 +145,10 @@ fn inbound(terms: &Terms) -> Result<String> {
         true => format!("re-timed; this costs {}, and later cells are dropped", retime.delay),
         false => "not re-timed; see inbound.retime.enable".into(),
     };
-    let (sizes, congestion) =
-        (terms.path().sizes.count(), if gateway.congestion.enable { "on" } else { "off" });
+    let (sizes, congestion) = (
+        terms.path(gateway.leakage.cell_size.0).sizes.count(),
+        if gateway.congestion.enable { "on" } else { "off" },
+    );
     let rows = [
         (
             "order",

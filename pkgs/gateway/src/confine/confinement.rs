@@ -1,12 +1,12 @@
 //! Puts both locks and the routes in the kernel, where they outlive the daemon, and puts back what goes missing.
 
-use super::{access, firewall, firewall::TABLE, host, ports::PortLock, routes};
+use super::{firewall, firewall::TABLE, host, ports::PortLock, routes};
 use crate::options::sets::Gateway;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use vpnguard_service::{links::Devices, log, tool};
 
-/// The kernel takes seconds over the sets of a large hub.
+/// The sets of a large hub take some tenths of a second.
 const QUICK_SUBNETS: usize = 1000;
 
 pub struct Confinement {
@@ -20,11 +20,9 @@ pub struct Confinement {
     pub restored: u64,
 }
 
-fn listing(gateway: &Gateway) -> Result<String> {
-    let list =
-        |family, table| tool::run("nft", &["--stateless", "--terse", "list", "table", family, table], "");
-    let rules = if gateway.rules.is_empty() { String::new() } else { list("inet", access::TABLE)? };
-    Ok(firewall::without_counts(&(list("inet", TABLE)? + &list("arp", TABLE)? + &rules)))
+/// Asked for one table, older versions of nft fetch every element of its sets.
+fn listing() -> Result<String> {
+    Ok(firewall::ours(&tool::run("nft", &["--stateless", "--terse", "list", "ruleset"], "")?))
 }
 
 fn load_firewall(gateway: &Gateway) -> Result<String> {
@@ -34,12 +32,12 @@ fn load_firewall(gateway: &Gateway) -> Result<String> {
     // Rules that know no peer carry nothing, so they come first only where there are none.
     let sealed = Gateway { peers: Default::default(), rules: Vec::new(), ..gateway.clone() };
     if gateway.peers.values().map(|peer| peer.subnets.len()).sum::<usize>() > QUICK_SUBNETS
-        && listing(&sealed).is_err()
+        && listing().unwrap_or_default().is_empty()
     {
         load(&sealed)?;
     }
     load(gateway)?;
-    listing(gateway)
+    listing()
 }
 
 impl Confinement {
@@ -72,7 +70,7 @@ impl Confinement {
 
     /// Whether the kernel still has the firewall, unchanged.
     pub fn firewall_holds(&self) -> bool {
-        listing(&self.gateway).is_ok_and(|listing| listing == self.listing)
+        listing().is_ok_and(|listing| listing == self.listing)
     }
 
     pub fn mend(&mut self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The nftables rules that confine the LAN. They need no daemon and no connection tracking.
 
-use super::nft::{FAMILIES, addresses, listed, names, rule, sets};
+use super::nft::{FAMILIES, Hashed, addresses, listed, names, rule, sets};
 use super::{access, ports::LAN_GROUP, ports::WAN_GROUP, routes::INSIDE_MARK};
 use crate::options::sets::Gateway;
 use ipnet::IpNet;
@@ -43,6 +43,15 @@ pub fn ruleset(gateway: &Gateway) -> String {
     let (local, management) = (gateway.lan.subnets.iter().map(|subnet| subnet.0), &gateway.management);
     let remote = gateway.peers.values().flat_map(|peer| &peer.subnets).map(|subnet| subnet.0);
     let is_specific = |net: &IpNet| net.prefix_len() > 0;
+    let far = Hashed::new("far", remote.clone().filter(is_specific));
+    let far4 = Hashed::new("far", remote.clone().filter(|net| is_specific(net) && net.addr().is_ipv4()));
+    let (wans, onward) = (
+        names(gateway.wan.devices().iter().map(Interface::as_str)),
+        format!("meta mark set {INSIDE_MARK} accept"),
+    );
+    let exits = remote.filter(|net| !is_specific(net)).map(|all| {
+        rule(true, format!("meta nfproto ipv{} {onward}", FAMILIES[usize::from(all.addr().is_ipv6())].0))
+    });
     let admins = management.admins.iter().map(|admins| admins.0);
     let gateways = management.sites.values().map(|site| site.0.into());
     let lans = Vec::from_iter(gateway.inside_links().into_iter().map(Interface::as_str));
@@ -62,20 +71,19 @@ pub fn ruleset(gateway: &Gateway) -> String {
         lan_group = LAN_GROUP,
         wan_group = WAN_GROUP,
         quiet = rule(!gateway.wan.is_shared(), "counter drop".into()),
-        inner = sets("inner", gateway.subnets().filter(is_specific).chain(admins.clone())),
+        inner = sets("inner", local.clone().filter(is_specific).chain(admins.clone())),
+        far_arp = far4.sets(),
+        asks_for_far = far4.rules(|ip| format!("iifname {wans} arp daddr {ip}"), "counter drop"),
+        from_far = far.rules(|ip| format!("{ip} saddr"), "counter drop"),
+        to_far = far.rules(|ip| format!("{ip} daddr"), "counter drop"),
+        to_peers = far.rules(|ip| format!("{ip} daddr"), &onward) + &String::from_iter(exits),
         neighbours = NEIGHBOURS,
         lans = names(lans.iter().copied()),
         insides = names(insides.clone()),
-        wans = names(gateway.wan.devices().iter().map(Interface::as_str)),
+        wans = wans,
         tun = TUN,
         local = sets("local", local),
-        sets = [
-            sets("remote", remote.clone()),
-            sets("far", remote.filter(is_specific)),
-            sets("admins", admins),
-            sets("gateways", gateways),
-        ]
-        .concat(),
+        sets = [far.sets(), sets("admins", admins), sets("gateways", gateways),].concat(),
         sources = sources(gateway),
         dhcp_clients = dhcp_clients(gateway),
         dhcp_servers = rule(
@@ -101,10 +109,15 @@ pub fn ruleset(gateway: &Gateway) -> String {
     ) + &access::ruleset(gateway)
 }
 
-/// What `nft list` prints, less the size of each set, which newer versions note even when asked for no state.
-pub fn without_counts(listing: &str) -> String {
-    listing
-        .lines()
-        .flat_map(|line| [line.split_once("\t# count ").map_or(line, |(rule, _)| rule), "\n"])
-        .collect()
+/// Our tables in what `nft list ruleset` prints, less the size of each set, which newer versions note even when
+/// asked for no state.
+pub fn ours(listing: &str) -> String {
+    let is_ours = |table: &&str| {
+        let name = table.trim_start().split(' ').nth(2);
+        name.is_some_and(|name| [TABLE, access::TABLE].contains(&name))
+    };
+    // A table that is loaded again moves to the end.
+    let tables = BTreeSet::from_iter(listing.split_inclusive("\n}\n").filter(is_ours));
+    let lines = tables.into_iter().flat_map(str::lines);
+    lines.flat_map(|line| [line.split_once("\t# count ").map_or(line, |(rule, _)| rule), "\n"]).collect()
 }

@@ -7,4 +7,5 @@ pub mod host;
 mod nft;
 pub mod ports;
 pub mod programs;
+mod route_tables;
 pub mod routes;

@@ -2,6 +2,7 @@
 //!
 //! There is no `throw` route and no `suppress_prefixlength`, which the port lock's IPv6 lookups would not follow.
 
+use super::route_tables::{self, Route, UNICAST};
 use crate::options::sets::Gateway;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -78,6 +79,7 @@ fn speaker(gateway: &Gateway, devices: &Devices, ipv6: bool) -> Option<IpAddr> {
 }
 
 pub fn converge(gateway: &Gateway, devices: &Devices) -> Result<()> {
+    let tun = devices.named(TUN).with_context(|| format!("something has removed {TUN}"))?.index;
     for (family, ipv6) in [("-4", false), ("-6", true)].into_iter().filter(|(_, ipv6)| !ipv6 || has_ipv6()) {
         let of_family = |subnet: &&Subnet| subnet.0.addr().is_ipv6() == ipv6;
         let local: Vec<&Subnet> = gateway.lan.subnets.iter().filter(of_family).collect();
@@ -95,9 +97,11 @@ pub fn converge(gateway: &Gateway, devices: &Devices) -> Result<()> {
             |net: &IpNet| gateway.subnets().all(|subnet| subnet.prefix_len() == 0 || !subnet.contains(net));
         let helpers = helpers.filter(|net| remote.iter().any(|far| far.0.contains(net)) && is_unclaimed(net));
         let all = remote.iter().copied().chain(exit).map(|subnet| subnet.0).chain(helpers);
-        let commands = routes(family, all, speaker(gateway, devices, false).filter(|_| !ipv6))
-            + &rules(family, gateway, &local, &remote)?;
-        batch(&[family], &commands)?;
+        let source = speaker(gateway, devices, false).filter(|_| !ipv6);
+        let table = |to: IpNet| TABLES[usize::from(to.prefix_len() == 0)];
+        let route = |to| Route { table: table(to), to, device: Some(tun), source, kind: UNICAST };
+        route_tables::fill(ipv6, &TABLES, &all.map(route).collect())?;
+        batch(&[family], &rules(family, gateway, &local, &remote)?)?;
     }
     Ok(())
 }
@@ -134,30 +138,6 @@ fn prefix(text: &str, family: &str) -> Option<IpNet> {
         "default" | "all" => if family == "-6" { "::/0" } else { "0.0.0.0/0" }.parse().ok(),
         _ => text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)),
     }
-}
-
-fn routes(family: &str, subnets: impl Iterator<Item = IpNet>, speaker: Option<IpAddr>) -> String {
-    let source = |address: Option<String>| address.map_or(String::new(), |address| format!(" src {address}"));
-    let mut present = Lines::new();
-    for table in TABLES {
-        // Listing a table that does not exist yet is an error.
-        let listed = query(&[family, "route", "show", "table", &table.to_string()]).unwrap_or_default();
-        present.extend(listed.iter().filter_map(|route| {
-            let to = prefix(route["dst"].as_str()?, family)?;
-            Some(match (route["type"].as_str(), route["dev"].as_str().unwrap_or(TUN)) {
-                (Some(kind), _) => format!("{kind} {to} table {table}"),
-                (None, device) => format!(
-                    "{to} dev {device} table {table}{}",
-                    source(route["prefsrc"].as_str().map(Into::into))
-                ),
-            })
-        }));
-    }
-    let speaker = source(speaker.map(|address| address.to_string()));
-    let line =
-        |to: IpNet| format!("{to} dev {TUN} table {}{speaker}", TABLES[usize::from(to.prefix_len() == 0)]);
-    // A deletion that names no source takes the first route, which must be the old one.
-    difference("route", "append", &present, &subnets.map(line).collect())
 }
 
 /// In the words that `rules` uses.

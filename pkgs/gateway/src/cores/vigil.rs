@@ -4,7 +4,7 @@
 
 use super::placement::Cores;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{fs, sync::Arc, sync::mpsc, thread};
+use std::{fs, sync::Arc, thread};
 use vpnguard_service::lifecycle;
 use vpnguard_sys::{process, process::Pid};
 
@@ -25,7 +25,7 @@ fn is_real_machine() -> bool {
 
 impl Vigil {
     pub fn start() -> Self {
-        let (is_wanted, (tell, started)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+        let (is_wanted, (tell, started)) = (Arc::new(AtomicBool::new(false)), flume::unbounded());
         let wanted = is_wanted.clone();
         let thread = lifecycle::spawn(NAME, move || {
             let _ = tell.send(rustix::thread::gettid());

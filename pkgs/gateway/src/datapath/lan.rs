@@ -30,7 +30,7 @@ pub enum Command {
     /// The gateway's own addresses on the LAN.
     Own(Vec<IpAddr>),
     Management(Management),
-    Pulse(std::sync::mpsc::Sender<()>),
+    Pulse(flume::Sender<()>),
 }
 
 struct Lane {

@@ -1,13 +1,13 @@
 //! Commands for a thread that sleeps in `poll`.
 
-use std::{os::fd::AsFd, os::fd::BorrowedFd, sync::Arc, sync::mpsc};
+use std::{os::fd::AsFd, os::fd::BorrowedFd, sync::Arc};
 use vpnguard_sys::wait::Waker;
 
-pub struct Outbox<T>(mpsc::Sender<T>, Arc<Waker>);
-pub struct Inbox<T>(mpsc::Receiver<T>, Arc<Waker>);
+pub struct Outbox<T>(flume::Sender<T>, Arc<Waker>);
+pub struct Inbox<T>(flume::Receiver<T>, Arc<Waker>);
 
 pub fn mailbox<T>() -> std::io::Result<(Outbox<T>, Inbox<T>)> {
-    let ((sender, receiver), waker) = (mpsc::channel(), Arc::new(Waker::new()?));
+    let ((sender, receiver), waker) = (flume::unbounded(), Arc::new(Waker::new()?));
     Ok((Outbox(sender, waker.clone()), Inbox(receiver, waker)))
 }
 
@@ -31,7 +31,7 @@ impl<T> Inbox<T> {
     }
 
     /// `rang` is whether `fd` was readable.
-    pub fn take(&self, rang: bool) -> mpsc::TryIter<'_, T> {
+    pub fn take(&self, rang: bool) -> flume::TryIter<'_, T> {
         if rang {
             self.1.reset();
         }

@@ -1,5 +1,6 @@
 //! The threads that packets pass through.
 
+mod inbounds;
 pub mod lan;
 pub mod mailbox;
 pub mod pacers;

@@ -7,7 +7,7 @@ use crate::{
 use anyhow::{Context, Result};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::hash::{BuildHasher, RandomState};
-use std::{fs, os::fd::AsFd, sync::Arc, sync::mpsc, thread, time::Duration};
+use std::{fs, os::fd::AsFd, sync::Arc, thread, time::Duration};
 use vpnguard_options::{MICROSECOND, Nanos, Rate};
 use vpnguard_service::lifecycle;
 use vpnguard_sys::{ENETUNREACH, frames::Frames, now, process, process::Pid};
@@ -29,8 +29,9 @@ fn priority(name: &str) -> i32 {
         "voice" | "snapshot" => 30,
         "wan" => 20,
         "control" | "plugin" | "keepalived" => 15,
-        // charon inherits it.
-        "ike" => 10,
+        "charon" => 10,
+        // A charon that it starts gets one more.
+        "ike" => 9,
         _ => 0,
     }
 }
@@ -107,7 +108,7 @@ pub fn timing(terms: &Terms, lacks_card: bool) -> Timing {
 
 fn run(terms: &Terms, socket: Frames) -> (Running, Chute) {
     let (mut pacer, handle, chute) = Pacer::new(timing(terms, false), now(), StdRng::from_os_rng().random());
-    let (tell, started) = mpsc::channel();
+    let (tell, started) = flume::unbounded();
     let thread = lifecycle::spawn("pacer", move || {
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1));
         let _ = tell.send(rustix::thread::gettid());
@@ -209,7 +210,7 @@ impl Pacers {
                     pacer.and_then(|index| placement.pacers.get(index)).map(|&core| Cores::from([core]));
                 let priority = match (pacer, keeps_time) {
                     (Some(_), _) => PRIORITY - i32::from(!keeps_time),
-                    (None, true) => priority(if Some(pid) == charon { "ike" } else { name.trim() }),
+                    (None, true) => priority(if Some(pid) == charon { "charon" } else { name.trim() }),
                     (None, false) => 0,
                 };
                 // A thread may have ended meanwhile. `flaw` tells how the pacers really run.

@@ -2,6 +2,7 @@
 //!
 //! Reading comes first, since a cell that the socket drops is a loss that a LAN may have caused.
 
+use super::inbounds::Inbounds;
 use super::{mailbox::Inbox, mailbox::Outbox, sockets, sockets::IKE_PORT, sockets::Sockets, voice};
 use crate::plugin_socket::PluginSocket;
 use std::{collections::BTreeMap, fs::File, io::Write, net::SocketAddr, sync::Arc, sync::Mutex};
@@ -37,13 +38,8 @@ pub enum Command {
     Owners(Owners),
     /// And whether the gateway keeps time.
     Defences(Defences, bool),
-    Pulse(std::sync::mpsc::Sender<()>),
+    Pulse(flume::Sender<()>),
     Charon(Option<Arc<PluginSocket>>),
-}
-
-struct Peer {
-    inbound: Inbound,
-    route: Option<(SocketAddr, u32)>,
 }
 
 struct Sa {
@@ -61,7 +57,7 @@ pub struct Shared {
 }
 
 struct Receiver {
-    peers: BTreeMap<PeerId, Peer>,
+    peers: Inbounds,
     sas: BTreeMap<u32, Sa>,
     owners: Owners,
     defences: Defences,
@@ -106,7 +102,7 @@ pub fn run(tun: Arc<File>, sockets: Arc<Sockets>, inbox: Inbox<Command>, shared:
     let mut drained = now();
     loop {
         let asked = now();
-        let deadline = receiver.peers.values().filter_map(|peer| peer.inbound.deadline()).min();
+        let deadline = receiver.peers.deadline(asked);
         let timeout = deadline.map(|time| time.max(receiver.may_deliver()).saturating_sub(asked));
         let fds = std::array::from_fn(|at| if at == 0 { Some(inbox.fd()) } else { sockets.fd(at - 1) });
         let [rang, mut ready @ ..] = wait::readable::<{ sockets::COUNT + 1 }>(fds, timeout);
@@ -139,13 +135,13 @@ pub fn run(tun: Arc<File>, sockets: Arc<Sockets>, inbox: Inbox<Command>, shared:
             }
         }
         if now().saturating_sub(oldest) > LAG
-            && receiver.peers.values_mut().any(|peer| peer.inbound.listener().has_loss())
+            && receiver.peers.find(|peer| peer.inbound.listener().has_loss()).is_some()
         {
             receiver.shared.voice.send(voice::Command::Missed(Miss::Reading));
         }
         if !ready.contains(&true) {
             drained = asked;
-            receiver.peers.values_mut().for_each(|peer| peer.inbound.expire(drained));
+            receiver.peers.due(drained).for_each(|inbound| inbound.expire(drained));
         }
         receiver.deliver();
     }
@@ -154,30 +150,32 @@ pub fn run(tun: Arc<File>, sockets: Arc<Sockets>, inbox: Inbox<Command>, shared:
 impl Receiver {
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Peer(peer_id, listener, counters, seed) => match self.peers.get_mut(&peer_id) {
+            Command::Peer(peer_id, listener, counters, seed) => match self.peers.get(peer_id) {
                 Some(peer) => *peer.inbound.listener() = *listener,
                 None => {
                     let inbound = Inbound::new(peer_id, self.defences, *listener, counters, seed);
-                    self.peers.insert(peer_id, Peer { inbound, route: None });
+                    self.peers.insert(peer_id, inbound);
                 }
             },
-            Command::RemovePeer(peer_id) => drop(self.peers.remove(&peer_id)),
+            Command::RemovePeer(peer_id) => self.peers.remove(peer_id),
             Command::Route(peer_id, route) => {
-                self.peers.entry(peer_id).and_modify(|peer| peer.route = route);
+                self.peers.get(peer_id).into_iter().for_each(|peer| peer.route = route);
             }
             Command::Add(peer, key, member, selectors, arrivals) => {
                 self.sas.insert(key.spi, Sa { peer, arrivals, path: None });
-                self.peers.entry(peer).and_modify(|peer| peer.inbound.add(*key, member, selectors));
+                if let Some(peer) = self.peers.get(peer) {
+                    peer.inbound.add(*key, member, selectors);
+                }
             }
             Command::Remove(spi) => {
-                if let Some(peer) = self.sas.remove(&spi).and_then(|sa| self.peers.get_mut(&sa.peer)) {
+                if let Some(peer) = self.sas.remove(&spi).and_then(|sa| self.peers.get(sa.peer)) {
                     peer.inbound.remove(spi);
                 }
             }
             Command::Owners(owners) => self.owners = owners,
             Command::Defences(defences, keeps_time) => {
                 (self.defences, self.keeps_time) = (defences, keeps_time);
-                self.peers.values_mut().for_each(|peer| peer.inbound.set_defences(defences));
+                self.peers.all().for_each(|inbound| inbound.set_defences(defences));
             }
             Command::Pulse(pulse) => drop(pulse),
             Command::Charon(link) => self.charon = link,
@@ -232,7 +230,7 @@ impl Receiver {
         if spi == 0 || group.destination.port() == IKE_PORT {
             return self.take_ike(group, datagram);
         }
-        let found = self.sas.get_mut(&spi).and_then(|sa| Some((self.peers.get_mut(&sa.peer)?, sa)));
+        let found = self.sas.get_mut(&spi).and_then(|sa| Some((self.peers.get(sa.peer)?, sa)));
         let Some((peer, sa)) = found else { return self.shared.strays.dropped_unknown_spi.add_shared(1) };
         let path = Path { local: group.destination, remote: group.source };
         if let Ok(hail) = (&*datagram).try_into() {
@@ -257,7 +255,7 @@ impl Receiver {
     fn take_icmp(&mut self, group: &Datagrams, message: &[u8]) {
         let Some(TooBig { mtu, remote, spi }) = TooBig::read(message, group.source.is_ipv6()) else { return };
         let is_meant = |(to, ours): (SocketAddr, u32)| to == remote && spi.is_none_or(|spi| spi == ours);
-        if let Some(peer) = self.peers.values_mut().find(|peer| peer.route.is_some_and(is_meant)) {
+        if let Some(peer) = self.peers.find(|peer| peer.route.is_some_and(is_meant)) {
             peer.inbound.listener().too_big(mtu, group.arrived);
         }
     }
@@ -275,7 +273,7 @@ impl Receiver {
         };
         let (began, mut more) = (now(), true);
         while std::mem::take(&mut more) && now() < began + DELIVERING {
-            for Peer { inbound, .. } in self.peers.values_mut() {
+            for inbound in self.peers.due(began) {
                 more |= (0..TURN).all(|_| {
                     inbound.deliver(began, &self.owners, &mut |packet| self.joiner.push(packet, &mut write))
                 });

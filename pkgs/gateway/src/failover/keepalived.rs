@@ -9,8 +9,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use std::os::{fd::AsFd, unix::process::CommandExt};
 use std::{
-    fs, path::Path, path::PathBuf, process::Child, process::Command, process::Stdio, sync::mpsc, thread,
-    time::Duration,
+    fs, path::Path, path::PathBuf, process::Child, process::Command, process::Stdio, thread, time::Duration,
 };
 use std::{io::BufRead, io::BufReader, net::IpAddr};
 use vpnguard_options::{Host, MILLISECOND, Nanos, SECOND};
@@ -29,14 +28,14 @@ enum Order {
     Claim(Claim),
     /// Links or addresses have changed.
     Mend,
-    Stop(mpsc::Sender<()>),
+    Stop(flume::Sender<()>),
 }
 
 /// Whether this gateway leads, or why keepalived does not run.
 pub type News = Result<bool, String>;
 
 #[derive(Clone)]
-pub struct Handle(mpsc::Sender<Order>);
+pub struct Handle(flume::Sender<Order>);
 
 impl Handle {
     pub fn configure(&self, gateway: &Gateway) {
@@ -53,7 +52,7 @@ impl Handle {
 
     /// Returns once the partner has been told.
     pub fn stop(&self) {
-        let (done, stopped) = mpsc::channel();
+        let (done, stopped) = flume::unbounded();
         let _ = self.0.send(Order::Stop(done));
         let _ = stopped.recv();
     }
@@ -245,7 +244,7 @@ impl<T: Fn(News)> Supervisor<T> {
 }
 
 pub fn start(folder: PathBuf, tell: impl Fn(News) + Send + 'static) -> Handle {
-    let (orders, inbox) = mpsc::channel();
+    let (orders, inbox) = flume::unbounded();
     lifecycle::spawn("keepalived", move || {
         let mut own = Supervisor {
             folder,

@@ -6,7 +6,7 @@ use crate::{options::sets::Gateway, peer::Peers, status::Host, status::Refused};
 use anyhow::{Result, anyhow, ensure};
 use ipnet::IpNet;
 use std::collections::{BTreeMap, BTreeSet};
-use std::{cmp::Reverse, net::IpAddr, path::Path, sync::Arc, sync::Mutex, sync::mpsc, time::Duration};
+use std::{cmp::Reverse, net::IpAddr, path::Path, sync::Arc, sync::Mutex, time::Duration};
 use vpnguard_options::{Nanos, SECOND, Subnet};
 use vpnguard_service::{lifecycle::lock, links, links::Devices, log};
 use vpnguard_sys::now;
@@ -88,7 +88,7 @@ pub fn options(gateway: &Gateway, peers: &Peers) -> Note {
     )
 }
 
-pub fn run(census: &Mutex<Census>, notes: &mpsc::Receiver<Note>) {
+pub fn run(census: &Mutex<Census>, notes: &flume::Receiver<Note>) {
     loop {
         let note = notes.recv_timeout(Duration::from_nanos(SAMPLE)).ok();
         if let Err(error) = lock(census).take(note) {

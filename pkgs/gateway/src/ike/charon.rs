@@ -102,7 +102,7 @@ impl Charon {
         }
         let ((requests, their_requests), (events, their_events)) =
             (PluginSocket::pair()?, PluginSocket::pair()?);
-        let child = process::disarm(&mut Command::new(program))
+        let child = process::disarm(process::promote(&mut Command::new(program)))
             .env_clear()
             .env("STRONGSWAN_CONF", "strongswan.conf")
             .current_dir(folder)

@@ -10,13 +10,18 @@ use crate::{
 };
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 use std::{
-    collections::BTreeMap, collections::BTreeSet, net::IpAddr, net::SocketAddr, path::PathBuf, time::Duration,
+    collections::BTreeMap, collections::BTreeSet, net::IpAddr, net::SocketAddr, path::PathBuf,
+    time::Duration, time::Instant,
 };
 use vpnguard_options::Problem;
 use vpnguard_service::{lifecycle::lock, lifecycle::spawn, log};
 use vpnguard_tunnel::{ike::vici::Message, selectors::PeerId};
+
+/// Made at one time. Their answers come together, and each must be dealt with before its round closes.
+const MOST_CALLS: usize = 24;
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 /// What charon last said.
 #[derive(Clone, Default)]
@@ -25,7 +30,7 @@ pub struct View {
     pub warning: Option<String>,
     /// Why the clock is not believed.
     pub doubt: Option<String>,
-    pub tunnels: BTreeMap<PeerName, Tunnel>,
+    pub tunnels: Arc<BTreeMap<PeerName, Tunnel>>,
     spis: Arc<Spis>,
     endpoints: Arc<Endpoints>,
 }
@@ -54,17 +59,17 @@ struct Setup {
 
 enum Order {
     /// Answers with the option whose file charon cannot parse.
-    Vet(Certificates, mpsc::Sender<Result<Option<&'static str>>>),
+    Vet(Certificates, flume::Sender<Result<Option<&'static str>>>),
     Configure(Footing, Setup),
     /// The addresses of each uplink.
     Readdress(Vec<Vec<IpAddr>>),
-    Stop(mpsc::Sender<()>),
+    Stop(flume::Sender<()>),
 }
 
 #[derive(Clone)]
 pub struct Handle {
     facts: Arc<Mutex<Facts>>,
-    orders: mpsc::Sender<Order>,
+    orders: flume::Sender<Order>,
     view: Arc<Mutex<View>>,
     vouchers: Arc<Mutex<Vouchers>>,
 }
@@ -74,7 +79,7 @@ fn certificates(keys: &Keys) -> Certificates {
 }
 
 pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, clock: Clock, tell: Tell) -> Handle {
-    let ((orders, inbox), view) = (mpsc::channel(), Arc::<Mutex<View>>::default());
+    let ((orders, inbox), view) = (flume::unbounded(), Arc::<Mutex<View>>::default());
     let vouchers = Arc::new(Mutex::new(Vouchers::new(clock)));
     let (footing, wanted, loaded, rotations) =
         (Footing::of(gateway), Setup::default(), Setup::default(), BTreeMap::new());
@@ -90,6 +95,7 @@ pub fn start(program: PathBuf, folder: PathBuf, gateway: &Gateway, clock: Clock,
         wanted,
         loaded,
         rotations,
+        last_called: None,
         view: view.clone(),
         vouchers: vouchers.clone(),
     };
@@ -120,7 +126,7 @@ impl Handle {
 
     /// Has charon parse the certificate's files, before anything depends on them.
     pub fn vet(&self, gateway: &Gateway, keys: &mut Keys) -> Result<()> {
-        let (reply, answer) = mpsc::channel();
+        let (reply, answer) = flume::unbounded();
         let _ = self.orders.send(Order::Vet(certificates(keys), reply));
         if let Some(option) = answer.recv()?? {
             let (file, remedy) =
@@ -142,7 +148,7 @@ impl Handle {
     }
 
     pub fn stop(&self) {
-        let (done, stopped) = mpsc::channel();
+        let (done, stopped) = flume::unbounded();
         let _ = self.orders.send(Order::Stop(done));
         let _ = stopped.recv();
     }
@@ -159,12 +165,13 @@ struct Supervisor {
     wanted: Setup,
     loaded: Setup,
     rotations: BTreeMap<PeerName, Rotation>,
+    last_called: Option<PeerName>,
     view: Arc<Mutex<View>>,
     vouchers: Arc<Mutex<Vouchers>>,
 }
 
 impl Supervisor {
-    fn run(mut self, orders: &mpsc::Receiver<Order>) {
+    fn run(mut self, orders: &flume::Receiver<Order>) {
         let mut pause = Duration::MAX;
         loop {
             match orders.recv_timeout(pause) {
@@ -186,18 +193,24 @@ impl Supervisor {
                     self.forget_charon();
                     return drop(done);
                 }
-                Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(flume::RecvTimeoutError::Disconnected) => return,
+                Err(flume::RecvTimeoutError::Timeout) => {}
             }
-            pause = Duration::from_millis(match self.converge().and_then(|()| self.tend()) {
-                Ok(true) => 500,
-                Ok(false) => 200,
+            let tended = self
+                .converge()
+                .map(|()| Instant::now())
+                .and_then(|began| Ok((self.tend()?, began.elapsed())));
+            // Listing a large hub's SAs would otherwise take most of a core.
+            let pause_for = |least, took: Duration| took.clamp(Duration::from_millis(least), LONGEST_PAUSE);
+            pause = match tended {
+                Ok((true, took)) => pause_for(500, 10 * took),
+                Ok((false, took)) => pause_for(200, took),
                 Err(error) => {
                     log!("error: charon: {error:#}; starting it again");
                     self.forget_charon();
-                    500
+                    Duration::from_millis(500)
                 }
-            });
+            };
         }
     }
 
@@ -306,7 +319,11 @@ impl Supervisor {
         let (mut endpoints, backup) = (Endpoints::new(), self.uplinks.get(1));
         let (mut tunnels, mut calls, mut useless) = (BTreeMap::new(), Vec::new(), Vec::new());
         let (mut settled, mut forbidden) = (true, Vec::new());
-        for (name, connection) in &self.loaded.connections {
+        // Those that have had to wait for their call come first.
+        let mut peers = Vec::from_iter(&self.loaded.connections);
+        let served = peers.partition_point(|(name, _)| Some(*name) <= self.last_called.as_ref());
+        peers.rotate_left(served);
+        for (name, connection) in peers {
             let rotation = self.rotations.entry(name.clone()).or_default();
             let (label, mut own) = (rotation.label(name), sas.remove(name.as_str()).unwrap_or_default());
             let (mut vouchers, mut certificate) = (lock(&self.vouchers), None::<status::Expiry>);
@@ -352,10 +369,12 @@ impl Supervisor {
             } else {
                 settled &= listed.is_empty() && found.outdated.is_none();
                 let present = present.filter(|_| !has_lapsed);
-                if let Some(call) =
-                    caller.poll(listed, found.outdated, present, backup.map_or(&[], Vec::as_slice))
+                if calls.len() < MOST_CALLS
+                    && let Some(call) =
+                        caller.poll(listed, found.outdated, present, backup.map_or(&[], Vec::as_slice))
                 {
                     (self.tell)(Event::Calling(connection.peer_id, call.to.ip()));
+                    self.last_called = Some(name.clone());
                     calls.push((connection.load(&label, Some(call)), connection.initiate(&label)));
                 }
             }
@@ -371,9 +390,12 @@ impl Supervisor {
             );
         }
         let doubt = lock(&self.vouchers).review();
+        let mut old = View::default();
         self.publish(|view| {
+            // What it replaces is freed outside the lock.
+            old = view.clone();
             (view.tunnels, view.spis, view.endpoints, view.doubt) =
-                (tunnels, Arc::new(spis), Arc::new(endpoints), doubt)
+                (Arc::new(tunnels), Arc::new(spis), Arc::new(endpoints), doubt)
         });
         // What is left belongs to peers that were removed.
         forbidden.extend(sas.values().flatten().map(|(_, sa)| *sa));

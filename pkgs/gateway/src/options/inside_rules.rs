@@ -6,7 +6,6 @@ use super::{sets::Gateway, sets::MAX_SUBNETS, values::Action, values::Protocol};
 use ipnet::IpNet;
 use std::{collections::BTreeSet, net::IpAddr};
 use vpnguard_options::{Findings, Problem, SECOND, Span, TUN};
-use vpnguard_tunnel::MAX_PEERS;
 
 const MAX_LEASES: u32 = 16_000;
 const MAX_RESERVATIONS: usize = 4096;
@@ -238,14 +237,14 @@ fn rules(gateway: &Gateway, found: &mut Findings) {
     }
 }
 
+/// With the administrators' subnets, they fit the port lock's table of callers.
+const MAX_SITES: usize = 1536;
+
 fn management(gateway: &Gateway, found: &mut Findings) {
     let (management, mut own) = (&gateway.management, Findings::of("management"));
     own.within("share", management.share, 0.01..=0.5);
-    if management.admins.len() > MAX_SUBNETS || management.sites.len() > 4 * MAX_PEERS {
-        own.require(
-            "admins",
-            format!("keep to {MAX_SUBNETS} subnets, and to {} management.sites", 4 * MAX_PEERS),
-        );
+    if management.admins.len() > MAX_SUBNETS || management.sites.len() > MAX_SITES {
+        own.require("admins", format!("keep to {MAX_SUBNETS} subnets, and to {MAX_SITES} management.sites"));
         return found.errors.extend(own.errors);
     }
     let admins = Vec::from_iter(management.admins.iter().map(|admins| admins.0));

@@ -3,10 +3,13 @@
 use super::sets::{Gateway, MAX_SUBNETS, MAX_THREADS};
 use super::{failover_rules, identity::Name, inside_rules};
 use ipnet::IpNet;
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::LazyLock};
 use vpnguard_options::{File, Findings, MICROSECOND, MILLISECOND, Management, Metrics, SECOND};
 use vpnguard_options::{Section, Span, Subnet};
 use vpnguard_tunnel::{MAX_PEERS, REVIEW_INTERVAL, outbound::options::Pacer, terms::Terms};
+
+/// Well within what the port lock's table of owners holds.
+const ALL_SUBNETS: usize = 1 << 16;
 
 impl Section for Gateway {
     const NAME: &'static str = "gateway";
@@ -31,6 +34,12 @@ impl Section for Gateway {
 fn check(gateway: &Gateway, found: &mut Findings) {
     if gateway.peers.len() > MAX_PEERS {
         return found.require("peers", format!("there are {}; keep to {MAX_PEERS}", gateway.peers.len()));
+    }
+    let count = gateway.subnets().count();
+    if count > ALL_SUBNETS {
+        let remedy =
+            format!("there are {count} subnets in all; keep to {ALL_SUBNETS}, by listing wider ones");
+        return found.require("peers", remedy);
     }
     if gateway.peers.is_empty() {
         found.warn("peers", &gateway.peers, "the LAN can reach nothing; add a peer");
@@ -87,7 +96,9 @@ fn subnets(gateway: &Gateway, found: &mut Findings) {
         }
         for (index, endpoint) in peer.endpoints().enumerate() {
             let Ok(address) = endpoint.as_str().parse::<IpAddr>() else { continue };
-            if let Some((subnet, owner)) = all.iter().find(|(s, _)| !s.is_default() && s.0.contains(&address))
+            let before = all.partition_point(|(s, _)| s.is_default() || s.0.network() <= address);
+            let nearest = all[..before].last();
+            if let Some((subnet, owner)) = nearest.filter(|(s, _)| !s.is_default() && s.0.contains(&address))
             {
                 let remedy = format!("it lies in {subnet} of {owner}; write the peer's address on the WAN");
                 let option = if index == 0 { "endpoint" } else { "moreEndpoints" };
@@ -98,9 +109,11 @@ fn subnets(gateway: &Gateway, found: &mut Findings) {
 }
 
 fn is_unroutable(network: IpNet) -> bool {
-    ["127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "::1/128", "fe80::/10", "ff00::/8"]
-        .iter()
-        .any(|special| special.parse::<IpNet>().is_ok_and(|special| special.contains(&network)))
+    static SPECIAL: LazyLock<[IpNet; 6]> = LazyLock::new(|| {
+        ["127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "::1/128", "fe80::/10", "ff00::/8"]
+            .map(|text| text.parse().expect("it is a subnet"))
+    });
+    SPECIAL.iter().any(|special| special.contains(&network))
 }
 
 fn credentials(gateway: &Gateway, found: &mut Findings) {

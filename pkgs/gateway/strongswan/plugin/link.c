@@ -11,6 +11,8 @@
 #define EVENTS STDOUT_FILENO
 
 static pthread_mutex_t one_request = PTHREAD_MUTEX_INITIALIZER;
+/* Whoever holds this goes next. Listing a hub's SAs would otherwise keep the others waiting. */
+static pthread_mutex_t next_request = PTHREAD_MUTEX_INITIALIZER;
 
 static bool send_message(int fd, chunk_t body, const char *format, va_list args)
 {
@@ -47,7 +49,9 @@ bool vpnguard_request(char answer[VPNGUARD_LINE], chunk_t body, const char *form
 	bool cancelable = thread_cancelability(FALSE);
 	va_list args;
 
+	pthread_mutex_lock(&next_request);
 	pthread_mutex_lock(&one_request);
+	pthread_mutex_unlock(&next_request);
 	va_start(args, format);
 	if (send_message(REQUESTS, body, format, args))
 		receive_message(REQUESTS, reply, sizeof(reply));

@@ -10,6 +10,7 @@ static bool register_hooks(plugin_t *plugin, plugin_feature_t *feature, bool add
 	(add ? bus->add_listener : bus->remove_listener)(bus, &vpnguard_rekeys);
 	(add ? manager->add_validator : manager->remove_validator)(manager, &vpnguard_judge);
 	(add ? manager->add_set : manager->remove_set)(manager, &vpnguard_shown);
+	vpnguard_shorten_settings(add);
 	return TRUE;
 }
 

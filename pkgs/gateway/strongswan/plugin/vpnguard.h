@@ -26,6 +26,8 @@ uint32_t vpnguard_peer(ike_sa_t *ike_sa);
 /* "plain", or if our extension is agreed, "single", "first" or "second". */
 const char *vpnguard_member(ike_sa_t *ike_sa);
 
+void vpnguard_shorten_settings(bool on);
+
 kernel_ipsec_t *vpnguard_ipsec_create(void);
 socket_t *vpnguard_socket_create(void);
 extern listener_t vpnguard_alerts, vpnguard_extension, vpnguard_rekeys;

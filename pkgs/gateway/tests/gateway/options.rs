@@ -44,7 +44,7 @@ fn a_refusal_names_the_option_the_value_and_the_remedy() {
         ("leakage.maxRate", json!(200), "such as \"200Mbit\""),
         ("leakage.maxRate", json!("200"), "such as \"200Mbit\""),
         ("leakage.maxRate", json!("25MB"), "such as \"200Mbit\""),
-        ("leakage.maxRate", json!("1kbit"), "choose 112kbit or more"),
+        ("leakage.maxRate", json!("1kbit"), "choose 20.48kbit or more"),
         ("leakage.maxRate", json!("11Gbit"), "to 10Gbit"),
         ("leakage.minRate", json!("300Mbit"), "keep it under leakage.maxRate"),
         ("leakage.policy", json!("fast"), "\"constant\", \"schedule\""),

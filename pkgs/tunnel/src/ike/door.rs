@@ -48,11 +48,13 @@ enum Class {
 
 impl Class {
     /// In a round, from all and from one. A call costs a key exchange. The longest message has 60 fragments.
-    fn most(self) -> [usize; 2] {
+    fn most(self, peers: usize) -> [usize; 2] {
+        // charon searches all its connections and keys for each caller.
+        let calls = (4096 / peers.max(1)).clamp(4, 16);
         match self {
-            Self::KnockedCall => [16, 2],
-            Self::PeersCall => [8, 2],
-            Self::StrangersCall => [4, 2],
+            Self::KnockedCall => [calls, 2],
+            Self::PeersCall => [calls / 2, 2],
+            Self::StrangersCall => [calls / 4, 2],
             Self::Private => [256, 64],
             Self::KnockedHandshake => [192, 64],
             Self::PeersHandshake => [96, 64],
@@ -192,7 +194,7 @@ impl Door {
         let (counts, keys) = (&mut self.entered.1, [(class, Sender::Anyone), (class, sender)]);
         let has_room = keys
             .iter()
-            .zip(class.most())
+            .zip(class.most(self.rules.knockers.len()))
             .all(|(key, most)| counts.get(key).is_none_or(|&count| count < most));
         keys.into_iter().filter(|_| has_room).for_each(|key| *counts.entry(key).or_default() += 1);
         has_room

@@ -114,11 +114,12 @@ pub fn shape(leakage: &Leakage, peers: f64, found: &mut Findings) -> Option<(Sha
         found.require("leakage.maxRate", "set it to the most that one tunnel may send, such as \"200Mbit\"");
         return None;
     };
-    check_rate("leakage.maxRate", max, cell_size.clamp(MIN_CELL, MAX_CELL), MAX_RATE, found);
+    check_rate("leakage.maxRate", max, MIN_CELL, MAX_RATE, found);
     if found.errors.len() > before {
         return None;
     }
-    let top = Mode::new(max, cell_size);
+    // A slow tunnel has smaller cells, so that it sends enough of them.
+    let top = Mode::new(max, cell_size.min(max.bytes_in(SECOND / mode::MIN_CELLS_PER_SECOND) / 4 * 4));
     let shaping = match leakage.policy {
         Policy::Constant => Shaping::Constant,
         Policy::Schedule => schedule(leakage, top, found)?,

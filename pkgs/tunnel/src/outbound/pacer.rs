@@ -95,7 +95,9 @@ impl Handle {
 pub struct Pacer {
     timing: Timing,
     #[expect(clippy::vec_box, reason = "unboxing a stream would free memory on this thread")]
+    /// In the order of their peers' ids.
     streams: Vec<Box<Stream>>,
+    has_unshaped: bool,
     commands: Consumer<Command>,
     spent: Producer<Command>,
     frames: Consumer<(Nanos, Frame)>,
@@ -138,6 +140,7 @@ impl Pacer {
         let pacer = Self {
             timing,
             streams: Vec::with_capacity(MAX_PEERS),
+            has_unshaped: false,
             commands,
             spent,
             frames,
@@ -190,6 +193,7 @@ impl Pacer {
         let demands = self.streams.iter().filter_map(|stream| stream.demand());
         let fit = self.turns.fit(self.timing, self.limit.0, demands);
         self.limit.1.set(fit.limit.0);
+        self.has_unshaped = self.streams.iter().any(|stream| stream.demand().is_none());
         self.streams.iter_mut().enumerate().for_each(|(number, stream)| stream.give_way(fit, number, tick));
     }
 
@@ -209,7 +213,7 @@ impl Pacer {
         wire.spin_until(deadline.saturating_sub(lead));
         // A late one still gets most of its lead, so that we know how late it is.
         let at = deadline.max((wire.now() + lead * 3 / 4).saturating_sub(MICROSECOND));
-        self.turns.take(self.timing, at, cells, bytes);
+        self.turns.take(self.timing, at, deadline > self.turns.free, cells, bytes);
         at
     }
 
@@ -265,8 +269,10 @@ impl Pacer {
     }
 
     fn review(&mut self, tick: Nanos, start: Nanos, wire: &mut impl Wire) {
+        self.turns.review(self.timing, tick, self.streams.len());
+        let noise = wire.noise();
         for index in 0..self.streams.len() {
-            self.streams[index].noise = wire.noise();
+            self.streams[index].noise = noise;
             if self.streams[index].review(tick) {
                 let bytes = self.streams[index].bytes_in(&(0..1));
                 let deadline = self.prepare(start, bytes, wire);
@@ -281,7 +287,7 @@ impl Pacer {
     fn wait(&mut self, wake: Nanos, wire: &mut impl Wire) {
         loop {
             let (now, mut until) = (wire.now(), wake);
-            for stream in &mut self.streams {
+            for stream in if self.has_unshaped { &mut self.streams[..] } else { &mut [] } {
                 if let Some(again) = stream.seal_waiting(now, || wire.noise()) {
                     stream.send(|burst| wire.send(burst, now));
                     until = until.min(again);
@@ -324,7 +330,7 @@ impl Pacer {
             Command::Add(mut stream) => {
                 let old = self.remove(stream.peer_id);
                 stream.start(now);
-                self.streams.push(stream);
+                self.streams.insert(self.place(stream.peer_id).unwrap_or_else(|place| place), stream);
                 return old;
             }
             Command::Remove(peer_id) => return self.remove(peer_id),
@@ -343,11 +349,15 @@ impl Pacer {
     }
 
     fn stream(&mut self, peer_id: PeerId) -> Option<&mut Stream> {
-        self.streams.iter_mut().find(|stream| stream.peer_id == peer_id).map(Box::as_mut)
+        self.place(peer_id).ok().map(|index| &mut *self.streams[index])
+    }
+
+    fn place(&self, peer_id: PeerId) -> Result<usize, usize> {
+        self.streams.binary_search_by_key(&peer_id, |stream| stream.peer_id)
     }
 
     fn remove(&mut self, peer_id: PeerId) -> Option<Command> {
-        let index = self.streams.iter().position(|stream| stream.peer_id == peer_id)?;
+        let index = self.place(peer_id).ok()?;
         Some(Command::Add(self.streams.remove(index)))
     }
 }

@@ -4,6 +4,7 @@ use crate::sim::{self, PEER, TICK, TIMING, Tunnel, packet};
 use proptest::prelude::*;
 use vpnguard_options::{MICROSECOND, MILLISECOND, Nanos, Rate, SECOND};
 use vpnguard_tunnel::leakage::mode::{Mode, outer_headers};
+use vpnguard_tunnel::outbound::turns::{Demand, Fit, Turns};
 use vpnguard_tunnel::wire::ip::be32;
 use vpnguard_tunnel::{REVIEW_INTERVAL, inbound::receiver, outbound::pacer::Command};
 use vpnguard_tunnel::{outbound::turns::Timing, wire::offload, wire::outer::Frame};
@@ -127,6 +128,43 @@ fn a_rate_whose_turns_would_not_fit_is_held_down_and_nothing_is_late() {
     let bits = (tunnel.meters.gauges.sent.cells.get() - before) * 8 * 1400 * SECOND / (5 * REVIEW_INTERVAL);
     assert!((1_900_000_000..2_300_000_000).contains(&limit.0) && bits.abs_diff(limit.0) < limit.0 / 50);
     assert_eq!(tunnel.handle.lateness.stalls.get(), 0);
+}
+
+#[test]
+fn a_thousand_slow_streams_take_turns_and_none_is_held_down() {
+    let mode = Mode::new(Rate(100_000), 1248);
+    let mut tunnel = Tunnel::new(mode, true, false);
+    let others = Vec::from_iter((2..=1000).map(|peer| tunnel.add(peer, mode)));
+    tunnel.handle.send(Command::Timing(Timing { jitter: TICK / 2, ..TIMING }));
+    for review in 1..=15 {
+        tunnel.run_until(review * REVIEW_INTERVAL);
+        tunnel.handle.flush();
+    }
+    let sent = || Vec::from_iter(others.iter().map(|meters| meters.gauges.sent.cells.get()));
+    let before = sent();
+    tunnel.run_until(15 * REVIEW_INTERVAL + SECOND / 2);
+    assert!(sent().iter().zip(before).all(|(now, before)| (4..=6).contains(&(now - before))));
+    assert_eq!((tunnel.handle.limit(), tunnel.handle.lateness.stalls.get()), (None, 0));
+}
+
+#[test]
+fn pauses_shrink_only_for_streams_that_cannot_be_slowed_and_never_after_a_rest() {
+    let is_wide = |streams, mode, was_idle| {
+        let (timing, mut turns) = (Timing { jitter: TICK / 2, ..TIMING }, Turns::new([0; 32]));
+        turns.fit(
+            timing,
+            Fit::FREE.limit,
+            std::iter::repeat_n(Demand { mode, tick: TICK, longest_burst: 46 }, streams),
+        );
+        let ends = Vec::from_iter((0..1000).map(|_| {
+            turns.take(timing, 0, was_idle, 1, 0);
+            turns.free
+        }));
+        ends.iter().max().unwrap() - ends.iter().min().unwrap() > 150 * MICROSECOND
+    };
+    let (slow, fast) = (Mode::new(Rate(100_000), 1248), sim::megabits(10_000));
+    assert!(is_wide(1, fast, false) && is_wide(400, fast, false) && is_wide(400, slow, false));
+    assert!(is_wide(1000, slow, true) && !is_wide(1000, slow, false));
 }
 
 #[test]
