@@ -111,6 +111,7 @@ def drop_rates() -> dict[str, bool]:
         print(f"{name:28}{rates[name]:12.2f}{spread:>14}{median(offered):9.2f}{costs[name]:10.1f}")
     return {
         "a banned source is dropped at 3 times nftables' rate": rates[OURS] >= 3 * rates[NFTABLES] > 0,
+        "random sources are dropped at twice nftables' rate": rates["vpnguard, random sources"] >= 2 * rates[NFTABLES],
         # Through the driver, the two differ by less than runs do.
         "its program is no slower than xdp-filter's": costs[OURS] <= costs[XDP_FILTER],
     }
@@ -139,7 +140,7 @@ def honest() -> dict[str, bool]:
     # The machine's speed drifts, so each run is held against its neighbour.
     share = median(a / b for a, b in zip(runs[OURS], runs[PASS], strict=True))
     print(f"that is {share:.1%}")
-    return {"honest TCP keeps 95% of the empty XDP_PASS": share >= 0.95}
+    return {"honest TCP keeps 98% of the empty XDP_PASS": share >= 0.98}
 
 
 def under_flood() -> dict[str, bool]:

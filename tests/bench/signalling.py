@@ -1,6 +1,6 @@
 """An insider who knows the manager, its ladder and its grid, and puts all that it can into each token.
 
-In each token interval it makes one change, a rise and a fall by turns, and chooses its moment and its rung.
+In each token interval it makes one change, a rise and a fall by turns, and chooses its moment and a fall's rung.
 """
 
 import json
@@ -16,8 +16,8 @@ BUDGET, CHANGES = 1.0, 14
 DECISION = 0.2
 # The manager reads demand this long before each decision, and falls after this many low readings.
 AHEAD, CALM = 0.04, 15
-# A rise overshoots, so it cannot aim at a low rung.
-HIGH, LOW = range(5, 8), range(5)
+# A rise passes over the rungs that earlier ones have filled, so only a fall can be aimed.
+HIGH, LOW = range(7, 8), range(7)
 
 Change = tuple[int, int]
 
@@ -32,12 +32,13 @@ def message(first: int, frame: int) -> dict[Change, float]:
     return changes
 
 
-def demand(change: Change, modes: list[Tree]) -> tuple[float, float]:
+def demand(change: Change, modes: list[Tree]) -> list[tuple[float, float]]:
     """From when to offer which bit/s. It is a little more than the rung below would carry."""
     (decision, rung), mode = change, modes[change[1]]
     early = (CALM + 1) * DECISION + 0.01 if rung in LOW else DECISION - 0.004
     rate = 0.55 * mode["bitsPerSecond"] * (1 - 106 / mode["cellSize"])
-    return decision * DECISION - AHEAD - early, rate if rung else 0
+    start = decision * DECISION - AHEAD - early
+    return [(start, rate if rung else 0)] if rung in LOW else [(start, 5 * rate), (start + DECISION - 0.01, rate)]
 
 
 def observe(packets: list[Packet], modes: list[Tree]) -> set[Change]:
@@ -57,7 +58,7 @@ def goals() -> dict[str, bool]:
     plan = json.loads(net.gateway["a"].succeed("vpnguard check --json"))["gateway"]
     frame = math.ceil(float(plan["tokens"]["interval"].removesuffix("s")) / DECISION)
     sent = message(int(time.monotonic() / DECISION) + 10, frame)
-    steps = [demand(change, plan["modes"]) for change in sent]
+    steps = [step for change in sent for step in demand(change, plan["modes"])]
     with net.capture("a") as packets:
         net.lan["a"].succeed(f"vg-traffic steer 10.2.0.10 '{json.dumps([*steps, (steps[-1][0] + 5, 0)])}'", timeout=300)
     read = observe(packets, plan["modes"]) & set(sent)

@@ -62,11 +62,11 @@ class Gateway(Machine):
         current = json.loads(self.config.read_text()) if self.config.exists() else {}
         self.config.write_text(json.dumps(merge(current, change), indent=2) + "\n")
 
-    def rest(self, peers: list[str]) -> None:
+    def rest(self, peers: list[str], tokens: int = 1000) -> None:
         """Leaves the state of a gateway that has long been idle. A new one starts at the top rate, with no tokens."""
-        rested = {"bucket": {"tokens": 1000, "at": 0}, "bitsPerSecond": 0}
+        rested = {"bucket": {"tokens": tokens, "at": 0}, "bitsPerSecond": 0}
         line = json.dumps({"version": 1, "boot": "", "damaged": False, "peers": dict.fromkeys(peers, rested)})
-        (self.home / "state").mkdir(mode=0o700)
+        (self.home / "state").mkdir(mode=0o700, exist_ok=True)
         (self.home / "state/gateway.state").write_text(f"{line}\n{hashlib.sha256(line.encode()).hexdigest()}\n")
 
     def enabled(self) -> list[str]:

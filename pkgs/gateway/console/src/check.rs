@@ -5,7 +5,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use std::fmt::Write;
 use vpnguard_gateway::options::sets::Gateway;
-use vpnguard_options::Checked;
+use vpnguard_options::{Checked, Size};
 use vpnguard_service::text::{bit_rate, bytes};
 use vpnguard_tunnel::{inbound_bound::InboundBound, leakage::mode, leakage::shaping::Shaping};
 use vpnguard_tunnel::{
@@ -53,7 +53,7 @@ pub fn as_json(gateway: &Gateway) -> Value {
 }
 
 fn describe(Tunnel { shaping, top, .. }: &Tunnel, options: &Leakage) -> Vec<String> {
-    let (rate, size) = (top.rate(), options.cell_size);
+    let (rate, size) = (top.rate(), Size(top.cell_size));
     match shaping {
         Shaping::Constant => vec![format!("{rate} in cells of {size}")],
         Shaping::Unshaped => vec![format!("up to {rate} in cells of up to {size}")],

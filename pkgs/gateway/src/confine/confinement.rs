@@ -2,7 +2,7 @@
 
 use super::{firewall, firewall::TABLE, host, ports::PortLock, routes};
 use crate::options::sets::Gateway;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 use vpnguard_service::{links::Devices, log, tool};
 
@@ -37,7 +37,14 @@ fn load_firewall(gateway: &Gateway) -> Result<String> {
         load(&sealed)?;
     }
     load(gateway)?;
-    listing()
+    let listing = listing()?;
+    // Or their absence would count as the state to keep.
+    let tables = listing.lines().filter(|line| line.starts_with("table ")).count();
+    ensure!(
+        tables >= 2 + usize::from(!gateway.rules.is_empty()),
+        "something removed the firewall as it was loaded"
+    );
+    Ok(listing)
 }
 
 impl Confinement {

@@ -23,9 +23,12 @@ pub struct Route {
     pub source: Option<IpAddr>,
     /// The kernel's number for its type.
     pub kind: u8,
+    /// `None` for the kernel's default.
+    pub metric: Option<u32>,
 }
 
 pub const UNICAST: u8 = 1;
+const IPV6_METRIC: u32 = 1024;
 
 fn address(address: &RouteAddress) -> Option<IpAddr> {
     match *address {
@@ -48,20 +51,22 @@ impl Route {
             AddressFamily::Inet6 => Ipv6Addr::UNSPECIFIED.into(),
             _ => return None,
         };
-        let (mut table, mut device, mut source) = (0, None, None);
+        let (mut table, mut device, mut source, mut metric) = (0, None, None, None);
         for attribute in &message.attributes {
             match attribute {
                 RouteAttribute::Table(number) => table = *number,
                 RouteAttribute::Destination(given) => to = address(given)?,
                 RouteAttribute::Oif(index) => device = Some(*index),
                 RouteAttribute::PrefSource(given) => source = address(given),
+                RouteAttribute::Priority(number) => metric = Some(*number),
                 _ => {}
             }
         }
+        let metric = metric.filter(|&metric| to.is_ipv4() || metric != IPV6_METRIC);
         let to = IpNet::new(to, message.header.destination_prefix_length).ok()?;
         // The kernel's notes on single paths are listed too.
         let is_route = !message.header.flags.contains(RouteFlags::Cloned);
-        is_route.then_some(Self { table, to, device, source, kind: message.header.kind.into() })
+        is_route.then_some(Self { table, to, device, source, metric, kind: message.header.kind.into() })
     }
 
     fn message(&self, scope: RouteScope, protocol: RouteProtocol) -> RouteMessage {
@@ -73,6 +78,7 @@ impl Route {
             Some(RouteAttribute::Table(self.table)),
             Some(RouteAttribute::Destination(self.to.addr().into())),
             self.device.filter(|_| self.kind == UNICAST).map(RouteAttribute::Oif),
+            self.metric.map(RouteAttribute::Priority),
             self.source.map(|source| RouteAttribute::PrefSource(source.into())),
         ];
         message.attributes = attributes.into_iter().flatten().collect();

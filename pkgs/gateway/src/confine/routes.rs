@@ -99,7 +99,8 @@ pub fn converge(gateway: &Gateway, devices: &Devices) -> Result<()> {
         let all = remote.iter().copied().chain(exit).map(|subnet| subnet.0).chain(helpers);
         let source = speaker(gateway, devices, false).filter(|_| !ipv6);
         let table = |to: IpNet| TABLES[usize::from(to.prefix_len() == 0)];
-        let route = |to| Route { table: table(to), to, device: Some(tun), source, kind: UNICAST };
+        let route =
+            |to| Route { table: table(to), to, device: Some(tun), source, kind: UNICAST, metric: None };
         route_tables::fill(ipv6, &TABLES, &all.map(route).collect())?;
         batch(&[family], &rules(family, gateway, &local, &remote)?)?;
     }

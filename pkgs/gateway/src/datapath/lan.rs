@@ -112,7 +112,10 @@ pub fn run(tun: Arc<File>, inbox: Inbox<Command>, strays: Arc<LanStrays>) {
         if woke > since + NAP {
             (since, frames) = (woke, 0);
         }
-        inbox.take(rang).for_each(|command| lanes.obey(command));
+        // Only then, since this thread could hold the inbox's lock against one that outranks it.
+        if rang {
+            inbox.take(rang).for_each(|command| lanes.obey(command));
+        }
         let mut taken = 0;
         while taken < BATCH {
             let length = match (&*tun).read(&mut frame) {

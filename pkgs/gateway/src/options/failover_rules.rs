@@ -1,6 +1,6 @@
 //! Rules about a backup line, a peer's endpoints and a standby gateway.
 
-use super::{failover::Standby, sets::Gateway};
+use super::{failover::Standby, sets::Gateway, sets::Peer};
 use std::{collections::BTreeSet, net::IpAddr};
 use vpnguard_options::{Findings, Host, Interface, Rate, SECOND, Span};
 
@@ -44,7 +44,10 @@ pub fn check(gateway: &Gateway, found: &mut Findings) {
     if let Some(backup) = &gateway.wan.backup {
         own_link(gateway, "wan.backup.interface", &backup.interface, found);
         // Each tunnel sends at least ten cells a second.
-        let least = Rate(80 * (gateway.leakage.cell_size.0 * gateway.peers.len()) as u64);
+        let ten_cells = 80 * gateway.leakage.cell_size.0 as u64;
+        let top =
+            |peer: &Peer| peer.leakage.max_rate.or(gateway.leakage.max_rate).map_or(u64::MAX, |rate| rate.0);
+        let least = Rate(gateway.peers.values().map(|peer| top(peer).min(ten_cells)).sum());
         for (option, rate) in [("sendRate", backup.send_rate), ("receiveRate", backup.receive_rate)] {
             if let Some(rate) = rate.filter(|&rate| rate < least) {
                 found.refuse(

@@ -171,11 +171,16 @@ impl Manager {
         if is_soon || tokens < self.channel.burst.min(2).into() {
             return None;
         }
-        let is_calm = |rung: &usize| {
-            let record = &self.records[*rung];
-            record.calm.is_some_and(|since| at >= since + CALM) && record.strain == 0.0
+        let calm_for = |time: Nanos| {
+            let is_calm = move |record: &Record| {
+                record.calm.is_some_and(|since| at >= since + time) && record.strain == 0.0
+            };
+            (0..self.rung).filter(move |&rung| is_calm(&self.records[rung]))
         };
-        let costs = (0..self.rung).filter(is_calm).map(|rung| (self.cost(rung, tokens), rung));
+        calm_for(CALM).next()?;
+        // The first low reading may hold the end of a burst, which the lower modes should not be judged by.
+        let costs = calm_for(CALM.saturating_sub(self.channel.decision.0))
+            .map(|rung| (self.cost(rung, tokens), rung));
         let (cost, rung) = costs.min_by(|one, other| one.0.total_cmp(&other.0))?;
         (self.cost(self.rung, tokens) - cost > WORTH * self.mode().bits_per_second as f64).then_some(rung)
     }

@@ -140,6 +140,17 @@ fn it_slows_down_late_and_only_with_tokens_to_spare() {
 }
 
 #[test]
+fn the_end_of_a_burst_within_a_decision_does_not_hold_the_fall_back() {
+    for end in [0, MAX / 20, MAX / 5, MAX / 2] {
+        let demands = [2 * MAX, end].into_iter().chain([0; 100]);
+        let rates = Vec::from_iter(
+            follow(&mut start(&rested(""), CHANNEL, 0), demands).iter().map(|one| one.1.rate()),
+        );
+        assert_eq!(rates, [Rate(MAX), Rate(1_563_000)], "{end}");
+    }
+}
+
+#[test]
 fn demand_that_fills_a_rise_at_once_gets_the_top_for_one_more_token() {
     let changes = follow(&mut start(&rested(""), CHANNEL, 0), [3_000_000, 48_000_000].into_iter());
     assert_eq!(changes, [(1, Mode::new(Rate(25_000_000), 1400)), (2, Mode::new(Rate(MAX), 1400))]);
