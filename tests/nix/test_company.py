@@ -95,7 +95,9 @@ def at_desk(company, command, timeout=300):
 
 
 def ssh(company, site, command):
-    return at_desk(company, f"ssh root@{ADDRESS[site]} '{command}'")
+    log = lab.HOME / "ssh.log"
+    run = f"ssh -v -E {log} root@{ADDRESS[site]} '{command}'"
+    return at_desk(company, f"rm -f {log}; {run} || {{ tail {log} >&2; false; }}")
 
 
 def with_nix(company, command, *paths):
