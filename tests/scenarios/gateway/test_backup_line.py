@@ -21,6 +21,8 @@ def moved(net, by_backup):
 def test_a_tunnel_moves_to_the_backup_at_its_rate_and_back_with_no_new_handshake(sites, workers):
     net = sites(start=False, parts={"filter": {"enable": True}}, workers=workers, **QUICK)
     failover.add_backup(net, "a", sendRate="1Mbit", receiveRate="2Mbit")
+    # A call of b's from before a had started would be repeated, and count as a new handshake.
+    net.configure("b", peers={"a": {"endpoint": None}})
     lab.start(list(net.sites.values()))
     with failover.silenced(net, "to-a"):
         moved(net, True)

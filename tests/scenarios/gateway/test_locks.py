@@ -133,12 +133,12 @@ def test_a_hubs_tables_wait_neither_for_its_routes_nor_for_its_sets(sites):
     subnets = [[f"20.{peer}.{number}.0/25" for number in range(250)] for peer in range(8)]
     net.configure("a", peers={f"p{n}": {"subnets": own, "pskFile": f"/run/{n}"} for n, own in enumerate(subnets)})
     (a.home / "bin").mkdir()
-    for tool in "ip", "nft":
-        real, spy = a.succeed(f"command -v {tool}").strip(), a.home / "bin" / tool
-        lines = f'case "$*" in *-) text=$(cat); echo {tool} $(grep -c 20.7.249 <<<"$text") >>{calls};; esac'
-        spy.write_text(f'#!/bin/bash\n{lines}\nexec {real} "$@" <<<"$text"\n')
-        spy.chmod(0o755)
-    a.succeed("vpnguard gateway confine")
-    # Each call, with whether it has a peer's subnet.
-    made = [(tool, count != "0") for tool, count in map(str.split, calls.read_text().splitlines())]
-    assert made[:2] == [("nft", False), ("nft", True)] and ("ip", True) in made
+    real, spy = a.succeed("command -v nft").strip(), a.home / "bin/nft"
+    counts = '$(grep -c 20.7.249 <<<"$text") $(ip route show table all | grep -c 20.7.249)'
+    lines = f'case "$*" in *-) text=$(cat); echo {counts} >>{calls};; esac'
+    spy.write_text(f'#!/bin/bash\n{lines}\nexec {real} "$@" <<<"$text"\n')
+    spy.chmod(0o755)
+    a.succeed("vpnguard gateway confine", "ip route show table all | grep 20.7.249")
+    # Each load, with whether it has a peer's subnet, and whether that was routed by then.
+    made = [[count != "0" for count in line.split()] for line in calls.read_text().splitlines()]
+    assert made == [[False, False], [True, False]]
