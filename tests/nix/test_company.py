@@ -271,7 +271,8 @@ def test_vlans_change_with_a_switch_and_change_back_if_nobody_confirms(company):
 
 def test_a_branch_moves_to_pppoe(company):
     south, system = company.south, company.systems["dialling"]
-    assert "FAILED" not in (said := rebuild(company, "south", "dialling", "dry-activate")), said
+    # Its port does not exist yet, so the switch is refused, but the system has been copied by then.
+    assert "this machine has no such port" in (said := rebuild(company, "south", "dialling", "dry-activate")), said
     south.succeed(PROVIDER, f"{system}/bin/switch-to-configuration test 2>&1", timeout=400)
     south.wait_until_succeeds(
         "sleep 2; ip address show vpnguard-ppp | grep 192.0.2.3 || { journalctl -n 20 -u vpnguard-pppoe; false; }"
