@@ -7,7 +7,7 @@ use crate::datapath::pacers::{self, Pacers};
 use crate::datapath::voice::{self, News, Voice};
 use crate::failover::{keepalived, lines::Lines};
 use crate::hosts::census::{self, Note};
-use crate::ike::{connection, doorman::Doorman};
+use crate::ike::{connection, doorman::Doorman, requests};
 use crate::peer::{self, Peer, Peers};
 use crate::{datapath::lan, datapath::sockets::Ports, datapath::wan, datapath::workers::Workers, status};
 use crate::{health, status::Cause, status::Trouble, steering::Steering, timekeeper::Timekeeper};
@@ -16,7 +16,7 @@ use crate::{
     options::sets::Gateway,
 };
 use crate::{options::values::PeerName, peer_pages::Page, peer_pages::Sources};
-use crate::{plugin_socket::PluginSocket, spi_table::SpiTable, store::Store};
+use crate::{spi_table::SpiTable, store::Store};
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{net::IpAddr, path::PathBuf, sync::Arc, sync::Mutex, time::Duration};
@@ -24,10 +24,10 @@ use vpnguard_bpf::{tunnels, tunnels::types::tunnel_kind};
 use vpnguard_options::Rate;
 use vpnguard_service::{lifecycle::spawn, log};
 use vpnguard_sys::now;
-use vpnguard_tunnel::ike::plugin::{self, NewSa, Notice, Request};
+use vpnguard_tunnel::ike::plugin::{Notice, Request};
 use vpnguard_tunnel::leakage::{deadlines::Pace, watch::Miss};
 use vpnguard_tunnel::selectors::{Owner, Owners, PeerId};
-use vpnguard_tunnel::{MAX_PEERS, ike::sas::Sas, ike::sas::Signal, inbound_bound::InboundBound};
+use vpnguard_tunnel::{MAX_PEERS, ike::sas::Sas, inbound_bound::InboundBound};
 use vpnguard_tunnel::{failover::ways::Way, ike::door::MARKER, ike::message::Message, wire::outer::Path};
 use vpnguard_tunnel::{ike::door::Door, outbound::pacer::Command, terms::Terms, voice::rounds::Rounds};
 
@@ -103,23 +103,9 @@ pub struct Control {
     programs: Arc<Programs>,
     doorman: Doorman,
     ike: supervisor::Handle,
-    charon: Option<Arc<PluginSocket>>,
-    /// A flood of IKE can fill the socket to charon for a while.
-    untold: Vec<Signal>,
+    charon: requests::Link,
     spi_table: SpiTable,
     random: StdRng,
-}
-
-/// Returns whether charon took it.
-fn tell(link: &PluginSocket, signal: &Signal) -> bool {
-    let (verb, id) = match *signal {
-        Signal::Rekey(id) => ("rekey", id),
-        Signal::Expire(id) => ("expire", id),
-        Signal::Rebound(id) => ("rebound", id),
-    };
-    let mut message = Vec::new();
-    plugin::write_event(&mut message, verb, id, &[]);
-    link.send(&message)
 }
 
 impl Control {
@@ -162,8 +148,7 @@ impl Control {
             programs,
             doorman: Doorman::new(door, sockets),
             ike,
-            charon: None,
-            untold: Vec::new(),
+            charon: requests::Link::default(),
             spi_table: SpiTable::new(filter),
             random,
             terms,
@@ -187,13 +172,13 @@ impl Control {
 
     fn keep_house(&mut self) {
         let now = now();
-        self.untold.extend(self.sas.poll(now));
+        let signals = self.sas.poll(now);
         self.timekeeper.poll(&mut self.pacers, &mut self.modes.store, now);
         let known = (&self.sas, &*self.ike.endpoints());
         self.steering.steer(&mut self.peers, known, &self.workers, self.timekeeper.is_halted(), now);
         self.modes.is_resting = !self.steering.lines.leads();
         self.tell_supervisor();
-        self.untold.retain(|signal| self.charon.as_ref().is_some_and(|link| !tell(link, signal)));
+        self.charon.tell(signals);
         self.sas.forgotten(now).into_iter().for_each(|spi| self.workers.forget(spi));
         self.tell_filter();
         let addresses = self.peers.values().filter_map(|peer| peer.last_address);
@@ -294,12 +279,13 @@ impl Control {
                 // SAs that no charon knows could be neither rekeyed nor deleted.
                 self.sas.remove(|_, _| true);
                 self.workers.tell_each_wan(|| wan::Command::Charon(link.clone()));
-                self.charon = link;
+                self.charon.socket = link;
             }
             ike::Event::Request(request, link) => {
                 let is_query = matches!(request, Some(Request::Query(_)));
-                let answer =
-                    request.ok_or("the request is malformed").and_then(|request| self.serve(request));
+                let Self { sas, peers, workers, random, .. } = self;
+                let mut server = requests::Server { sas, peers, workers, random };
+                let answer = request.ok_or("the request is malformed").and_then(|request| server.serve(request));
                 zeroize::zeroize_stack::<STACK_WITH_KEYS>();
                 // Before charon can tell the peer of a new SPI.
                 if !is_query {
@@ -406,50 +392,6 @@ impl Control {
         self.ike.configure(gateway, &keys, |name| self.peers[name].id);
         (self.gateway, self.terms, self.placement) = (new, terms, placement);
         self.survey(machine);
-    }
-
-    /// Never inlined, so that what it leaves on the stack can be wiped.
-    #[inline(never)]
-    fn serve(&mut self, request: Request) -> Result<String, &'static str> {
-        const UNKNOWN: &str = "there is no such SA";
-        match request {
-            Request::Spi => loop {
-                // Those up to 255 are reserved.
-                let spi = self.random.random_range(256..=u32::MAX);
-                if !self.sas.has_inbound(spi) {
-                    return Ok(format!("{spi:x}"));
-                }
-            },
-            Request::Query(id) => {
-                return self
-                    .sas
-                    .usage(id, now())
-                    .map(|[bytes, cells, idle]| format!("{bytes} {cells} {idle}"))
-                    .ok_or(UNKNOWN);
-            }
-            Request::Add(sa) => self.install(sa)?,
-            Request::Move(id, source, destination) => {
-                self.sas.relocate(id, source, destination, now()).ok_or(UNKNOWN)?
-            }
-            Request::Delete(doomed) => self.sas.delete(doomed, now()),
-        }
-        Ok(String::new())
-    }
-
-    fn install(&mut self, sa: NewSa) -> Result<(), &'static str> {
-        let peer = self.peers.values().find(|peer| peer.id == sa.peer).ok_or("there is no such peer")?;
-        if let Some((key, arrivals)) = self.sas.add(&sa, now())? {
-            let spi = key.spi;
-            self.workers.tell_wan(
-                peer.id,
-                wan::Command::Add(peer.id, Box::new(key), sa.member.unwrap_or(0), sa.selectors, arrivals),
-            );
-            self.workers.steer(spi, peer.id).map_err(|error| {
-                log!("error: cannot lead an SA's cells to its worker: {error}; raise net.core.optmem_max");
-                "its cells cannot be led to a worker"
-            })?;
-        }
-        Ok(())
     }
 
     fn tell_filter(&mut self) {
