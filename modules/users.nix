@@ -23,7 +23,13 @@ let
 in
 {
   config = lib.mkIf (users != [ ]) {
-    users.groups = lib.genAttrs users (_: { });
+    users.groups = lib.genAttrs users (_: { }) // {
+      # These may hand the tap a finding for the monitor.
+      vpnguard-findings.members = map userOf (enabled [
+        "gateway"
+        "filter"
+      ]);
+    };
     users.users = lib.genAttrs users (group: {
       isSystemUser = true;
       inherit group;

@@ -7,6 +7,7 @@ let
     option
     optional
     list
+    file
     flag
     on
     ;
@@ -72,6 +73,38 @@ in
     logs = {
       maxSize = option type.size "1GiB" "100MiB" "The room for alerts. The oldest are removed.";
       files = option types.ints.positive 8 4 "Into how many files that room is divided.";
+    };
+
+    history = {
+      enable = on "Whether to keep Suricata's flow, DNS, TLS and HTTP records, and the packets around each alert.";
+      diskShare =
+        option types.numbers.positive 0.25 0.6
+          "How much of the log folder's file system they may take. The oldest are removed.";
+      maxSize = optional type.size "20GiB" "Their room, in place of `diskShare`.";
+      packets = {
+        enable = on "Whether packets are kept. They get a third of the room.";
+        before = option type.span "1min" "5min" "How far they go back from an alert.";
+        after = option type.span "1min" "5min" "How long they go on after it.";
+        memory = option type.size "128MiB" "1GiB" "The memory in which packets wait for an alert.";
+      };
+    };
+
+    forward = {
+      to = optional type.host "siem.example.org" "A SIEM, to which alerts and records are sent over TCP.";
+      port = option types.port 6514 514 "Its port.";
+      format = option (types.enum [
+        "syslog"
+        "eve"
+      ]) "syslog" "eve" "Each record inside a syslog message, or as a bare line of JSON.";
+      records = on "Whether the history's records are sent, as well as alerts.";
+      tls = on "Whether the connection is encrypted, and the SIEM's certificate is checked.";
+      caFile =
+        file optional "/run/secrets/siem-ca.pem"
+          "The authorities that may sign that certificate, in place of the system's.";
+      certFile =
+        file optional "/run/secrets/siem-client.pem"
+          "This monitor's certificate, if the SIEM asks for one.";
+      keyFile = file optional "/run/secrets/siem-client.key" "Its private key.";
     };
   };
 }

@@ -11,6 +11,9 @@ let
   inherit (config.services.suricata) package settings;
   owner = "${settings.run-as.user} ${settings.run-as.group}";
   downloaded = "${settings.default-rule-path}/suricata.rules";
+  installed = "/var/lib/vpnguard-rules";
+  base = lib.importJSON ../../pkgs/monitor/suricata.json;
+  isWanted = output: cfg.history.enable || output.eve-log.filename != "records.json";
   # Lists stay plain, so that an operator's outputs are added to ours.
   defaults = lib.mapAttrsRecursive (
     _: value: if lib.isList value then value else lib.mkDefault value
@@ -22,22 +25,32 @@ in
       enable = true;
       enabledSources = cfg.updates.sources;
       settings = defaults (
-        lib.importJSON ../../pkgs/monitor/suricata.json
-        // {
+        lib.recursiveUpdate base {
+          outputs = lib.filter isWanted base.outputs;
           vars.address-groups.HOME_NET = "[${lib.concatStringsSep "," cfg.homeNetworks}]";
           default-packet-size = lib.toInt (lib.removeSuffix "B" cfg.maxFrame);
           # The module's default is a file that only a download makes.
           classification-file = "${package}/etc/suricata/classification.config";
           rule-files =
             map (file: "${file}") (lib.optional cfg.ownRules ../../pkgs/monitor/vpnguard.rules ++ cfg.ruleFiles)
+            ++ [ "${installed}/installed.rules" ]
             ++ lib.optional cfg.updates.enable downloaded;
         }
       );
     };
 
+    # `vpnguard monitor rules` checks a new set with it.
+    environment.etc."vpnguard/suricata".source = pkgs.writeShellScript "suricata" ''
+      exec ${package}/bin/suricata -c ${config.services.suricata.configFile} "$@"
+    '';
+
     systemd.tmpfiles.rules = lib.mkAfter (
       # Alerts describe LAN traffic, and the daemon must rotate them.
-      [ "z ${settings.default-log-dir} 0770 ${owner}" ]
+      [
+        "z ${settings.default-log-dir} 2770 ${owner}"
+        "d ${installed} 0755 root root"
+        "f ${installed}/installed.rules 0644 root root"
+      ]
       # Suricata must start before any download has worked.
       ++ lib.optional cfg.updates.enable "f ${downloaded} 0644 ${owner}"
     );

@@ -5,6 +5,8 @@ let
   inherit (config.services.vpnguard) gateway;
   cfg = config.services.vpnguard.tap;
 
+  findings = "/run/vpnguard/findings";
+
   # With a tag, the link may have other work.
   ports = lib.concatMap (
     { to, ... }: lib.optional (to.interface != null && to.vlan == null) to.interface
@@ -29,9 +31,13 @@ in
         services.vpnguard.json.tap = cfg;
         systemd.services = lib.mkMerge [
           (import ../lib/attached.nix { inherit config lib; } "tap" "tap")
-          # It must leave a link before that becomes the WAN.
-          { vpnguard-tap.before = [ "vpnguard-gateway.service" ]; }
+          {
+            # It must leave a link before that becomes the WAN.
+            vpnguard-tap.before = [ "vpnguard-gateway.service" ];
+            vpnguard-tap.serviceConfig.ReadWritePaths = findings;
+          }
         ];
+        systemd.tmpfiles.rules = [ "d ${findings} 0710 vpnguard-tap vpnguard-findings" ];
       }
     ]
   );

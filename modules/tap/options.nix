@@ -72,6 +72,9 @@ let
     duplicateWindow =
       option type.span "100ms" "0s"
         "A packet that passes a second source or direction within this time is copied only once.";
+    findings =
+      option types.bool true false
+        "Whether its monitor is also told what this machine's gateway and filter find out about a host.";
     to = {
       interface = optional type.interface "mon0" "A link to send copies on, as they are.";
       vlan =

@@ -340,6 +340,17 @@ tests:
               summary: Suricata is too slow for its feeds; give it more cores, or have the taps copy less.
   - interval: 1m
     input_series:
+      - { series: 'vpnguard_monitor_forward_connected{instance="good"}', values: 1x40 }
+      - { series: 'vpnguard_monitor_forward_connected{instance="bad"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: VpnguardSiemUnreachable
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: Records wait on the monitor, and the oldest are lost once its logs are full.
+  - interval: 1m
+    input_series:
       - { series: 'vpnguard_containers_running{instance="good"}', values: 1x40 }
       - { series: 'vpnguard_containers_running{instance="bad"}', values: 0x40 }
     alert_rule_test:

@@ -224,6 +224,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Suricata is too slow for its feeds; give it more cores, or have the taps copy less.
+      - alert: VpnguardSiemUnreachable
+        expr: vpnguard_monitor_forward_connected == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Records wait on the monitor, and the oldest are lost once its logs are full.
       - alert: VpnguardContainerAgentDown
         expr: vpnguard_containers_running == 0
         for: 2m

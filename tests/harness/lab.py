@@ -54,6 +54,8 @@ class Gateway(Machine):
             "VPNGUARD_STATE_DIR": str(self.home / "state"),
             "VPNGUARD_BPF_DIR": str(self.pins),
             "VPNGUARD_LOG_DIR": str(self.home / "logs"),
+            "VPNGUARD_RULES_DIR": str(self.home / "rules"),
+            "VPNGUARD_SURICATA": str(self.home / "suricata"),
             "VPNGUARD_SURICATA_SOCKET": str(self.home / "suricata.sock"),
         }
 
@@ -75,6 +77,8 @@ class Gateway(Machine):
 
     def start(self, part: str = "gateway") -> None:
         command = f"vpnguard {part} run"
+        if part == "monitor":
+            (self.home / "logs").mkdir(exist_ok=True)
         if part == "suricata":
             self.wait_until_succeeds("ip link show up dev vgsensor0 | grep .")
             command = shlex.join([str(suricata.PROGRAM), "-c", str(suricata.configure(self.home)), "-i", "vgsensor0"])

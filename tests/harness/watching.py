@@ -25,6 +25,15 @@ def run(
         status = status_of(monitor, "monitor")
         assert status["healthy"] and all(feed["packets"] >= 2 for feed in status["feeds"].values()), status
 
+    with subtest("the units keep packets, pass findings on, and take a new set of rules"):
+        monitor.wait_until_succeeds("vpnguard history 10.1.0.10 --pcapng - | grep -a vpnguard-test >/dev/null")
+        gateway.succeed("vpnguard gateway cap 10.1.0.10 1Mbit")
+        monitor.wait_until_succeeds("sleep 2; vpnguard history 10.1.0.10 | grep 'capped at 1Mbit'", timeout=120)
+        monitor.succeed("""echo 'alert udp any any -> any 9 (content:"x"; sid:1;)' >/root/new.rules""")
+        assert monitor.succeed("vpnguard monitor rules install /root/new.rules", timeout=400).startswith(
+            "installed  1 "
+        )
+
     with subtest("copies flow while both daemons are stopped"):
         gateway.succeed("systemctl stop vpnguard-tap")
         monitor.succeed("systemctl stop vpnguard-monitor")

@@ -13,7 +13,7 @@ use std::{env, os::unix::process::CommandExt, path::PathBuf, process, process::E
 use vpnguard_audit::plan::command;
 use vpnguard_gateway::change::switch;
 use vpnguard_gateway_console::{check::terms, keygen, preview, sites, time, top};
-use vpnguard_monitor::alerts;
+use vpnguard_monitor::{alerts, history};
 use vpnguard_service::arguments::{ConfigFile, RuntimeDir};
 
 /// A VPN gateway whose WAN traffic leaks a stated number of bits.
@@ -95,8 +95,10 @@ enum Command {
     /// Run and control the monitor, which feeds Suricata
     #[command(subcommand)]
     Monitor(vpnguard_monitor::command::Command),
-    /// List, follow or summarise Suricata's alerts
+    /// List, follow or summarise the monitor's alerts
     Alerts(alerts::Arguments),
+    /// List what one host did between two times, or export its packets
+    History(history::command::Arguments),
     /// List and inspect containers, or run their agent
     Containers(vpnguard_containers::command::Arguments),
 }
@@ -121,6 +123,7 @@ fn run(command: Command, status: &mut ExitCode) -> Result<String> {
         Command::Tap(command) => vpnguard_tap::command::run(command),
         Command::Monitor(command) => vpnguard_monitor::command::run(command),
         Command::Alerts(arguments) => alerts::run(arguments),
+        Command::History(arguments) => history::command::run(arguments),
         Command::Containers(arguments) => vpnguard_containers::command::run(arguments, status),
         Command::Ports(arguments) => ports::run(&arguments),
         Command::Keygen(command) => keygen::run(command),

@@ -40,10 +40,10 @@ fn stale(error: &anyhow::Error) -> String {
 
 pub fn run(config: PathBuf, runtime: &Path, folder: PathBuf) -> Result<()> {
     let checked = Checked::read(&config)?;
-    daemon::run(runtime, PART, &folder, || start(config, folder.clone(), checked))
+    daemon::run(runtime, PART, &folder, || start(config, runtime, folder.clone(), checked))
 }
 
-fn start(config: PathBuf, folder: PathBuf, checked: Checked<Options>) -> Result<Daemon> {
+fn start(config: PathBuf, runtime: &Path, folder: PathBuf, checked: Checked<Options>) -> Result<Daemon> {
     let (mut lists, read) = read_lists(&checked.options, &folder);
     // A missing list must neither be forgotten, nor leave the machine with no filter.
     let unread = read.as_ref().err().map(stale);
@@ -52,7 +52,7 @@ fn start(config: PathBuf, folder: PathBuf, checked: Checked<Options>) -> Result<
         lists.keep_old(&folder)?;
     }
     let filter = load::load(&checked.options, &lists, &folder)?;
-    let events = Events::new(&filter.tables, now());
+    let events = Events::new(&filter.tables, runtime, now());
     let mut daemon = Daemon {
         config,
         folder,
@@ -224,7 +224,9 @@ impl Service for Daemon {
                 ))
             }
             Request::Ban(source, time) => {
-                logged(bans::ban(tables, source, time.unwrap_or(options.bans.time), now())?)
+                let done = bans::ban(tables, source, time.unwrap_or(options.bans.time), now())?;
+                self.events.tell_monitor(source, format!("{}, by hand", done.trim()), options);
+                logged(done)
             }
             Request::Unban(source) => logged(bans::unban(tables, source, now())?),
         })

@@ -1,11 +1,14 @@
-//! What goes to the journal. It is read from the tables, so no flood can make the kernel log.
+//! What goes to the journal, and to a monitor. It is read from the tables, so no flood can make the kernel log.
 
 use crate::program::types::verdict as Verdict;
 use crate::{bans, options::Filter as Options, program::Tables, survey};
 use anyhow::Result;
-use vpnguard_options::{MILLISECOND, Nanos, SECOND, Span};
-use vpnguard_service::log;
+use std::path::{Path, PathBuf};
+use vpnguard_options::{MILLISECOND, Nanos, Network, SECOND, Span};
+use vpnguard_service::{findings, findings::Finding, findings::Kind, log};
 
+/// In a minute. Forged scans must not fill a monitor's log.
+const MOST_FINDINGS: usize = 120;
 /// The kernel's cheap clock may be this far behind ours.
 const LAG: Nanos = 50 * MILLISECOND;
 const NEWS: [(Verdict, &str); 4] = [
@@ -27,13 +30,36 @@ pub struct Events {
     news: [(u64, Option<Nanos>); NEWS.len()],
     minute_ends: Nanos,
     lines: u32,
+    runtime: PathBuf,
+    /// Bans of this minute.
+    found: usize,
+}
+
+fn finding(source: Network, text: String, options: &Options) -> Finding {
+    Finding::new(
+        Kind::Banned,
+        Some(source.0.addr()),
+        text + if options.monitor_only { " (monitor only)" } else { "" },
+    )
 }
 
 impl Events {
-    pub fn new(tables: &Tables, now: Nanos) -> Self {
+    pub fn new(tables: &Tables, runtime: &Path, now: Nanos) -> Self {
         let count = |verdict| survey::tally(tables, verdict).unwrap_or_default().packets;
         let news = NEWS.map(|(verdict, _)| (count(verdict), None));
-        Self { seen: now - LAG, made: [count(Verdict::BAN_MADE); 2], news, minute_ends: 0, lines: 0 }
+        Self {
+            seen: now - LAG,
+            made: [count(Verdict::BAN_MADE); 2],
+            news,
+            minute_ends: 0,
+            lines: 0,
+            runtime: runtime.into(),
+            found: 0,
+        }
+    }
+
+    pub fn tell_monitor(&self, source: Network, text: String, options: &Options) {
+        findings::tell(&self.runtime, &[finding(source, text, options)]);
     }
 
     pub fn poll(&mut self, tables: &Tables, options: &Options, now: Nanos) -> Result<()> {
@@ -45,7 +71,11 @@ impl Events {
                     self.lines - most
                 );
             }
-            (self.minute_ends, self.lines) = (now + 60 * SECOND, 0);
+            if self.found > MOST_FINDINGS {
+                let text = format!("{} more sources were banned in a minute", self.found - MOST_FINDINGS);
+                findings::tell(&self.runtime, &[Finding::new(Kind::Banned, None, text)]);
+            }
+            (self.minute_ends, self.lines, self.found) = (now + 60 * SECOND, 0, 0);
         }
         let mut tell = |line: &str| {
             self.lines += 1;
@@ -62,19 +92,20 @@ impl Events {
         }
         let (made, window) = (survey::tally(tables, Verdict::BAN_MADE)?.packets, self.seen..now - LAG);
         if made != self.made[0] {
+            let mut found = Vec::new();
             for (_, ban) in bans::list(tables, window.start)?
                 .iter()
                 .rev()
                 .filter(|(since, ban)| window.contains(since) && ban.reason != "manual")
             {
-                tell(&format!(
-                    "banned {} for {}: {}, offence {}",
-                    ban.source,
-                    Span(ban.seconds * SECOND),
-                    ban.reason,
-                    ban.offences
-                ));
+                let time = Span(ban.seconds * SECOND);
+                let text =
+                    format!("banned {} for {time}: {}, offence {}", ban.source, ban.reason, ban.offences);
+                tell(&text);
+                self.found += 1;
+                found.extend((self.found <= MOST_FINDINGS).then(|| finding(ban.source, text, options)));
             }
+            findings::tell(&self.runtime, &found);
         }
         (self.seen, self.made) = (window.end, [self.made[1], made]);
         Ok(())

@@ -285,7 +285,8 @@ impl Control {
                 let is_query = matches!(request, Some(Request::Query(_)));
                 let Self { sas, peers, workers, random, .. } = self;
                 let mut server = requests::Server { sas, peers, workers, random };
-                let answer = request.ok_or("the request is malformed").and_then(|request| server.serve(request));
+                let answer =
+                    request.ok_or("the request is malformed").and_then(|request| server.serve(request));
                 zeroize::zeroize_stack::<STACK_WITH_KEYS>();
                 // Before charon can tell the peer of a new SPI.
                 if !is_query {

@@ -100,6 +100,8 @@ pub fn run(paths: Paths) -> Result<()> {
         (Arc::new(Mutex::new(Census::open(programs.clone(), &paths.state)?)), flume::unbounded());
     let counted = census.clone();
     spawn("hosts", move || census::run(&counted, &inbox));
+    let (counted, runtime) = (census.clone(), paths.runtime.clone());
+    spawn("findings", move || crate::hosts::findings::run(&counted, &runtime));
     let parts = Parts {
         ports: ports.clone(),
         programs,

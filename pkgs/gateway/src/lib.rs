@@ -102,7 +102,7 @@
 //!   `tunnel/repair/options.rs`, `tunnel/path/options.rs` and `tunnel/terms.rs`.
 //! - Who on the LAN does what: `../c/hosts.h` counts and caps, `gateway/hosts/census.rs` reads that, and
 //!   `tunnel/leakage/blame.rs` charges tokens, with `gateway/hosts/name.rs`, `gateway/hosts/owners.rs` and
-//!   `gateway/hosts/limits.rs`.
+//!   `gateway/hosts/limits.rs`. `gateway/hosts/findings.rs` tells a monitor.
 //! - Who may reach whom: `gateway/confine/access.nft` and `gateway/confine/access.rs`.
 //! - Undoing a change: `gateway/change/trial.rs`, `gateway/change/reload.rs` and `gateway/change/switch.rs`.
 //! - Starting dnsmasq and pppd: `gateway/helpers/dhcp.rs` and `gateway/helpers/pppoe.rs`.

@@ -1,14 +1,18 @@
-//! `vpnguard alerts`: Suricata's alerts, from its log.
+//! `vpnguard alerts`: Suricata's alerts, and the findings of gateways and filters.
 
-use crate::{eve::Event, eve::Follower, eve::Reader, eve::Rule, logs, logs::LogDir};
+use crate::{
+    eve::Event, eve::Follower, eve::Reader, eve::Rule, logs, logs::Log, logs::LogDir, show::end, show::time,
+};
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io::{ErrorKind, Write, stdout};
-use std::{cmp::Reverse, net::IpAddr, net::SocketAddr, thread, time::Duration};
+use std::{cmp::Reverse, net::IpAddr, thread, time::Duration};
 use vpnguard_options::{Span, argument};
-use vpnguard_service::log;
+use vpnguard_service::{log, text::printable};
+
+const LOGS: [&str; 2] = [logs::ALERTS, logs::FINDINGS];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,29 +29,13 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", value_parser = argument::<Span>)]
     since: Option<Span>,
     /// Only those this grave or graver; 1 is the gravest
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
-    severity: Option<u8>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
+    severity: Option<i64>,
     /// Print JSON: Suricata's own records, one a line, or the summary
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     logs: LogDir,
-}
-
-/// Rules and packets are others' text, and must not steer a terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
-}
-
-fn time(timestamp: &str) -> String {
-    printable(&timestamp.get(..19).unwrap_or(timestamp).replace('T', " "))
-}
-
-fn end(address: Option<IpAddr>, port: Option<u16>) -> String {
-    match (address, port.filter(|&port| port != 0)) {
-        (Some(address), Some(port)) => SocketAddr::new(address, port).to_string(),
-        (address, _) => address.map_or("-".into(), |address| address.to_string()),
-    }
 }
 
 #[derive(Serialize)]
@@ -66,8 +54,7 @@ impl Arguments {
         let start = self.since.map(|span| Timestamp::now() - SignedDuration::from_nanos(span.0 as i64));
         move |event| {
             self.severity.is_none_or(|least| event.alert.severity <= least)
-                && start
-                    .is_none_or(|start| event.timestamp.parse().is_ok_and(|time: Timestamp| time >= start))
+                && start.is_none_or(|start| event.time() >= Some(start))
         }
     }
 
@@ -75,33 +62,35 @@ impl Arguments {
         if self.json {
             return format!("{record}\n");
         }
-        let (Rule { signature_id, signature, severity }, protocol) = (&event.alert, printable(&event.proto));
         let (from, to) = (end(event.src_ip, event.src_port), end(event.dest_ip, event.dest_port));
-        format!(
-            "{}  [{severity}] {} ({signature_id})  {protocol} {from} -> {to}\n",
-            time(&event.timestamp),
-            printable(signature)
-        )
+        let ends = if event.finding.is_some() { from } else { format!("{} {from} -> {to}", event.proto) };
+        printable(&format!("{}  {}  {ends}", time(&event.timestamp), event.title())) + "\n"
     }
 
-    /// Opened at once, so that a rotation meanwhile changes nothing. The newest is first.
-    fn readers(&self) -> Result<Vec<Reader>> {
+    /// For each log, with its newest file first.
+    fn readers(&self) -> Result<[Vec<Reader>; 2]> {
         let folder = &self.logs.logs;
-        let files = logs::list(folder).context("run this on the monitor, with sudo, or give --log-dir")?;
+        let [alerts, findings] = LOGS.map(|name| {
+            let files = Log::new(folder, name)
+                .open()
+                .context("run this on the monitor, with sudo, or give --log-dir");
+            files.map(|files| Vec::from_iter(files.into_iter().map(Reader::new)))
+        });
+        let readers = [alerts?, findings?];
         ensure!(
-            self.follow || !files.is_empty(),
+            self.follow || readers.iter().any(|log| !log.is_empty()),
             "{} has no eve.json; start suricata.service, or give --log-dir",
             folder.display()
         );
-        files.iter().filter_map(|(age, _)| Reader::open(&logs::path(folder, *age)).transpose()).collect()
+        Ok(readers)
     }
 
-    fn newest(&self, readers: &mut [Reader]) -> Result<String> {
+    fn newest_of(&self, readers: &mut [Reader]) -> Result<VecDeque<(Option<Timestamp>, String)>> {
         let (is_wanted, mut lines) = (self.filter(), VecDeque::new());
         for reader in readers {
             let (room, mut older) = (self.count - lines.len(), VecDeque::new());
             reader.read(&mut |event, record| {
-                older.extend(is_wanted(&event).then(|| self.line(&event, record)));
+                older.extend(is_wanted(&event).then(|| (event.time(), self.line(&event, record))));
                 older.drain(..older.len().saturating_sub(room));
             })?;
             older.append(&mut lines);
@@ -110,12 +99,18 @@ impl Arguments {
                 break;
             }
         }
-        Ok(String::from_iter(lines))
+        Ok(lines)
     }
 
-    fn totals(&self, readers: &mut [Reader]) -> Result<Vec<Total>> {
+    fn newest(&self, [alerts, findings]: &mut [Vec<Reader>; 2]) -> Result<String> {
+        let mut lines = Vec::from_iter(self.newest_of(alerts)?.into_iter().chain(self.newest_of(findings)?));
+        lines.sort_by_key(|(time, _)| *time);
+        Ok(lines.drain(lines.len().saturating_sub(self.count)..).map(|(_, line)| line).collect())
+    }
+
+    fn totals(&self, readers: &mut [Vec<Reader>]) -> Result<Vec<Total>> {
         let (is_wanted, mut rules) = (self.filter(), BTreeMap::new());
-        for reader in readers.iter_mut().rev() {
+        for reader in readers.iter_mut().flatten().rev() {
             reader.read(&mut |event, _| {
                 if is_wanted(&event) {
                     let (last, sources) =
@@ -140,7 +135,7 @@ impl Arguments {
         Ok(totals)
     }
 
-    fn summarise(&self, readers: &mut [Reader]) -> Result<String> {
+    fn summarise(&self, readers: &mut [Vec<Reader>]) -> Result<String> {
         let totals = self.totals(readers)?;
         if self.json {
             return Ok(format!("{:#}\n", serde_json::json!(totals)));
@@ -166,7 +161,7 @@ pub fn run(arguments: Arguments) -> Result<String> {
     let mut readers = arguments.readers()?;
     let mut out =
         if arguments.summary { arguments.summarise(&mut readers) } else { arguments.newest(&mut readers) }?;
-    match readers.iter().map(Reader::damaged).sum::<u64>() {
+    match readers.iter().flatten().map(Reader::damaged).sum::<u64>() {
         0 => {}
         damaged => log!(
             "warning: {damaged} line(s) were skipped, since they are not records as Suricata writes them"
@@ -175,15 +170,21 @@ pub fn run(arguments: Arguments) -> Result<String> {
     if !arguments.follow {
         return Ok(if out.is_empty() && !arguments.json { "no alerts\n".into() } else { out });
     }
-    let (mut follower, is_wanted) =
-        (Follower::after(&arguments.logs.logs, readers.into_iter().next()), arguments.filter());
+    let follow = |(name, readers): (_, Vec<_>)| {
+        Follower::after(Log::new(&arguments.logs.logs, name), readers.into_iter().next())
+    };
+    let (mut followers, is_wanted) =
+        (Vec::from_iter(LOGS.into_iter().zip(readers).map(follow)), arguments.filter());
     loop {
         match stdout().write_all(std::mem::take(&mut out).as_bytes()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(out),
             written => written?,
         }
         thread::sleep(Duration::from_millis(200));
-        follower
-            .read(|event, record| out.extend(is_wanted(&event).then(|| arguments.line(&event, record))))?;
+        for follower in &mut followers {
+            follower.read(|event, record| {
+                out.extend(is_wanted(&event).then(|| arguments.line(&event, record)))
+            })?;
+        }
     }
 }

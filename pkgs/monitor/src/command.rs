@@ -1,14 +1,15 @@
 //! `vpnguard monitor`.
 
-use crate::{PART, daemon, intake, logs::LogDir, options::Monitor};
+use crate::{PART, daemon, intake, logs::LogDir, options::Monitor, rules, suricata::CommandSocket};
 use anyhow::Result;
-use std::path::PathBuf;
 use vpnguard_options::Checked;
 use vpnguard_service::arguments::{BpfDir, ConfigFile, RuntimeDir};
 use vpnguard_service::socket;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Install a set of rules, or go back to the one before
+    Rules(rules::command::Arguments),
     /// Attach to the feeds, and run the daemon in the foreground. Copies reach Suricata when this exits too
     Run {
         #[command(flatten)]
@@ -19,14 +20,8 @@ pub enum Command {
         pins: BpfDir,
         #[command(flatten)]
         logs: LogDir,
-        /// Suricata's command socket
-        #[arg(
-            long,
-            value_name = "FILE",
-            env = "VPNGUARD_SURICATA_SOCKET",
-            default_value = "/run/suricata/suricata-command.socket"
-        )]
-        suricata_socket: PathBuf,
+        #[command(flatten)]
+        suricata: CommandSocket,
     },
     /// Make the daemon read its configuration again
     Reload {
@@ -45,19 +40,20 @@ pub enum Command {
 /// Returns what to print.
 pub fn run(command: Command) -> Result<String> {
     match command {
-        Command::Run { config, runtime, pins, logs, suricata_socket } => {
+        Command::Run { config, runtime, pins, logs, suricata } => {
             let (checked, folder) = (Checked::<Monitor>::read(&config.file)?, pins.of(PART));
             let paths = daemon::Paths {
                 config: config.file,
                 pins: folder.clone(),
                 logs: logs.logs,
-                suricata: suricata_socket,
+                suricata: suricata.path,
             };
             vpnguard_service::daemon::run(&runtime.dir, PART, &folder, || {
                 daemon::Daemon::start(paths, checked)
             })
             .map(|()| String::new())
         }
+        Command::Rules(arguments) => rules::command::run(arguments),
         Command::Reload { runtime } => socket::reload(&runtime.dir, PART),
         Command::Remove { runtime, pins } => {
             let folder = pins.of(PART);

@@ -1,6 +1,6 @@
 //! This part's share of `check`, `status`, `metrics` and `ports`.
 
-use crate::{PART, metrics, options::Monitor, show, status::Status};
+use crate::{PART, forward::link::Siem, metrics, options::Monitor, show, status::Status};
 use vpnguard_options::Interface;
 use vpnguard_service::{console::Console, metrics::Page, part::Part};
 
@@ -13,6 +13,10 @@ impl Console for MonitorConsole {
 
     fn describe(options: &Monitor) -> String {
         show::options(options)
+    }
+
+    fn read_files(options: &Monitor, all: bool) -> anyhow::Result<()> {
+        all.then(|| Siem::new(&options.forward)).transpose().map(drop)
     }
 
     fn ports(options: Monitor) -> Vec<(Interface, String)> {

@@ -1,13 +1,13 @@
 //! Reading alerts from Suricata's log, while it grows and is rotated.
 
-use crate::logs;
-use anyhow::{Context, Result};
+use crate::logs::Log;
+use anyhow::Result;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
-use std::path::PathBuf;
-use std::{collections::HashMap, fs::File, net::IpAddr, os::unix::fs::MetadataExt, path::Path};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::{collections::HashMap, fs::File, net::IpAddr, os::unix::fs::MetadataExt};
+use vpnguard_service::findings::Finding;
 
-const LONGEST_LINE: usize = 4 << 20;
+pub const LONGEST_LINE: usize = 4 << 20;
 
 #[derive(Deserialize)]
 pub struct Event {
@@ -19,6 +19,7 @@ pub struct Event {
     #[serde(default)]
     pub proto: String,
     pub alert: Rule,
+    pub finding: Option<Finding>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -27,7 +28,20 @@ pub struct Rule {
     pub signature_id: u64,
     pub signature: String,
     /// 1 is the gravest.
-    pub severity: u8,
+    pub severity: i64,
+}
+
+impl Event {
+    pub fn time(&self) -> Option<jiff::Timestamp> {
+        self.timestamp.parse().ok()
+    }
+
+    /// Its rule, and what a gateway or a filter had to say.
+    pub fn title(&self) -> String {
+        let Rule { signature_id, signature, severity } = &self.alert;
+        let more = self.finding.iter().map(|finding| format!(": {}, on {}", finding.text, finding.machine));
+        format!("[{severity}] {signature} ({signature_id}){}", String::from_iter(more))
+    }
 }
 
 pub struct Reader {
@@ -39,15 +53,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// `None` if there is no such file.
-    pub fn open(path: &Path) -> Result<Option<Self>> {
-        match File::open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            file => {
-                let file = file.with_context(|| format!("cannot read {}; use sudo", path.display()))?;
-                Ok(Some(Self { file: BufReader::with_capacity(1 << 16, file), line: Vec::new(), damaged: 0 }))
-            }
-        }
+    pub fn new(file: File) -> Self {
+        Self { file: BufReader::with_capacity(1 << 16, file), line: Vec::new(), damaged: 0 }
     }
 
     /// Hands over each further alert, with its line.
@@ -93,44 +100,38 @@ impl Reader {
         }
         true
     }
+}
 
-    fn inode(&self) -> Result<u64> {
-        Ok(self.file.get_ref().metadata()?.ino())
-    }
+fn inode(file: &File) -> Option<u64> {
+    Some(file.metadata().ok()?.ino())
 }
 
 pub struct Follower {
-    folder: PathBuf,
+    log: Log,
     reader: Option<Reader>,
 }
 
 impl Follower {
     /// It goes on where a reader of the newest file has stopped.
-    pub fn after(folder: &Path, reader: Option<Reader>) -> Self {
-        Self { folder: folder.into(), reader }
+    pub fn after(log: Log, reader: Option<Reader>) -> Self {
+        Self { log, reader }
     }
 
-    pub fn from_now(folder: &Path) -> Self {
-        let open = |age| Reader::open(&logs::path(folder, age)).ok().flatten();
-        let mut reader = open(0).or_else(|| open(1));
+    pub fn from_now(log: Log) -> Self {
+        let mut reader = log.open_until(|_| true).unwrap_or_default().pop().map(Reader::new);
         let _ = reader.as_mut().map(|reader| reader.file.seek(SeekFrom::End(0)));
-        Self::after(folder, reader)
+        Self::after(log, reader)
     }
 
     pub fn read(&mut self, mut take: impl FnMut(Event, &str)) -> Result<()> {
         // Opened first: once a newer file exists, Suricata has finished with ours.
-        let (ours, mut newer) = (self.reader.as_ref().map(Reader::inode).transpose()?, Vec::new());
-        for (age, _) in logs::list(&self.folder)? {
-            let Some(reader) = Reader::open(&logs::path(&self.folder, age))? else { continue };
-            if Some(reader.inode()?) == ours {
-                break;
-            }
-            newer.push(reader);
-        }
+        let ours = self.reader.as_ref().and_then(|reader| inode(reader.file.get_ref()));
+        let mut newer = self.log.open_until(|file| inode(file) == ours)?;
+        newer.retain(|file| inode(file) != ours);
         loop {
             self.reader.as_mut().map(|reader| reader.read(&mut take)).transpose()?;
             let Some(next) = newer.pop() else { return Ok(()) };
-            self.reader = Some(next);
+            self.reader = Some(Reader::new(next));
         }
     }
 }

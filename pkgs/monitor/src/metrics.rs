@@ -29,9 +29,28 @@ pub fn write(status: &Status, page: &mut Page) {
         count as f64
     });
     page.single("monitor_log_bytes", "The size of the alert logs.", status.log_bytes as f64);
+    let (history, packets) = (&status.history, &status.history.packets);
+    page.single("monitor_history_bytes", "The size of the records and the packets.", history.bytes as f64);
+    page.single("monitor_history_room_bytes", "The room for them.", history.room_bytes as f64);
+    page.single("monitor_history_packets_total", "Packets saved around alerts.", packets.saved as f64);
+    page.single(
+        "monitor_history_drops_total",
+        "Frames that the daemon was too slow for.",
+        packets.dropped as f64,
+    );
+    if let Some(forward) = &status.forward {
+        page.single("monitor_forward_connected", "Whether the SIEM takes records.", flag(forward.connected));
+        page.single("monitor_forward_records_total", "Records that have reached it.", forward.sent as f64);
+        page.single(
+            "monitor_forward_waiting_bytes",
+            "Records that have not yet.",
+            forward.waiting_bytes as f64,
+        );
+        page.single("monitor_forward_gaps_total", "How often some were removed unsent.", forward.gaps as f64);
+    }
     page.single(
         "monitor_sensor_healthy",
-        "Whether Suricata answers, has all its rules, and has its log tended.",
+        "Whether Suricata answers, has all its rules, and has its logs tended.",
         flag(status.problems.is_empty()),
     );
     if let Some(sensor) = &status.sensor {

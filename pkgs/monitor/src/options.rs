@@ -1,9 +1,9 @@
 //! The monitor's options, and what makes them valid.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 use vpnguard_options::copies::{self, DUPLICATE_WINDOW, VLANS, VNIS, VXLAN_PORT, check_window};
 use vpnguard_options::{File, FilePath, Findings, Interface, Name, Network, SECOND, Section, Site, Size};
-use vpnguard_options::{Span, TUN, Text, options};
+use vpnguard_options::{Span, TUN, Text, choices, made_of, options, strings};
 
 pub const MAX_FEEDS: usize = 256;
 const MAX_SENDERS: usize = 64;
@@ -25,6 +25,8 @@ options! {
         own_rules: bool = true,
         rule_files: Vec<FilePath> = Vec::new(),
         logs: Logs = Logs::default(),
+        history: History = History::default(),
+        forward: Forward = Forward::default(),
     }
     Feed {
         interface: Option<Interface> = None,
@@ -34,6 +36,63 @@ options! {
         silent_after: Span = Span(300 * SECOND),
     }
     Logs { max_size: Size = Size(1 << 30), files: u32 = 8 }
+    History {
+        enable: bool = true,
+        disk_share: f64 = 0.25,
+        max_size: Option<Size> = None,
+        packets: Packets = Packets::default(),
+    }
+    Packets {
+        enable: bool = true,
+        before: Span = Span(60 * SECOND),
+        after: Span = Span(60 * SECOND),
+        memory: Size = Size(128 << 20),
+    }
+    Forward {
+        to: Option<Server> = None,
+        port: u16 = 6514,
+        format: Format = Format::Syslog,
+        records: bool = true,
+        tls: bool = true,
+        ca_file: Option<FilePath> = None,
+        cert_file: Option<FilePath> = None,
+        key_file: Option<FilePath> = None,
+    }
+}
+
+strings! {
+    Server: "an IP address or a DNS name, with no port",
+        |text: &str| text.parse::<IpAddr>().is_ok() || made_of(text, 253, "-._");
+}
+
+choices! {
+    Format: "\"syslog\" or \"eve\"", Syslog = "syslog", Eve = "eve";
+}
+
+impl History {
+    fn check(&self, found: &mut Findings) {
+        found.within("history.diskShare", self.disk_share, 0.001..=0.9);
+        self.max_size.inspect(|&size| found.within("history.maxSize", size, Size(4 << 20)..=Size(1 << 48)));
+        for (name, span) in [("before", self.packets.before), ("after", self.packets.after)] {
+            found.within(&format!("history.packets.{name}"), span, Span(SECOND)..=Span(3600 * SECOND));
+        }
+        found.within("history.packets.memory", self.packets.memory, Size(1 << 20)..=Size(8 << 30));
+    }
+}
+
+impl Forward {
+    fn check(&self, found: &mut Findings) {
+        found.within("forward.port", self.port, 1..=u16::MAX);
+        if self.cert_file.is_some() != self.key_file.is_some() {
+            found.require("forward.keyFile", "set both certFile and keyFile, or neither");
+        }
+        if !self.tls && (self.ca_file.is_some() || self.cert_file.is_some()) {
+            found.refuse("forward.tls", &false, "the certificates would not be used; remove them, or this");
+        }
+        if self.to.is_none() && *self != Self::default() {
+            found.require("forward.to", "the other options of forward do nothing without it; name the SIEM");
+        }
+    }
 }
 
 impl Feed {
@@ -132,5 +191,7 @@ impl Section for Monitor {
         }
         found.within("logs.maxSize", self.logs.max_size, Size(1 << 20)..=Size(1 << 40));
         found.within("logs.files", self.logs.files, 2..=100);
+        self.history.check(found);
+        self.forward.check(found);
     }
 }

@@ -1,7 +1,26 @@
-//! The monitor's status and options, as people read them.
+//! The monitor's status, options and times, as people read them.
 
 use crate::{options::Feed, options::Monitor, status::Status};
-use vpnguard_service::text::{bytes, part};
+use jiff::{Timestamp, tz::TimeZone};
+use std::net::{IpAddr, SocketAddr};
+use vpnguard_service::text::{bytes, part, printable};
+
+/// A time in nanoseconds since 1970, as Suricata writes it.
+pub fn stamp(time: u64) -> String {
+    let time = Timestamp::from_nanosecond(time.into()).unwrap_or_default();
+    time.to_zoned_datetime(TimeZone::system()).strftime("%FT%T%.6f%z").to_string()
+}
+
+pub fn time(timestamp: &str) -> String {
+    printable(&timestamp.get(..19).unwrap_or(timestamp).replace('T', " "))
+}
+
+pub fn end(address: Option<IpAddr>, port: Option<u16>) -> String {
+    match (address, port.filter(|&port| port != 0)) {
+        (Some(address), Some(port)) => SocketAddr::new(address, port).to_string(),
+        (address, _) => address.map_or("-".into(), |address| address.to_string()),
+    }
+}
 
 pub fn arrives(feed: &Feed) -> String {
     match (&feed.interface, feed.vlan) {
@@ -23,6 +42,24 @@ pub fn status(status: &Status) -> String {
         "alerts     {all}, {gravest} of severity 1; the logs hold {}",
         bytes(status.log_bytes)
     ));
+    let (history, packets) = (&status.history, &status.history.packets);
+    lines.push(format!(
+        "history    {} of {}; {} packets saved, {} dropped",
+        bytes(history.bytes),
+        bytes(history.room_bytes),
+        packets.saved,
+        packets.dropped
+    ));
+    lines.extend(status.forward.iter().map(|forward| {
+        let state = if forward.connected { "connected" } else { "NOT connected" };
+        let waiting = bytes(forward.waiting_bytes);
+        format!(
+            "SIEM       {}, {state}; {} records sent, {waiting} waiting, {} gaps",
+            forward.to, forward.sent, forward.gaps
+        )
+    }));
+    let trouble = status.forward.iter().flat_map(|forward| &forward.problem);
+    lines.extend(trouble.map(|problem| format!("  problem    {problem}")));
     for (name, feed) in &status.feeds {
         let state = if feed.silent {
             format!("SILENT for {:.0} s", feed.quiet_seconds)

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub pid: u32,
-    /// There is no problem, and no feed is silent or has one.
+    /// There is no problem, and no feed is silent or has one, and nor has the SIEM.
     pub healthy: bool,
     pub feeds: BTreeMap<String, Feed>,
     /// VXLAN packets that belong to no feed.
@@ -17,6 +17,8 @@ pub struct Status {
     /// By severity, since the daemon started.
     pub alerts: BTreeMap<String, u64>,
     pub log_bytes: u64,
+    pub history: History,
+    pub forward: Option<Forward>,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -48,4 +50,37 @@ pub struct Sensor {
     pub dropped: u64,
     pub rules: u64,
     pub rules_failed: u64,
+    /// They require something that this Suricata lacks.
+    pub rules_skipped: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct History {
+    /// Of records and packets.
+    pub bytes: u64,
+    pub room_bytes: u64,
+    pub packets: Packets,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Packets {
+    pub saved: u64,
+    /// By the kernel, since the daemon was too slow.
+    pub dropped: u64,
+    /// Alerts about more hosts than can be watched at once.
+    pub alerts_without: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forward {
+    pub to: String,
+    pub connected: bool,
+    pub sent: u64,
+    pub waiting_bytes: u64,
+    /// How often records were removed before they had been sent.
+    pub gaps: u64,
+    pub problem: Option<String>,
 }

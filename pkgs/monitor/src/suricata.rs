@@ -5,9 +5,28 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use socket2::{Domain, SockAddr, Socket, Type};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::{os::unix::net::UnixStream, path::Path, time::Duration};
+use std::{os::unix::net::UnixStream, path::Path, path::PathBuf, time::Duration};
 
 const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Rules are compiled in this time, even a large set on a slow machine.
+const RELOADING: Duration = Duration::from_secs(1800);
+/// The limits on memory in suricata.json, in MiB. They suit a machine with `SMALL` MiB.
+const MEMCAPS: [(&str, u64); 6] =
+    [("stream", 64), ("stream-reassembly", 256), ("flow", 128), ("defrag", 32), ("host", 32), ("ippair", 32)];
+const SMALL: u64 = 2048;
+
+#[derive(clap::Args)]
+pub struct CommandSocket {
+    /// Suricata's command socket
+    #[arg(
+        long = "suricata-socket",
+        value_name = "FILE",
+        env = "VPNGUARD_SURICATA_SOCKET",
+        default_value = "/run/suricata/suricata-command.socket"
+    )]
+    pub path: PathBuf,
+}
 
 pub struct Suricata(BufReader<UnixStream>);
 
@@ -41,6 +60,54 @@ impl Suricata {
         self.exchange(json!({ "command": "reopen-log-files" })).map(drop)
     }
 
+    pub fn reload_rules(&mut self) -> Result<()> {
+        self.0.get_ref().set_read_timeout(Some(RELOADING))?;
+        let before = self.exchange(json!({ "command": "ruleset-reload-time" }))?;
+        self.exchange(json!({ "command": "reload-rules" }))?;
+        // It says "done" even if it has kept the old rules.
+        ensure!(self.exchange(json!({ "command": "ruleset-reload-time" }))? != before, "it has not reloaded");
+        let failed = self.failed_rules()?;
+        ensure!(failed.is_empty(), "it refuses {}", failed.join(", "));
+        Ok(())
+    }
+
+    fn setting(&mut self, name: &str) -> Option<PathBuf> {
+        let value =
+            self.exchange(json!({ "command": "conf-get", "arguments": { "variable": name } })).ok()?;
+        value.as_str().map(PathBuf::from)
+    }
+
+    pub fn rule_files(&mut self) -> Result<Vec<PathBuf>> {
+        let folder = self.setting("default-rule-path").unwrap_or_default();
+        let files = (0..).map_while(|number| self.setting(&format!("rule-files.{number}")));
+        Ok(files.map(|file| folder.join(file)).collect())
+    }
+
+    /// The places of the first twenty.
+    pub fn failed_rules(&mut self) -> Result<Vec<String>> {
+        let failed = self.exchange(json!({ "command": "ruleset-failed-rules" }))?;
+        let place =
+            |rule: &Value| format!("{} line {}", rule["filename"].as_str().unwrap_or_default(), rule["line"]);
+        Ok(failed.as_array().into_iter().flatten().map(place).collect())
+    }
+
+    /// Raises the limits on memory with the machine's. One that the operator has changed stays.
+    pub fn size_to_machine(&mut self) -> Result<()> {
+        let machine = rustix::system::sysinfo();
+        let (mebibytes, all) = (
+            (machine.totalram * u64::from(machine.mem_unit)) >> 20,
+            self.exchange(json!({ "command": "memcap-list" }))?,
+        );
+        for (name, least) in MEMCAPS {
+            let (size, usual) =
+                (least * mebibytes / SMALL, json!({ "name": name, "value": format!("{least}mb") }));
+            if size > least && all.as_array().is_some_and(|all| all.contains(&usual)) {
+                self.exchange(json!({ "command": "memcap-set", "arguments": { "config": name, "memcap": format!("{size}mb") } }))?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn describe(&mut self) -> Result<Sensor> {
         let version = self.exchange(json!({ "command": "version" }))?;
         let link = self.exchange(json!({ "command": "iface-stat", "arguments": { "iface": SENSOR } }))?;
@@ -57,6 +124,7 @@ impl Suricata {
             dropped: count(&link["drop"])?,
             rules: count(&rules[0]["rules_loaded"])?,
             rules_failed: count(&rules[0]["rules_failed"])?,
+            rules_skipped: count(&rules[0]["rules_skipped"])?,
         })
     }
 }

@@ -3,6 +3,9 @@
 use crate::part::Part;
 use std::path::PathBuf;
 
+pub const RUNTIME_DIR: &str = "/run/vpnguard";
+pub const BPF_DIR: &str = "/sys/fs/bpf/vpnguard";
+
 #[derive(clap::Args)]
 pub struct ConfigFile {
     /// The services.vpnguard tree, as JSON
@@ -22,7 +25,7 @@ pub struct RuntimeDir {
         long = "runtime-dir",
         value_name = "DIR",
         env = "VPNGUARD_RUNTIME_DIR",
-        default_value = "/run/vpnguard",
+        default_value = RUNTIME_DIR,
         global = true
     )]
     pub dir: PathBuf,
@@ -35,7 +38,7 @@ pub struct BpfDir {
         long = "bpf-dir",
         value_name = "DIR",
         env = "VPNGUARD_BPF_DIR",
-        default_value = "/sys/fs/bpf/vpnguard"
+        default_value = BPF_DIR
     )]
     pub pins: PathBuf,
 }

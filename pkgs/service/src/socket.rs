@@ -16,7 +16,7 @@ use std::{fmt, fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Du
 const STATUS: &str = "status";
 const CONTROL: &str = "control";
 const RELOAD: &str = "reload";
-const LONGEST_REQUEST: usize = 4096;
+const LONGEST_REQUEST: usize = 16 << 10;
 /// On each socket, of those that have yet to ask. Each has a thread, so that one that stalls holds up no other.
 const MOST_CLIENTS: usize = 64;
 

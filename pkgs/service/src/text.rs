@@ -6,6 +6,11 @@ pub fn part(name: &str, healthy: bool, lines: Vec<String>, warnings: &[String]) 
     format!("{name}: {health}\n{}", String::from_iter(lines.map(|line| format!("  {line}\n"))))
 }
 
+/// Others' text must not steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 /// A JSON field's name, as words.
 pub fn spaced(name: &str) -> String {
     let letters = name.chars().flat_map(|c| c.is_uppercase().then_some(' ').into_iter().chain([c]));

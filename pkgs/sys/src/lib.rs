@@ -4,6 +4,7 @@
 pub mod craft;
 pub mod features;
 pub mod frames;
+pub mod listener;
 pub mod memory;
 pub mod mount;
 pub mod process;
@@ -46,4 +47,12 @@ pub fn network_cookie(socket: BorrowedFd) -> io::Result<u64> {
 /// The number by which eBPF programs know a socket.
 pub fn socket_cookie(socket: BorrowedFd) -> io::Result<u64> {
     Ok(rustix::net::sockopt::socket_cookie(socket)?)
+}
+
+/// The bytes written to a TCP socket that its peer has yet to acknowledge.
+pub fn unacknowledged(socket: BorrowedFd) -> io::Result<libc::c_int> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one int.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes)
 }

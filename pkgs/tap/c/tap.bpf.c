@@ -25,6 +25,8 @@ struct receiver {
 struct settings {
 	struct limit cap;
 	__u64 seed, duplicate_window;
+	/* The source address of the frames that hold findings. */
+	__u64 finder;
 	/* The destination's index, or 0 to write to `captured`. */
 	__u32 target;
 	__u32 is_vxlan, vlan, mark;
@@ -93,6 +95,15 @@ static __always_inline int is_copy(struct __sk_buff *skb, const struct packet *p
 	return 0;
 }
 
+/* A LAN host could otherwise speak to the monitor in the gateway's name. */
+__noinline int is_finding(struct __sk_buff *skb)
+{
+	struct packet p __attribute__((aligned(8))) = {};
+
+	read_packet(skb, &p);
+	return p.shape == LINK_LAYER && !p.is_ip;
+}
+
 /* The same for both directions, and on every machine. */
 static __always_inline int is_sampled(const struct packet *p)
 {
@@ -132,6 +143,18 @@ static __always_inline long capture(struct __sk_buff *skb, __u32 kept, int is_eg
 	return capture_within(skb, kept, is_egress, settings.longest);
 }
 
+static __always_inline long send(struct __sk_buff *skb, struct state *state, __u32 kept)
+{
+	state->target = settings.target;
+	state->vlan = settings.vlan;
+	state->keep = kept;
+	state->is_vxlan = settings.is_vxlan;
+	long error = bpf_clone_redirect(skb, settings.target, 0);
+
+	state->target = 0;
+	return error;
+}
+
 static __always_inline void copy(struct __sk_buff *skb, struct state *state, int is_egress)
 {
 	__u32 length = skb->len, kept = length < settings.truncate ? length : settings.truncate;
@@ -140,7 +163,6 @@ static __always_inline void copy(struct __sk_buff *skb, struct state *state, int
 	/* The kernel cuts an offloaded burst into frames on its way out. */
 	int is_burst = settings.target && kept == length && skb->gso_size;
 	int oversize = kept > longest && (!is_burst || skb->gso_size + LEAST_HEADERS > longest);
-	long error;
 
 	if (oversize)
 		kept = longest;
@@ -148,17 +170,7 @@ static __always_inline void copy(struct __sk_buff *skb, struct state *state, int
 		state->capped++;
 		return;
 	}
-	if (settings.target) {
-		state->target = settings.target;
-		state->vlan = settings.vlan;
-		state->keep = kept;
-		state->is_vxlan = settings.is_vxlan;
-		error = bpf_clone_redirect(skb, settings.target, 0);
-		state->target = 0;
-	} else {
-		error = capture(skb, kept, is_egress);
-	}
-	if (error) {
+	if (settings.target ? send(skb, state, kept) : capture(skb, kept, is_egress)) {
 		state->lost++;
 		return;
 	}
@@ -177,7 +189,8 @@ __noinline int decide(struct __sk_buff *skb, const struct packet *p, __u32 is_eg
 	/* Or a sender could hide from the sensor behind odd headers. */
 	int may_select = !is_opaque(p);
 
-	if (skb->mark == settings.mark || is_copy(skb, p))
+	if (skb->mark == settings.mark || is_copy(skb, p) ||
+	    (read_mac(skb, ETH_ALEN) == settings.finder && is_finding(skb)))
 		state->own++;
 	else if (layout.words && may_select && !is_included(skb, p))
 		state->excluded++;
@@ -213,6 +226,17 @@ SEC("tcx/egress")
 int vpnguard_tap_out(struct __sk_buff *skb)
 {
 	return tap(skb, 1);
+}
+
+/* The daemon runs this on a frame of its own, which takes the way of a copy. */
+SEC("tc")
+int vpnguard_send(struct __sk_buff *skb)
+{
+	struct state *state = this_cpu();
+
+	if (state && settings.target)
+		send(skb, state, skb->len);
+	return TCX_NEXT;
 }
 
 /* On the destination's way out. */

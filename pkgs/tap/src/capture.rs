@@ -1,7 +1,7 @@
 //! `vpnguard tap capture`. It loads a session of its own, which leaves the kernel with this process.
 
+use crate::status::Counts;
 use crate::{criteria::Pattern, load, load::Target, options::Session, options::Tap, show};
-use crate::{pcapng::SNAP_LENGTH, pcapng::Writer, status::Counts};
 use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
@@ -10,6 +10,7 @@ use std::{cell::RefCell, collections::HashMap, fs, os::fd::AsFd, os::unix::fs::O
 use std::{path::PathBuf, sync::Arc, time::Duration};
 use vpnguard_bpf::Link;
 use vpnguard_options::{Checked, Name, SECOND, Span, argument};
+use vpnguard_service::pcapng::{Packet, SNAP_LENGTH, Writer};
 use vpnguard_service::{arguments::ConfigFile, links::Devices, log};
 use vpnguard_sys::now;
 
@@ -100,6 +101,8 @@ fn capture(arguments: &Arguments) -> Result<()> {
         );
     }
     let program = load::load(&tap, &session, Target { interface: 0, longest: SNAP_LENGTH - 4 }, None)?;
+    // From the monotonic clock to the calendar's.
+    let epoch = (jiff::Timestamp::now().as_nanosecond() as u64).wrapping_sub(vpnguard_sys::now());
     let writer = RefCell::new(Writer::new(BufWriter::with_capacity(1 << 16, arguments.open()?))?);
     let mut links = HashMap::new();
     let mut attach = || -> Result<usize> {
@@ -131,7 +134,16 @@ fn capture(arguments: &Arguments) -> Result<()> {
         if is_over() && record.time > deadline() {
             return false;
         }
-        failure = writer.borrow_mut().packet(record, frame);
+        let (time, is_egress) = (record.time.wrapping_add(epoch), Some(record.is_egress != 0));
+        let packet = Packet {
+            interface: record.interface,
+            time,
+            length: record.length,
+            is_egress,
+            tag: record.tag,
+            frame,
+        };
+        failure = writer.borrow_mut().packet(packet);
         written += 1;
         failure.is_ok() && Some(written) != arguments.count
     })?;

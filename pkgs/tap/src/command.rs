@@ -39,7 +39,7 @@ pub fn run(command: Command) -> Result<String> {
         Command::Capture(arguments) => capture::run(arguments).map(|()| String::new()),
         Command::Run { config, runtime, pins } => {
             let (checked, folder) = (Checked::<Tap>::read(&config.file)?, pins.of(PART));
-            let start = || daemon::Daemon::start(config.file, folder.clone(), checked);
+            let start = || daemon::Daemon::start(config.file, &runtime.dir, folder.clone(), checked);
             vpnguard_service::daemon::run(&runtime.dir, PART, &folder, start).map(|()| String::new())
         }
         Command::Reload { runtime } => socket::reload(&runtime.dir, PART),

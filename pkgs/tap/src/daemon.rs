@@ -1,5 +1,6 @@
 //! The tap's daemon. Packets are copied whether or not it runs, but only it finds new sources.
 
+use crate::findings::Findings;
 use crate::{options::Tap, options::VXLAN_DEVICE, route, session::Running, show, status::Status};
 use anyhow::Result;
 use std::{collections::BTreeMap, fs, path::Path, path::PathBuf};
@@ -14,6 +15,7 @@ pub struct Daemon {
     folder: PathBuf,
     checked: Checked<Tap>,
     sessions: Sessions,
+    findings: Findings,
 }
 
 fn load(tap: &Tap, folder: &Path, earlier: &Sessions) -> Result<Sessions> {
@@ -39,9 +41,10 @@ pub fn keep_only(folder: &Path, options: &Tap, devices: &Devices) -> Result<()> 
 }
 
 impl Daemon {
-    pub fn start(config: PathBuf, folder: PathBuf, checked: Checked<Tap>) -> Result<Self> {
-        let mut daemon =
-            Self { sessions: load(&checked.options, &folder, &Sessions::new())?, config, folder, checked };
+    pub fn start(config: PathBuf, runtime: &Path, folder: PathBuf, checked: Checked<Tap>) -> Result<Self> {
+        let (sessions, findings) =
+            (load(&checked.options, &folder, &Sessions::new())?, Findings::listen(runtime)?);
+        let mut daemon = Self { sessions, config, folder, checked, findings };
         daemon.install()?;
         Ok(daemon)
     }
@@ -99,6 +102,15 @@ impl Service for Daemon {
             self.follow_links()?;
         }
         Err(refusal)
+    }
+
+    fn tick(&mut self, second: u64) -> Result<()> {
+        for frame in self.findings.due(second) {
+            let mut told =
+                self.sessions.iter().filter(|(name, _)| self.checked.options.sessions[*name].findings);
+            told.try_for_each(|(_, session)| session.send(frame))?;
+        }
+        Ok(())
     }
 
     fn follow_links(&mut self) -> Result<()> {

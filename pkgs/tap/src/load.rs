@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::path::Path;
 use vpnguard_bpf::Hook;
 use vpnguard_options::{SECOND, copies};
-use vpnguard_service::links::{Device, Devices};
+use vpnguard_service::{findings, links::Device, links::Devices};
 
 /// Where the program puts its copies.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +38,7 @@ fn settings(tap: &Tap, session: &Session, target: Target) -> types::settings {
     let mut settings = types::settings {
         seed: StdRng::from_os_rng().random(),
         duplicate_window: if session.has_several_points() { session.duplicate_window.0 } else { 0 },
+        finder: findings::HEADER[6..12].iter().fold(0, |mac, &byte| mac << 8 | u64::from(byte)),
         target: target.interface,
         is_vxlan: session.to.vxlan.is_some().into(),
         vlan: session.to.vlan.filter(|_| target.interface != 0).unwrap_or(0).into(),

@@ -28,6 +28,7 @@ options! {
         max_rate: Option<Rate> = None,
         burst: Span = Span(100 * MILLISECOND),
         duplicate_window: Span = DUPLICATE_WINDOW,
+        findings: bool = true,
         to: Destination = Destination::default(),
     }
     Destination { interface: Option<Interface> = None, vlan: Option<u16> = None, vxlan: Option<Vxlan> = None }

@@ -20,6 +20,7 @@ pub struct Program {
     pub finish: OwnedFd,
     pub guard: OwnedFd,
     pub deafen: OwnedFd,
+    pub send: OwnedFd,
     pub states: Table<u32, state>,
     captured: MapHandle,
 }
@@ -51,6 +52,7 @@ impl Program {
             finish: programs.vpnguard_finish.as_fd().try_clone_to_owned()?,
             guard: programs.vpnguard_guard.as_fd().try_clone_to_owned()?,
             deafen: programs.vpnguard_deafen.as_fd().try_clone_to_owned()?,
+            send: programs.vpnguard_send.as_fd().try_clone_to_owned()?,
             states: Table::new((&loaded.maps.states).try_into()?)?,
             captured: (&loaded.maps.captured).try_into()?,
         })

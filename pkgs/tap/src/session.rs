@@ -2,7 +2,7 @@
 
 use crate::{load, load::Target, options::Session, options::Tap, program, route, show, status};
 use anyhow::{Context, Result, bail};
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{collections::BTreeMap, fs, os::fd::AsFd, path::PathBuf};
 use vpnguard_bpf::{Hook, hooks, hooks::Wanted};
 use vpnguard_options::Name;
 use vpnguard_service::{links, links::Device, links::Devices, log};
@@ -102,6 +102,11 @@ impl Running {
         hooks::keep_only(&self.folder, sources.iter().chain(&self.safeguards(tap, session, devices)))?;
         self.failures = failures;
         Ok(())
+    }
+
+    /// Sends a frame of our own to the monitor.
+    pub fn send(&self, frame: &[u8]) -> Result<()> {
+        vpnguard_bpf::run_on(self.program.send.as_fd(), frame).context("cannot send a finding")
     }
 
     pub fn describe(&self, tap: &Tap, devices: &Devices) -> Result<status::Session> {

@@ -1,5 +1,7 @@
 //! The monitor's options.
 
+mod recorder;
+
 use serde_json::{Value, json};
 use vpnguard_monitor::options::Monitor;
 use vpnguard_options::{Checked, File};
@@ -22,4 +24,20 @@ fn a_bad_monitor_is_refused() {
         assert!(error.starts_with(&format!("services.vpnguard.monitor.{expected}")), "{error}");
     }
     assert_eq!(judge(&monitor(json!({ "a": { "interface": "mgmt0", "vlan": 5 } }))).unwrap().warnings, []);
+}
+
+#[test]
+fn a_bad_siem_or_history_is_refused() {
+    for (name, value, expected) in [
+        ("forward", json!({ "to": "siem:514" }), "forward.to = \"siem:514\""),
+        ("forward", json!({ "port": 514 }), "forward.to: the other options"),
+        ("forward", json!({ "to": "siem", "keyFile": "/key" }), "forward.keyFile: set both"),
+        ("forward", json!({ "to": "::1", "tls": false, "caFile": "/ca" }), "forward.tls = false"),
+        ("history", json!({ "diskShare": 25 }), "history.diskShare = 25.0: choose"),
+    ] {
+        let tree =
+            json!({ "monitor": { "enable": true, "feeds": { "a": { "interface": "eth0" } }, name: value } });
+        let error = judge(&tree).unwrap_err();
+        assert!(error.starts_with(&format!("services.vpnguard.monitor.{expected}")), "{error}");
+    }
 }

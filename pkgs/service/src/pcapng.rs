@@ -1,6 +1,5 @@
-//! Copies as a pcapng file, with each one's interface and direction.
+//! Writing Ethernet frames as pcapng.
 
-use crate::program::types::record;
 use anyhow::Result;
 use pcap_parser::pcapng::{
     EnhancedPacketBlock, InterfaceDescriptionBlock, OptionCode, PcapNGOption, SectionHeaderBlock,
@@ -13,12 +12,22 @@ pub const SNAP_LENGTH: u32 = 262_144;
 const NAME_OR_FLAGS: OptionCode = OptionCode(2);
 const MACS: usize = 12;
 
+pub struct Packet<'a> {
+    pub interface: u32,
+    /// In nanoseconds since 1970.
+    pub time: u64,
+    /// Before it was cut.
+    pub length: u32,
+    pub is_egress: Option<bool>,
+    /// A VLAN tag that the kernel held beside the frame: its type, and then its value. 0 is none.
+    pub tag: u32,
+    pub frame: &'a [u8],
+}
+
 pub struct Writer<W> {
     pub out: W,
     /// The file's number for each interface's index.
     numbers: HashMap<u32, u32>,
-    /// From the monotonic clock to the calendar's.
-    epoch: u64,
 }
 
 fn options(value: &[u8]) -> Vec<PcapNGOption<'_>> {
@@ -38,8 +47,7 @@ impl<W: Write> Writer<W> {
             block_len2: 0,
         };
         out.write_all(&header.to_vec()?)?;
-        let epoch = (jiff::Timestamp::now().as_nanosecond() as u64).wrapping_sub(vpnguard_sys::now());
-        Ok(Self { out, numbers: HashMap::new(), epoch })
+        Ok(Self { out, numbers: HashMap::new() })
     }
 
     /// Must come before an interface's packets.
@@ -62,25 +70,22 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    pub fn packet(&mut self, record: &record, frame: &[u8]) -> Result<()> {
-        let tag = &record.tag.to_be_bytes()[..if record.tag == 0 { 0 } else { 4 }];
-        let (macs, rest) = frame.split_at(MACS.min(frame.len()));
-        let (data, time, flags) = (
-            [macs, tag, rest].concat(),
-            record.time.wrapping_add(self.epoch),
-            (1 + record.is_egress).to_le_bytes(),
-        );
-        self.introduce(record.interface, "unknown")?;
+    pub fn packet(&mut self, packet: Packet) -> Result<()> {
+        let tag = &packet.tag.to_be_bytes()[..if packet.tag == 0 { 0 } else { 4 }];
+        let (macs, rest) = packet.frame.split_at(MACS.min(packet.frame.len()));
+        let data = [macs, tag, rest].concat();
+        let flags = packet.is_egress.map(|is_egress| (1 + u32::from(is_egress)).to_le_bytes());
+        self.introduce(packet.interface, "unknown")?;
         let mut block = EnhancedPacketBlock {
             block_type: 0,
             block_len1: 0,
-            if_id: self.numbers[&record.interface],
-            ts_high: (time >> 32) as u32,
-            ts_low: time as u32,
+            if_id: self.numbers[&packet.interface],
+            ts_high: (packet.time >> 32) as u32,
+            ts_low: packet.time as u32,
             caplen: data.len() as u32,
-            origlen: record.length + tag.len() as u32,
+            origlen: packet.length + tag.len() as u32,
             data: &data,
-            options: options(&flags),
+            options: flags.as_ref().map(|flags| options(flags)).unwrap_or_default(),
             block_len2: 0,
         };
         Ok(self.out.write_all(&block.to_vec()?)?)
