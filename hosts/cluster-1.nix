@@ -18,6 +18,7 @@ in
     keyFile = "${keys}/host.key";
     trustedCaFile = "${keys}/ca.pem";
     extraConf.AUTO_COMPACTION_RETENTION = "1h";
+    extraConf.WATCH_PROGRESS_NOTIFY_INTERVAL = "5s";
   };
   systemd.services.etcd.serviceConfig.LoadCredential =
     map (file: "${file}:/var/lib/secrets/${file}")

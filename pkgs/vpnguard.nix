@@ -84,8 +84,10 @@ rustPlatform.buildRustPackage {
   ];
 
   postInstall = ''
-    mkdir -p $out/libexec/vpnguard
-    mv $out/bin/vpnguard-gateway $out/libexec
+    mkdir -p $out/libexec/{vpnguard,podman,netavark}
+    mv $out/bin/vpnguard-{gateway,hook} $out/libexec
+    ln -s ../vpnguard-hook $out/libexec/podman/crun
+    ln -s ../vpnguard-hook $out/libexec/netavark/vpnguard
     ln -s ${toString tools} $out/libexec/vpnguard
   ''
   + lib.optionalString (stdenv.buildPlatform.canExecute stdenv.hostPlatform) ''

@@ -6,14 +6,17 @@ let
   inherit (import ../lib { inherit lib; })
     type
     option
+    optional
     list
     on
     keyFiles
+    file
     ;
   inherit (config.services.vpnguard) containers;
   cfg = containers.cluster;
   device = "vgoverlay";
   tunnel = "vgnodes";
+  inherit (keyFiles "containers") outsideStore plainPath;
   certificate =
     (keyFiles "containers").clientCertificate "cluster.etcd.certificate" "etcd"
       cfg.etcd.certificate;
@@ -66,6 +69,10 @@ in
         "https://192.0.2.10:2379"
       ] "The members of etcd, which are tried in turn.";
       certificate = certificate.option "Run-time files for TLS, which must be set.";
+      user = optional types.str "vpnguard" "The user to log in as, if etcd has authentication on.";
+      passwordFile =
+        file optional "/run/secrets/etcd-password"
+          "A run-time file with that user's password.";
       name = option types.str "default" "staging" "Tells apart clusters that share an etcd.";
       lease =
         option type.span "15s" "1min"
@@ -74,7 +81,12 @@ in
   };
 
   config = lib.mkIf (containers.enable && cfg.enable) {
-    inherit (certificate) assertions;
+    assertions =
+      certificate.assertions
+      ++ map (check: check "cluster.etcd.passwordFile" cfg.etcd.passwordFile) [
+        outsideStore
+        plainPath
+      ];
 
     systemd.services.vpnguard-containers = {
       restartTriggers = [
@@ -85,7 +97,11 @@ in
           }
         ))
       ];
-      serviceConfig.LoadCredential = certificate.credentials;
+      serviceConfig.LoadCredential =
+        certificate.credentials
+        ++
+          lib.optional (cfg.etcd.passwordFile != null)
+            "cluster.etcd.passwordFile:${lib.replaceStrings [ "%" ] [ "%%" ] cfg.etcd.passwordFile}";
     };
 
     networking.dhcpcd.denyInterfaces = [

@@ -1,5 +1,10 @@
-# Podman's hook, and tenants for virtualisation.oci-containers.
-{ config, lib, ... }:
+# Podman's hook and network driver, and tenants for virtualisation.oci-containers.
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
 
 let
   inherit (lib) types;
@@ -63,19 +68,15 @@ in
 
     (lib.mkIf cfg.enable {
       virtualisation.podman.enable = lib.mkDefault true;
-      virtualisation.containers.containersConf.settings.engine.hooks_dir = [
-        "/etc/containers/oci/hooks.d"
-      ];
+      virtualisation.containers.containersConf.settings = {
+        engine.hooks_dir = [ "/etc/containers/oci/hooks.d" ];
+        engine.runtimes.crun = [ "${package}/libexec/podman/crun" ];
+        network.netavark_plugin_dirs = [ "${package}/libexec/netavark" ];
+      };
+      environment.etc."vpnguard/crun".source = lib.mkDefault (lib.getExe pkgs.crun);
       environment.etc."containers/oci/hooks.d/vpnguard.json".text = builtins.toJSON {
         version = "1.0.0";
-        hook = {
-          path = lib.getExe package;
-          args = [
-            "vpnguard"
-            "containers"
-            "hook"
-          ];
-        };
+        hook.path = "${package}/libexec/vpnguard-hook";
         when.always = true;
         stages = [
           "createRuntime"

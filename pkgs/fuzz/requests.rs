@@ -19,5 +19,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             .iter()
             .all(|reply| reply.len() <= 4096)
     );
-    let _ = dns::answer(&ROSTER, asker, bytes);
+    let _ = dns::answer(&ROSTER, asker, bytes, false);
 });

@@ -69,8 +69,8 @@ def in_empty_namespace(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"linux": config["linux"] | {"namespaces": namespaces}}
 
 
-def hooked(config: dict[str, Any], program: str, identity: str) -> dict[str, Any]:
-    hook = [{"path": program, "args": ["vpnguard", "containers", "hook"]}]
+def hooked(config: dict[str, Any], command: list[str], identity: str) -> dict[str, Any]:
+    hook = [{"path": command[0], "args": command}]
     return in_empty_namespace(config) | {
         "annotations": {"vpnguard.container": identity},
         "hooks": {"createRuntime": hook, "poststop": hook},

@@ -17,18 +17,23 @@ from .vm import IN_TURNS
 # tests/vm/setup.sh installs it.
 IMAGE = "/srv/image"
 PROGRAM = str(BUILD / "bin/vpnguard")
+SMALL_HOOK = str(BUILD / "libexec/vpnguard-hook")
 PINS = "/sys/fs/bpf/vpnguard/containers"
-PODMAN = """
+PODMAN = f"""
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "none"
 hooks_dir = ["/etc/containers/hooks"]
+runtimes = {{ crun = ["{BUILD}/libexec/podman/crun"] }}
+[network]
+netavark_plugin_dirs = ["{BUILD}/libexec/netavark"]
+firewall_driver = "nftables"
 [containers]
 log_driver = "k8s-file"
 """
 HOOK = {
     "version": "1.0.0",
-    "hook": {"path": PROGRAM, "args": ["vpnguard", "containers", "hook"]},
+    "hook": {"path": SMALL_HOOK},
     "when": {"always": True},
     "stages": ["createRuntime", "poststop"],
 }
@@ -41,6 +46,7 @@ class CrunHost(Host):
         super().__init__(machine, f"--rootfs {IMAGE}:O")
         self.site = Site(number)
         self.shared = [str(path) for path in shared]
+        self.hook = [SMALL_HOOK]
 
     def prepare(self) -> None:
         """Does what an init system would."""
@@ -53,6 +59,15 @@ class CrunHost(Host):
             *(f"mkdir -p {IMAGE}{path}" for path in self.shared),
         )
         containers.write(self.machine, "/etc/containers/hooks/vpnguard.json", HOOK)
+
+    def import_busybox(self) -> None:
+        """As the image localhost/busybox."""
+        self.machine.succeed(
+            "mkdir -p /run/busybox/{bin,etc,tmp}; cd /run/busybox; cp /usr/bin/busybox bin",
+            "chroot /run/busybox /bin/busybox --install -s /bin",
+            "tar -c -C /run/busybox . | podman import --change 'ENV PATH=/bin' - localhost/busybox",
+            timeout=300,
+        )
 
     def start_agent(self) -> None:
         self.machine.succeed("setsid --fork vpnguard containers run &>>/log")
@@ -83,7 +98,7 @@ class CrunHost(Host):
         return containers.spec(IMAGE, command, f"/machine/{name}", self.shared)
 
     def isolated(self, identity: str, command: str = "sleep infinity") -> dict[str, Any]:
-        return containers.hooked(self.spec(identity.replace("/", "-"), command), PROGRAM, identity)
+        return containers.hooked(self.spec(identity.replace("/", "-"), command), self.hook, identity)
 
     def bundle(self, name: str, config: dict[str, Any]) -> str:
         """Returns the arguments of `crun run`."""

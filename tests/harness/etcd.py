@@ -9,6 +9,8 @@ from .network import Tree
 from .shell import run
 
 ENDPOINT = f"https://{topology.ROUTER}:2379"
+# Where pods find the API server, which has a certificate from here too.
+KUBERNETES = "10.96.0.1"
 
 
 def certify(folder: Path, name: str, subject: str = "") -> None:
@@ -18,15 +20,16 @@ def certify(folder: Path, name: str, subject: str = "") -> None:
         folder.mkdir(exist_ok=True)
         run(*new, "-subj", "/CN=lab", "-keyout", folder / "ca.key", "-out", folder / "ca.pem")
     new += ["-CA", f"{folder}/ca.pem", "-CAkey", f"{folder}/ca.key", "-subj", subject or f"/CN={name}"]
-    new += ["-addext", f"subjectAltName=IP:{topology.ROUTER}", "-addext", "basicConstraints=CA:FALSE"]
+    new += ["-addext", f"subjectAltName=IP:{topology.ROUTER},IP:{KUBERNETES}", "-addext", "basicConstraints=CA:FALSE"]
     run(*new, "-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem")
 
 
 class Etcd:
     def __init__(self) -> None:
         self.machine, self.keys, self.data = Machine(topology.WAN), lab.HOME / "pki", lab.HOME / "etcd"
-        for name in "etcd", "client":
+        for name in "etcd", "client", "root":
             certify(self.keys, name)
+        certify(self.keys, "nameless", "/O=lab")
 
     def options(self) -> Tree:
         """The first endpoint leads nowhere, so every test sees a host try the next."""
@@ -34,8 +37,8 @@ class Etcd:
         certificate = {option: str(self.keys / file) for option, file in files.items()}
         return {"endpoints": [ENDPOINT.replace("2379", "2378"), ENDPOINT], "certificate": certificate, "lease": "10s"}
 
-    def control(self, arguments: str) -> str:
-        keys = f"--cacert {self.keys}/ca.pem --cert {self.keys}/client.pem --key {self.keys}/client.key"
+    def control(self, arguments: str, user: str = "client") -> str:
+        keys = f"--cacert {self.keys}/ca.pem --cert {self.keys}/{user}.pem --key {self.keys}/{user}.key"
         command = f"{os.environ['VPNGUARD_ETCDCTL']} --endpoints {ENDPOINT} {keys} {arguments}"
         return self.machine.wait_until_succeeds(command)
 

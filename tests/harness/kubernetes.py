@@ -138,6 +138,9 @@ class Kubernetes(cluster.Cluster):
         flags += f" --client-ca-file {keys}/ca.pem --authorization-mode RBAC --allow-privileged"
         flags += f" --service-account-key-file {keys}/tokens.pub --service-account-signing-key-file {keys}/etcd.key"
         flags += f" --service-account-issuer {SERVER} --service-cluster-ip-range 10.96.0.0/16"
+        flags += (
+            " --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true"
+        )
         self.serve("kube-apiserver", flags + " --kubelet-preferred-address-types InternalIP")
         self.outside.wait_until_succeeds("sleep 1; " + self.kubectl("get --raw /readyz"), timeout=180)
 
@@ -156,7 +159,7 @@ class Kubernetes(cluster.Cluster):
 
     def start_node(self, number: int) -> None:
         keys, is_pod = self.etcd.keys, number == 2
-        host = self.start_host(number, [program("kubelet"), *HOME.glob("*.tar")])
+        host = self.start_host(number, [program("kubelet"), *HOME.glob("*.tar"), *[program("traefik")] * (not is_pod)])
         machine, labels = host.machine, "vpnguard.runtime=true" + is_pod * ",vpnguard.agent=pod"
         machine.succeed(f"mkdir -p /etc/containerd; echo {shlex.quote(CONTAINERD)} >/etc/containerd/config.toml")
         for path, arguments in SCRIPTS.items():

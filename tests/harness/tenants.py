@@ -41,6 +41,20 @@ def wait_for(machine: Machine, expression: str, container: str = "") -> None:
     machine.wait_until_succeeds(f"crun exec {container} {script}" if container else script, timeout=120)
 
 
+NAME_SERVER = """
+server = new('', 2, patience=None); server.bind(('', 53))
+while True:
+    query, sender = server.recvfrom(512)
+    answer = bytes.fromhex('c00c 0001 0001 00000005 0004 c6336407')
+    server.sendto(query[:2] + bytes.fromhex('8180 0001 0001 0000 0000') + query[12:] + answer, sender)
+"""
+
+
+def serve_names() -> None:
+    """Outside. Every name has the address 198.51.100.7."""
+    OUTSIDE.succeed(python(NAME_SERVER).replace("<<'END'", "<<'END' &>/dev/null &"))
+
+
 # It asks once for each file that appears, over the same sockets.
 HOLDER = """
 import os, time

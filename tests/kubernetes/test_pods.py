@@ -2,78 +2,11 @@
 
 import json
 
-import pytest
-
-from harness import kubernetes, probes, tenants
+from harness import probes, tenants
 from harness.kubernetes import container, pod
 from harness.tenants import OUTSIDE
 
-ECHO, EMPTY, FOREIGN, WEB = (f"10.96.1.{number}" for number in range(1, 5))
-# Red may go anywhere, so nothing below is refused merely for lack of a rule.
-OPTIONS = {"tenants": {"red": {"outbound": [{"networks": ["0.0.0.0/0"]}]}, "blue": {}}, "quarantine": "1s"}
-FIRST = "/busybox ifconfig | /busybox grep -o 'inet addr:[0-9.]*'"
-
-
-def server(name):
-    ready = {"tcpSocket": {"port": 7}, "periodSeconds": 3, "timeoutSeconds": 20}
-    return container("server", *probes.command("server", name).split(), readinessProbe=ready)
-
-
-def namespace(name, tenant=None):
-    labels = {"vpnguard.tenant": tenant} if tenant else {}
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
-
-
-def service(identity, address, app, to=7):
-    where, name = identity.split("/")
-    ports = [{"name": kind.lower(), "protocol": kind, "port": 70, "targetPort": to} for kind in ("TCP", "UDP")]
-    spec = {"clusterIP": address, "selector": {"app": app}, "ports": ports}
-    return {"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": where, "name": name}, "spec": spec}
-
-
-@pytest.fixture(scope="module")
-def k8s():
-    asking = {"httpGet": {"port": 80, "path": "/hostname"}, "periodSeconds": 3, "timeoutSeconds": 20}
-    web = container("web", "/busybox", "httpd", "-f", "-h", "/etc", readinessProbe=asking)
-    with kubernetes.running(OPTIONS) as k8s:
-        k8s.apply(namespace("shop", "red"), namespace("bank", "blue"), namespace("nobody"))
-        k8s.apply(
-            pod("shop/client", "a", container("main"), web, initContainers=[container("first", "sh", "-c", FIRST)]),
-            pod("bank/victim", "a", server("victim")),
-            pod("shop/echo-1", "b", server("echo-1")),
-            pod("bank/far", "b", server("far")),
-            service("shop/echo", ECHO, "echo"),
-            service("shop/all", "None", "echo"),
-            service("shop/empty", EMPTY, "none"),
-            service("shop/web", WEB, "client", 80),
-            service("bank/victim", FOREIGN, "victim"),
-        )
-        k8s.wait_until_ready("shop/client", "bank/victim", "shop/echo-1", "bank/far")
-        yield k8s
-
-
-def address(k8s, identity):
-    return k8s.get(identity)["status"]["podIP"]
-
-
-def inside(k8s, identity="shop/client", name="main"):
-    """The machine and what `crun exec` takes, which is far quicker than going by the kubelet."""
-    found = k8s.get(identity)
-    (known,) = (one["containerID"] for one in found["status"]["containerStatuses"] if one["name"] == name)
-    return k8s.hosts[" ab".index(found["spec"]["nodeName"])].machine, known.removeprefix("containerd://")
-
-
-def evaluate(k8s, expression, *where):
-    machine, known = inside(k8s, *where)
-    script = tenants.python(f"print(json.dumps(outcome(lambda: {expression})))")
-    return json.loads(machine.succeed(f"crun --root /run/containerd/runc/k8s.io exec {known} {script}", timeout=180))
-
-
-def until(k8s, expression, expected):
-    for _ in range(30):
-        if (found := evaluate(k8s, expression)) == expected:
-            break
-    assert found == expected
+from .shop import ECHO, EMPTY, FOREIGN, WEB, address, evaluate, inside, namespace, server, until
 
 
 def test_a_pod_is_isolated_from_its_first_instruction_with_no_namespace_of_its_own(k8s):

@@ -128,11 +128,11 @@ def test_the_filter_stands_alone_and_takes_a_list_from_the_store(cases):
 
 def test_the_monitor_downloads_rules_only_if_asked(cases):
     offline, updating = cases["downloads"]
-    assert (offline["service"], offline["timer"], len(offline["rules"])) == (False, False, 1)
+    assert (offline["service"], offline["timer"], offline["rules"][1:]) == (False, False, ["installed.rules"])
     assert (updating["service"], updating["timer"], updating["rules"][1:]) == (
         True,
         True,
-        ["local.rules", "suricata.rules"],
+        ["local.rules", "installed.rules", "suricata.rules"],
     )
 
 

@@ -32,6 +32,7 @@ class Released(cluster.Cluster):
 
 
 def start_as_released(host, identity, command="sleep infinity"):
+    host.hook = [PROGRAM, "containers", "hook"]
     config = host.isolated(identity, command)
     config["linux"]["namespaces"].pop()
     host.launch(identity.replace("/", "-"), config)

@@ -10,6 +10,7 @@ need_trixie() {
   packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3,suricata
   packages+=,ethtool,openvswitch-switch,xdp-tools,podman,crun,conntrack,busybox-static,etcd-server,etcd-client
   packages+=,containerd,containernetworking-plugins,wireguard-tools,ppp,pppoe,tcpdump,dnsmasq-base
+  packages+=,podman-compose,catatonit
   # What containers run, from /srv/image.
   image=nginx,postgresql,curl,iproute2,net-tools,iputils-ping,python3,iperf3,wrk
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"
@@ -37,14 +38,14 @@ need_trixie() {
   export VPNGUARD_TRIXIE=$home/root VPNGUARD_DISK=$home/disk VPNGUARD_KERNEL=$home/root/vmlinuz
 }
 
-# Debian has no API server or kubelet.
+# Debian has no API server, kubelet or ingress controller.
 need_kubernetes() {
-  local version=1.34.3
-  export VPNGUARD_KUBERNETES=$CACHE/kubernetes-$version/bin
+  local version=1.34.3 traefik=3.7.1
+  export VPNGUARD_KUBERNETES=$CACHE/kubernetes-$version-$traefik/bin
   [ ! -e "$VPNGUARD_KUBERNETES/complete" ] || return 0
   command -v micromamba >/dev/null || die "Kubernetes is installed from conda-forge; put micromamba on the PATH"
   say "installing Kubernetes $version in ${VPNGUARD_KUBERNETES%/*}"
   rm -rf "${VPNGUARD_KUBERNETES%/*}"
-  quietly micromamba create -y -p "${VPNGUARD_KUBERNETES%/*}" -c conda-forge kubernetes-{server,node,client}="$version"
+  quietly micromamba create -y -p "${VPNGUARD_KUBERNETES%/*}" -c conda-forge kubernetes-{server,node,client}="$version" traefik="$traefik"
   touch "$VPNGUARD_KUBERNETES/complete"
 }

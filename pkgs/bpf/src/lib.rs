@@ -8,7 +8,7 @@ mod probe;
 mod table;
 pub mod tunnels;
 
-pub use link::{Hook, Link, Xdp, program_id};
+pub use link::{Hook, Link, Xdp, program_id, run_on};
 pub use pins::{pin_folder, unpin_all};
 pub use probe::{probe, set_kind};
 pub use table::{Plain, Table, bytes, value, walk, words};

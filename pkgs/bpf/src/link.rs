@@ -131,3 +131,15 @@ impl Link {
         }
     }
 }
+
+/// Runs a tc program once, on this frame.
+pub fn run_on(program: BorrowedFd, frame: &[u8]) -> io::Result<()> {
+    let mut options = sys::bpf_test_run_opts {
+        sz: size_of::<sys::bpf_test_run_opts>() as _,
+        data_in: frame.as_ptr().cast(),
+        data_size_in: frame.len() as u32,
+        ..Default::default()
+    };
+    // SAFETY: the options and the frame are live, and the frame is only read.
+    checked(unsafe { sys::bpf_prog_test_run_opts(program.as_raw_fd(), &mut options) }).map(drop)
+}

@@ -36,6 +36,8 @@ struct publication {
 };
 
 TABLE(published, HASH, BPF_F_NO_PREALLOC, struct publication, __u32, 1 << 17);
+/* The tenant of each of Kubernetes' node ports, by protocol << 16 | port. */
+TABLE(node_ports, HASH, BPF_F_NO_PREALLOC, __u32, __u64, 1 << 14);
 
 /* Loads through such a pointer cannot fault, and cost a tenth of a helper's call. */
 #define HEADER(type, skb, offset)                                                                  \
@@ -239,6 +241,46 @@ int vg_guard_out(const struct netfilter *ctx)
 	return is_gateway(from) && to.kind == POOL && !is_remote(to.slot) ? ACCEPT : DROP;
 }
 
+/* Who has begun a conversation. */
+static __always_inline struct end client_of(struct nf_conn *entry, int is_v4)
+{
+	struct end client = {.protocol = BPF_CORE_READ(entry, tuplehash[0].tuple.dst.protonum)};
+
+	bpf_core_read(&client.address, sizeof(client.address), &entry->tuplehash[0].tuple.src.u3);
+	if (is_v4)
+		client.address = ipv4(client.address.words[0]);
+	return client;
+}
+
+/* The tenant whose node port it has dialled, or 0. */
+static __always_inline __u64 tenant_dialled(struct nf_conn *entry)
+{
+	__u32 key = BPF_CORE_READ(entry, tuplehash[0].tuple.dst.protonum) << 16 |
+		    bpf_ntohs(BPF_CORE_READ(entry, tuplehash[0].tuple.dst.u.all));
+	__u64 *tenant = bpf_map_lookup_elem(&node_ports, &key);
+
+	return tenant ? *tenant : 0;
+}
+
+/* For IPv4: whether a tenant's client is being led from a node port here to the same port of
+ * another node. */
+__noinline int is_passed_on(__u64 conversation)
+{
+	struct nf_conn *entry = (struct nf_conn *)conversation;
+	struct end client = client_of(entry, 1);
+	__u64 tenant = tenant_dialled(entry);
+	struct address node;
+
+	bpf_core_read(&node, sizeof(node), &entry->tuplehash[1].tuple.src.u3);
+	node = ipv4(node.words[0]);
+	return settings.has_pods && tenant && BPF_CORE_READ(entry, status) & CT_DNAT &&
+	       is_inner(&node) &&
+	       BPF_CORE_READ(entry, tuplehash[0].tuple.dst.u.all) ==
+		   BPF_CORE_READ(entry, tuplehash[1].tuple.src.u.all) &&
+	       !is_inner(&client.address) && place_of(&client.address).kind == OUTSIDE &&
+	       first_match(~tenant, 0, &client) == 1;
+}
+
 /* After a destination has been translated. Whoever writes a Service's endpoints chooses that. */
 SEC("netfilter/after")
 int vg_guard_after(const struct netfilter *ctx)
@@ -251,7 +293,11 @@ int vg_guard_after(const struct netfilter *ctx)
 	if (!entry || is_answer(ctx->skb) || !(BPF_CORE_READ(entry, status) & CT_DNAT))
 		return ACCEPT;
 	read_packet(&packet, ctx);
-	if (is_inner(&packet.to.address) || is_between_nodes(&packet.to))
+	/* The forwarding hook has judged one that is passed on. */
+	if (is_inner(&packet.to.address))
+		return !sk && is_ipv4(&packet.to.address) && is_passed_on((__u64)entry) ? ACCEPT
+											: DROP;
+	if (is_between_nodes(&packet.to))
 		return DROP;
 
 	struct place from = place_of(&packet.from.address);
@@ -269,9 +315,17 @@ int vg_guard_through(const struct netfilter *ctx)
 	struct packet packet;
 
 	read_packet(&packet, ctx);
-	if (place_of(&packet.to.address).kind != OUTSIDE || is_inner(&packet.to.address) ||
-	    is_inner(&packet.from.address))
+	if (place_of(&packet.to.address).kind != OUTSIDE)
 		return DROP;
+	if (is_inner(&packet.to.address) || is_inner(&packet.from.address)) {
+		__u32 ifindex = is_inner(&packet.to.address) ? ctx->state->out->ifindex
+							     : ctx->state->in->ifindex;
+
+		return ifindex == known().tunnel && is_ipv4(&packet.to.address) &&
+			       is_passed_on(entry_of(ctx->skb))
+			   ? ACCEPT
+			   : DROP;
+	}
 	/* IPv6's options would hide the port. */
 	if (ctx->state->pf != NFPROTO_IPV4 && !is_plain(packet.to.protocol))
 		return node_at(&packet.to.address) ? DROP : ACCEPT;
@@ -316,13 +370,15 @@ static __always_inline int is_invited(struct container *container, const struct 
 	if (!is_pod(container))
 		return is_published(container->member, (__u64)entry, is_v4);
 
-	struct end client = {.protocol = BPF_CORE_READ(entry, tuplehash[0].tuple.dst.protonum)};
+	struct end client = client_of(entry, is_v4);
 	__u32 port = bpf_ntohs(BPF_CORE_READ(entry, tuplehash[1].tuple.src.u.all));
+	__u64 dialled = tenant_dialled(entry);
 
-	bpf_core_read(&client.address, sizeof(client.address), &entry->tuplehash[0].tuple.src.u3);
-	if (is_v4)
-		client.address = ipv4(client.address.words[0]);
-	return first_match(~container->tenant, 0, &client) == 1 &&
+	/* A Service's endpoints may name another tenant's pod. A node has judged the client that it
+	 * passes on. */
+	return (!dialled || dialled == container->tenant) &&
+	       (is_inner(&client.address) ? !!dialled
+					  : first_match(~container->tenant, 0, &client) == 1) &&
 	       ((skb->_nfct & CT_INFO) != CT_NEW ||
 		may_talk(container->zone, INGRESS, port, &client));
 }

@@ -72,7 +72,9 @@ __noinline int reach(__u32 zone, const struct end *to, int opens)
 
 	if (is_own(container, place))
 		return 0;
-	if (place.kind == LOOPBACK || is_special(&to->address) || is_inner(&to->address))
+	/* A pod answers the node that has passed a client on to its node port. */
+	if (place.kind == LOOPBACK || is_special(&to->address) ||
+	    (is_inner(&to->address) && (opens || !is_pod(container))))
 		return -ENETUNREACH;
 	if (place.kind == OUTSIDE)
 		return !is_between_nodes(to) && (!opens || is_declared(container, 0, to))

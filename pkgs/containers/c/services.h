@@ -31,6 +31,12 @@ struct dialled {
 	struct backend services[REMEMBERED], backends[REMEMBERED];
 };
 
+struct affinity {
+	struct service service;
+	__u32 zone, reserved;
+};
+
+TABLE(affinities, LRU_HASH, 0, struct affinity, struct backend, 1);
 TABLE(services, HASH, BPF_F_NO_PREALLOC, struct service, struct backends, 32768);
 TABLE(dials, SK_STORAGE, BPF_F_NO_PREALLOC, int, struct dialled, 0);
 
@@ -41,6 +47,26 @@ __noinline __u32 place_in(const struct dialled *dialled, __be32 address, __u32 p
 		if (dialled->backends[at].address == address && dialled->backends[at].port == port)
 			return at;
 	return REMEMBERED;
+}
+
+/* Returns the place of the backend that the pod has dialled before, if that is still there. */
+__noinline __u32 keep_to(const struct backends *backends, const struct affinity *who, __u32 other)
+{
+	if (!backends || !who)
+		return other;
+
+	struct backend *last = bpf_map_lookup_elem(&affinities, who);
+
+	for (__u32 at = 0; last && at < MAX_BACKENDS && at < backends->count; at++)
+		if (backends->list[at].address == last->address &&
+		    backends->list[at].port == last->port)
+			return at;
+
+	__u64 at = other;
+
+	barrier_var(at);
+	bpf_map_update_elem(&affinities, who, &backends->list[at % MAX_BACKENDS], BPF_ANY);
+	return other;
 }
 
 /* Returns an errno. It changes `to` only if that is a Service of the pod's tenant. */
@@ -72,6 +98,8 @@ static __always_inline int to_backend(struct bpf_sock *sk, __u32 zone, struct en
 	if (!dialled->salt)
 		dialled->salt = bpf_get_prandom_u32();
 	at = (backends->is_sticky ? pod->number : dialled->salt) % backends->count;
+	if (backends->is_sticky)
+		at = keep_to(backends, &(struct affinity){service, zone}, at);
 	barrier_var(at);
 
 	struct backend backend = backends->list[at % MAX_BACKENDS];

@@ -5,8 +5,9 @@ use crate::kernel::host::{self, Translation};
 use crate::status::Totals;
 use crate::{cluster::member::Member, cluster::node, generated::GATEWAY, kernel::nat};
 use crate::{kernel::links::Links, messages::Start, messages::Started, roster::Run, state::State};
+use crate::{roster::Roster, values::Label};
 use anyhow::{Context, Result, ensure};
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, collections::HashSet, path::PathBuf, sync::Arc};
 use vpnguard_sys::now;
 
 pub struct Agent {
@@ -15,20 +16,23 @@ pub struct Agent {
     pub translation: Translation,
     pub totals: Totals,
     pub member: Option<Arc<Member>>,
+    /// The folder of the leases, and the ids of those whose containers have ended.
+    pub leases: PathBuf,
+    pub ended: HashSet<String>,
     /// The slots of running containers.
     by_cgroup: HashMap<u64, u32>,
     by_id: HashMap<String, u32>,
 }
 
 impl Agent {
-    pub fn new(state: State, links: Links, member: Option<Arc<Member>>) -> Self {
+    pub fn new(state: State, links: Links, member: Option<Arc<Member>>, leases: PathBuf) -> Self {
         let roster = state.roster();
         let runs = || roster.entries().filter_map(|(slot, entry)| Some((entry.run.as_ref()?, slot)));
         let by_cgroup = runs().map(|(run, slot)| (run.cgroup, slot)).collect();
         let by_id = runs().map(|(run, slot)| (run.id.clone(), slot)).collect();
         drop(roster);
-        let (translation, totals) = Default::default();
-        Self { state, links, translation, totals, member, by_cgroup, by_id }
+        let (translation, totals, ended) = Default::default();
+        Self { state, links, translation, totals, member, leases, ended, by_cgroup, by_id }
     }
 
     pub fn stop(&mut self, id: &str) -> Result<()> {
@@ -36,11 +40,19 @@ impl Agent {
     }
 
     pub fn confirm_pod_by_cgroup(&mut self, cgroups: &[u64]) -> Result<()> {
-        self.confirm_pod(cgroups.iter().find_map(|id| self.by_cgroup.get(id)).copied())
+        self.confirm_pod(self.slot_with_cgroup(cgroups))
+    }
+
+    pub fn slot_with_cgroup(&self, cgroups: &[u64]) -> Option<u32> {
+        cgroups.iter().find_map(|id| self.by_cgroup.get(id)).copied()
+    }
+
+    pub fn slot_with_id(&self, id: &str) -> Option<u32> {
+        self.by_id.get(id).copied()
     }
 
     pub fn confirm_pod_by_id(&mut self, id: &str) -> Result<()> {
-        self.confirm_pod(self.by_id.get(id).copied())
+        self.confirm_pod(self.slot_with_id(id))
     }
 
     /// Returns whether it had ended.
@@ -50,17 +62,32 @@ impl Agent {
         self.by_cgroup.remove(&run.cgroup);
         self.by_id.remove(&run.id);
         self.links.forget(run.cgroup);
+        let roster = self.state.roster();
+        self.ended
+            .extend(roster.entry(slot).and_then(|entry| roster.lease(entry)).map(|lease| lease.id.clone()));
+        drop(roster);
         self.state.change(|roster| roster.stop(slot, now())).map(|()| true)
     }
 
-    pub fn admit(&mut self, Start { tenant, name, run, above }: Start) -> Result<Started> {
-        // Its last run may have crashed, and its cgroup may be that run's.
+    /// Its last run may have crashed.
+    pub fn reclaim_named(&mut self, tenant: &Label, name: &Label) -> Result<()> {
         let roster = self.state.roster();
-        let named = roster.named(&tenant, &name).filter(|&slot| roster.is_own(slot));
+        let named = roster.named(tenant, name).filter(|&slot| roster.is_own(slot));
         drop(roster);
-        for slot in named.into_iter().chain(self.by_cgroup.get(&run.cgroup).copied()) {
+        let has_ended = named.map(|slot| self.stop_if(slot, cgroup::has_ended)).transpose()?;
+        self.totals.reclaimed += u64::from(has_ended == Some(true));
+        Ok(())
+    }
+
+    pub fn admit(&mut self, Start { tenant, name, run, above }: Start) -> Result<Started> {
+        self.reclaim_named(&tenant, &name)?;
+        // Its cgroup may be a crashed run's.
+        if let Some(slot) = self.slot_with_cgroup(&[run.cgroup]) {
             self.totals.reclaimed += u64::from(self.stop_if(slot, cgroup::has_ended)?);
         }
+        let holder = self.state.roster().leases.get(&tenant, &name).map(|lease| lease.id.clone());
+        let is_let = holder.is_some_and(|id| id != run.id && !self.by_id.contains_key(&id));
+        ensure!(!is_let, "podman is starting another container as {tenant}/{name}; choose another name");
         let is_taken = above.iter().chain([&run.cgroup]).any(|cgroup| self.by_cgroup.contains_key(cgroup));
         ensure!(!is_taken, "its cgroup {} belongs to another container; give it its own", run.cgroup_path);
         self.links.cover(
@@ -75,16 +102,23 @@ impl Agent {
         self.by_cgroup.insert(cgroup, slot);
         self.by_id.insert(id, slot);
         let roster = self.state.roster();
-        let (entry, options) = (roster.entry(slot).context("it has no slot")?, roster.options());
         // In a cluster, its ports have had nowhere to lead until now.
-        if options.cluster.enable && roster.is_declared(entry) {
+        if roster.options().cluster.enable
+            && roster.entry(slot).is_some_and(|entry| roster.is_declared(entry))
+        {
             self.translation.set(nat::ruleset(&roster))?;
         }
+        Self::started(&roster, slot)
+    }
+
+    pub fn started(roster: &Roster, slot: u32) -> Result<Started> {
+        let (entry, options) = (roster.entry(slot).context("it has no slot")?, roster.options());
         Ok(Started {
+            name: entry.name.clone(),
             addresses: entry.subnets.both(entry.number),
             prefix: entry.subnets.0.prefix_len(),
             gateway: entry.subnets.ipv4(GATEWAY).into(),
-            domain: format!("{tenant}.{}", options.dns.domain),
+            domain: format!("{}.{}", entry.tenant, options.dns.domain),
             files: options.etc_files.clone(),
         })
     }

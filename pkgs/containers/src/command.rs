@@ -104,7 +104,7 @@ pub fn run(Arguments { command, runtime, json }: Arguments, status: &mut ExitCod
         Command::Run { config, pins } => {
             let (checked, folder) = (Checked::<Containers>::read(&config.file)?, pins.of(PART));
             require_hooks()?;
-            let start = || daemon::Daemon::start(config.file, folder.clone(), checked);
+            let start = || daemon::Daemon::start(config.file, &runtime.dir, folder.clone(), checked);
             vpnguard_service::daemon::run(&runtime.dir, PART, &folder, start).map(|()| String::new())
         }
         Command::Reload => socket::reload(&runtime.dir, PART),

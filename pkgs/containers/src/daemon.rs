@@ -7,6 +7,7 @@ use crate::options::host::{Containers, MAX_TENANTS};
 use crate::{agent::Agent, cluster::member::Member, cluster::node, kernel::host, kernel::nat, survey};
 use crate::{kernel::cgroup::top_of, kernel::links::Links, kernel::views::Views};
 use crate::{kubernetes::watch::Watcher, messages::Request, options::reload, requests::server};
+use crate::{leases, leases::Leases, letting, requests::upstream};
 use crate::{roster::Roster, runtime::oci::ANNOTATION, state::Shared, state::State, status::Status};
 use crate::{teardown::claim_pool, values::Verdict};
 use anyhow::{Context, Result};
@@ -41,6 +42,7 @@ fn load_programs(folder: &Path, options: &Containers) -> Result<Vec<Program>> {
 impl Daemon {
     pub fn start(
         config: PathBuf,
+        runtime: &Path,
         folder: PathBuf,
         Checked { options, warnings }: Checked<Containers>,
     ) -> Result<Self> {
@@ -49,9 +51,10 @@ impl Daemon {
         claim_pool(&folder, &options)?;
         let programs = load_programs(&folder, &options)?;
         let mut roster = Roster::new(options.clone(), records::slots(&folder)?, now());
+        roster.leases = Leases::read(&leases::folder(runtime))?;
         let state = State { records: Records::open(&folder, &mut roster)?, shared: Shared::new(roster) };
         let views = Views::build(&folder, &programs, &options)?;
-        let agent = Agent::new(state, Links::new(folder.clone(), programs), member);
+        let agent = Agent::new(state, Links::new(folder.clone(), programs), member, leases::folder(runtime));
         let mut daemon = Self { config, folder, agent, views, warnings, follower, problems: Vec::new() };
         daemon.install(&options)?;
         host::require_lsm(&options.pool)?;
@@ -61,7 +64,8 @@ impl Daemon {
 
     /// Returns the warnings.
     fn install(&mut self, options: &Containers) -> Result<Vec<String>> {
-        policies::set(&self.agent.state.records.tables, options)?;
+        policies::set_rules(&self.agent.state.records.tables, options)?;
+        policies::set_published(&self.agent.state.records.tables, &self.agent.state.roster())?;
         // It is tried again, and until then the addresses only rest longer.
         self.agent.reclaim().unwrap_or_else(|error| log!("warning: {error:#}"));
         self.follow_links()?;
@@ -73,7 +77,10 @@ impl Daemon {
     }
 
     fn follow_api(&mut self) -> Result<()> {
-        self.follower.as_mut().map_or(Ok(()), |follower| follower.follow(&mut self.agent.state))
+        let Some(follower) = &mut self.follower else { return Ok(()) };
+        follower.follow(&mut self.agent.state)?;
+        let rules = nat::ruleset(&self.agent.state.roster());
+        self.agent.translation.set(rules)
     }
 
     fn prepare_reload(&self) -> Result<(Checked<Containers>, Option<Vec<Program>>)> {
@@ -119,10 +126,16 @@ impl Service for Daemon {
                 self.count_start(Err(anyhow::anyhow!(reason.replace(char::is_control, " "))))?
             }
             Request::Start(start) => {
+                if !self.agent.ended.is_empty() {
+                    letting::tidy(&mut self.agent)?;
+                }
                 let admitted = self.agent.admit(*start);
                 json!(self.count_start(admitted)?)
             }
-            Request::Pod(pod) => {
+            Request::Pod(pod, has_waited) => {
+                if !has_waited && self.follower.as_ref().is_some_and(|follower| !follower.knows(&pod)) {
+                    return Ok(Value::Null);
+                }
                 let off = Problem::new("containers.kubernetes.enable", &false, "set it to true to run pods");
                 let admitted = self
                     .follower
@@ -133,6 +146,18 @@ impl Service for Daemon {
                     // It has no network until its NetworkPolicies are in place.
                     .and_then(|started| self.follow_api().map(|()| started));
                 json!(self.count_start(admitted)?)
+            }
+            Request::Lease(lease, address) => match letting::grant(&mut self.agent, *lease, address) {
+                Ok(started) => json!(started),
+                Err(error) => self.count_start(Err(error))?,
+            },
+            Request::Release(lease) => json!(letting::release(&mut self.agent, &lease)?),
+            Request::Share(cgroups, guest, above) => {
+                let shared = letting::share(&mut self.agent, &cgroups, guest, &above);
+                json!(self.count_start(shared)?)
+            }
+            Request::Nameservers(id, servers) => {
+                json!(letting::set_nameservers(&mut self.agent, &id, servers)?)
             }
             Request::Join(cgroups) => json!(self.agent.confirm_pod_by_cgroup(&cgroups)?),
             Request::Check(id) => json!(self.agent.confirm_pod_by_id(&id)?),
@@ -156,10 +181,11 @@ impl Service for Daemon {
     }
 
     fn follow_links(&mut self) -> Result<()> {
-        let roster = self.agent.state.roster();
-        let tops = Vec::from_iter(
-            roster.entries().filter_map(|(_, entry)| Some(top_of(&entry.run.as_ref()?.cgroup_path))),
-        );
+        let (nameservers, mut roster) = (upstream::of_host(), self.agent.state.roster());
+        roster.hosts_nameservers = nameservers;
+        let runs = roster.entries().filter_map(|(_, entry)| Some(&entry.run.as_ref()?.cgroup_path));
+        let guests = roster.leases.all().flat_map(|lease| &lease.guests).map(|guest| &guest.cgroup_path);
+        let tops = Vec::from_iter(runs.chain(guests).map(|path| top_of(path)));
         let (pool, rules) = (roster.options().pool.clone(), nat::ruleset(&roster));
         let has_pods = roster.options().kubernetes.enable;
         drop(roster);
@@ -196,6 +222,7 @@ impl Service for Daemon {
         if second.is_multiple_of(CHECK_EVERY) {
             self.views.refresh()?;
             self.agent.reclaim()?;
+            letting::tidy(&mut self.agent)?;
         }
         Ok(())
     }

@@ -19,7 +19,9 @@ pub fn read_key<T>(
     parse: impl Fn(&[u8]) -> Result<T, String>,
 ) -> Result<T, Problem> {
     let copy = env::var_os("CREDENTIALS_DIRECTORY").map(|folder| PathBuf::from(folder).join(option));
-    let path = copy.filter(|copy| copy.exists()).unwrap_or(file.as_str().into());
+    // The copy does not follow a change.
+    let is_needed = |copy: &PathBuf| copy.exists() && std::fs::File::open(file.as_str()).is_err();
+    let path = copy.filter(is_needed).unwrap_or(file.as_str().into());
     secret::read(&path, secret::MAX_FILE, parse)
         .map_err(|remedy| Problem::new(&format!("containers.{option}"), file, remedy))
 }

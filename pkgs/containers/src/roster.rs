@@ -7,10 +7,11 @@
 //! address then move to the host on which their container starts.
 
 use crate::{generated::SLOT_BITS, options::host::Containers, options::tenant::Tenant, subnets::Subnets};
+use crate::{leases::Lease, leases::Leases, options::tenant::Published, services::Names, services::NodePort};
 use crate::{subnets::stable_id, values::Label, values::Verdict};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use vpnguard_options::{Nanos, Problem};
 
 /// What the OCI hook knows of a container.
@@ -72,6 +73,10 @@ pub struct Roster {
     pub lapsed: HashSet<u32>,
     /// `None` until Kubernetes has been heard from.
     pub service_names: Option<Names>,
+    pub node_ports: Vec<NodePort>,
+    pub leases: Leases,
+    /// Those that the host itself asks, beyond any on the host.
+    pub hosts_nameservers: Vec<IpAddr>,
 }
 
 /// A place for a container, which in a cluster etcd must confirm.
@@ -106,7 +111,8 @@ impl Roster {
                 }
             }
         }
-        let (networks, changed, lapsed, service_names) = Default::default();
+        let (networks, changed, lapsed, service_names, node_ports, leases, hosts_nameservers) =
+            Default::default();
         let mut roster = Self {
             options: options.clone(),
             slots,
@@ -117,6 +123,9 @@ impl Roster {
             changed,
             lapsed,
             service_names,
+            node_ports,
+            leases,
+            hosts_nameservers,
         };
         roster.adopt(options, now);
         roster
@@ -193,6 +202,25 @@ impl Roster {
         entry.number != 0 && tenant.is_some_and(|tenant| tenant.containers.contains_key(&entry.name))
     }
 
+    /// Unless it is for another run of that name.
+    pub fn lease(&self, entry: &Entry) -> Option<&Lease> {
+        let lease = self.leases.get(&entry.tenant, &entry.name).filter(|_| entry.number != 0)?;
+        entry.run.as_ref().is_none_or(|run| run.id == lease.id).then_some(lease)
+    }
+
+    /// Whether it keeps its slot and its address while it is stopped.
+    fn is_kept(&self, entry: &Entry) -> bool {
+        self.is_declared(entry) || self.lease(entry).is_some()
+    }
+
+    /// By the options and by podman, each with its tenant and its container's name.
+    pub fn published(&self) -> impl Iterator<Item = (&Label, &Label, &Published)> {
+        let declared =
+            self.options.declared().map(|(tenant, name, container)| (tenant, name, &container.publish));
+        let leased = self.leases.all().map(|lease| (&lease.tenant, &lease.name, &lease.publish));
+        declared.chain(leased).flat_map(|(tenant, name, all)| all.iter().map(move |one| (tenant, name, one)))
+    }
+
     pub fn is_pod(&self, entry: &Entry) -> bool {
         entry.subnets.0 == self.options.pool.addresses().0
     }
@@ -251,7 +279,7 @@ impl Roster {
         in_turn.find(is_unused).or_else(|| {
             // Within a tenant, an address needs no quarantine.
             let stopped = |entry: &Entry| entry.network == id && entry.number != 0 && entry.run.is_none();
-            let spare = self.all().filter(|(_, entry)| stopped(entry) && !self.is_declared(entry));
+            let spare = self.all().filter(|(_, entry)| stopped(entry) && !self.is_kept(entry));
             spare.min_by_key(|(_, entry)| entry.since).map(|(_, entry)| entry.number)
         })
     }
@@ -347,6 +375,14 @@ impl Roster {
         self.insert(slot, entry, now);
     }
 
+    /// For a container that is about to start.
+    pub fn reserve(&mut self, mut offer: Offer, now: Nanos) -> u32 {
+        let slot = offer.slot;
+        offer.entry.since = now;
+        self.place(offer, now);
+        slot
+    }
+
     /// Takes what another host has in one of its slots.
     pub fn learn(&mut self, slot: u32, entry: Option<Entry>, now: Nanos) {
         let known = |entry: &Entry| Entry { since: 0, ..entry.clone() };
@@ -388,7 +424,7 @@ impl Roster {
     pub fn expired(&self, now: Nanos) -> Vec<u32> {
         let is_over = |entry: &Entry| entry.run.is_none() && now >= entry.since + self.options.quarantine.0;
         self.entries()
-            .filter(|(_, entry)| is_over(entry) && !self.is_declared(entry))
+            .filter(|(_, entry)| is_over(entry) && !self.is_kept(entry))
             .map(|(slot, _)| slot)
             .collect()
     }
@@ -400,6 +436,3 @@ impl Roster {
         }
     }
 }
-
-/// By network, and by name within `svc.DOMAIN`.
-pub type Names = HashMap<(u64, String), BTreeSet<Ipv4Addr>>;

@@ -48,7 +48,12 @@ fn describe(roster: &Roster, slot: u32, entry: &Entry, now: u64) -> Container {
         hostname: run.map(|run| run.hostname.clone()).filter(|name| !name.is_empty()),
         addresses: entry.subnets.both(entry.number),
         real_addresses: roster.options().pool.addresses().both(slot),
-        publish: own.map(|one| one.publish.clone()).unwrap_or_default(),
+        publish: own
+            .iter()
+            .flat_map(|one| &one.publish)
+            .chain(roster.lease(entry).iter().flat_map(|lease| &lease.publish))
+            .cloned()
+            .collect(),
         outbound,
         host_ports,
         counts: Counts::default(),

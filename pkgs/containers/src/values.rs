@@ -33,6 +33,12 @@ choices! {
         Hostname = "hostname", Hosts = "hosts", Resolver = "resolv.conf";
 }
 
+impl Label {
+    pub fn least() -> Self {
+        Self("0".into())
+    }
+}
+
 impl Transport {
     /// In an IPv4 header.
     pub fn number(self) -> u8 {

@@ -34,6 +34,40 @@ def test_a_watch_that_has_been_compacted_away_is_made_anew(both, a):
     both.wait_until_joined(a)
 
 
+def test_hosts_log_in_to_an_etcd_that_has_users(both, a, b):
+    def administer(*commands):
+        for command in commands:
+            both.etcd.control(command, "root")
+
+    def restart(host, user, certificate, password):
+        host.stop_agent()
+        host.machine.succeed(f"umask 077; printf '{password}\\r\\n' >/run/password")
+        files = {"certFile": f"{both.etcd.keys}/{certificate}.pem", "keyFile": f"{both.etcd.keys}/{certificate}.key"}
+        host.configure(cluster={"etcd": {"certificate": files, "user": user, "passwordFile": user and "/run/password"}})
+        host.start_agent()
+
+    administer("user add root --no-password", "user grant-role root root", "user add hosts:sesame", "role add hosts")
+    administer(
+        "role grant-permission hosts --prefix readwrite /vpnguard/", "user grant-role hosts hosts", "auth enable"
+    )
+    restart(a, "hosts", "nameless", "guessed")
+    assert "cannot log in as cluster.etcd.user" in a.refusal(a.isolated("red/late"))
+    for host in a, b:
+        restart(host, "hosts", "nameless", "sesame")
+        both.wait_until_joined(host)
+    # The second time, their tokens have ended.
+    for name in "first", "second":
+        serve(b, f"red/{name}", name)
+        reaches(a, name, name)
+        b.delete(f"red/{name}")
+        administer("user passwd hosts --interactive=false <<<sesame")
+    a.machine.fail("grep -e sesame -e guessed /log")
+    administer("auth disable")
+    for host in a, b:
+        restart(host, None, "client", "")
+        both.wait_until_joined(host)
+
+
 def test_a_container_moves_with_its_name_and_address(both, a, b):
     serve(b, "red/mover", "first")
     address = b.inspect("red/mover")["addresses"][0]

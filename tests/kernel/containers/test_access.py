@@ -9,14 +9,6 @@ from harness.containers import DATABASE, PUBLISHED, WEB
 from harness.shell import ROOT, run
 from harness.tenants import OUTSIDE, evaluate
 
-NAME_SERVER = """
-server = new('', 2, patience=None); server.bind(('', 53))
-while True:
-    query, sender = server.recvfrom(512)
-    answer = bytes.fromhex('c00c 0001 0001 00000005 0004 c6336407')
-    server.sendto(query[:2] + bytes.fromhex('8180 0001 0001 0000 0000') + query[12:] + answer, sender)
-"""
-
 
 def test_two_tenants_run_nginx_and_postgres_at_the_same_addresses(host):
     names = []
@@ -57,7 +49,7 @@ def test_names_resolve_within_a_tenant(host):
     assert evaluate(host.machine, "socket.gethostbyaddr('fd88::15')[0]", "red-a") == "b.red.internal"
     assert host.machine.succeed(host.inside("red/a", "RES_OPTIONS=use-vc getent hosts b")).split()[0] == "fd88::15"
 
-    OUTSIDE.succeed(tenants.python(NAME_SERVER).replace("<<'END'", "<<'END' &>/dev/null &"))
+    tenants.serve_names()
     host.reload(tenants={"red": {"nameservers": ["192.0.2.254"]}})
     outside = "socket.gethostbyname('example.org.')"
     assert evaluate(host.machine, outside, "red-a") == "198.51.100.7"

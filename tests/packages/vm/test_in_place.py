@@ -7,7 +7,7 @@ from harness.shell import BUILD
 
 
 def test_the_program_is_the_packages():
-    for path in "bin/vpnguard", "libexec/vpnguard-gateway":
+    for path in "bin/vpnguard", "libexec/vpnguard-gateway", "libexec/vpnguard-hook":
         assert filecmp.cmp(BUILD / path, derivations.packages()["vpnguard"] / path, shallow=False)
 
 

@@ -1,12 +1,15 @@
 //! The calls of etcd's JSON gateway that a cluster needs.
 
 use super::mirror::{Change, Key};
-use crate::https::{Answer, Client, PATIENCE};
+use crate::https::{Answer, Client, PATIENCE, read_key};
 use crate::{options::cluster, values::Server};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use serde_json::{Value, json};
-use std::{sync::atomic::AtomicUsize, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{sync::Mutex, sync::atomic::AtomicUsize, sync::atomic::Ordering::Relaxed, time::Duration};
+use ureq::http::{HeaderValue, Request, header::AUTHORIZATION, request};
+use vpnguard_options::secret;
+use vpnguard_service::lifecycle::lock;
 
 /// Of the keys and their values.
 const VERSION: &str = "v1";
@@ -17,6 +20,9 @@ pub struct Etcd {
     /// The one that last answered.
     current: AtomicUsize,
     prefix: String,
+    /// A user's name and password, and the token that etcd has given for them.
+    user: Option<Value>,
+    token: Mutex<Option<HeaderValue>>,
 }
 
 /// With its revision, and no value if it was deleted.
@@ -38,7 +44,12 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 impl Etcd {
     pub fn new(options: &cluster::Etcd) -> Result<Self> {
         let files = options.certificate.as_ref().context("the options were not checked")?;
+        let password = |bytes: &[u8]| secret::text(bytes).map(|text| text.trim().to_string());
+        let password =
+            options.password_file.as_ref().map(|file| read_key("cluster.etcd.passwordFile", file, password));
         Ok(Self {
+            user: password.transpose()?.map(|password| json!({ "name": options.user, "password": password })),
+            token: Mutex::default(),
             client: Client::with_certificate("cluster.etcd.certificate", files)?,
             endpoints: options.endpoints.clone(),
             current: AtomicUsize::new(0),
@@ -46,14 +57,36 @@ impl Etcd {
         })
     }
 
+    fn authorise(&self, request: request::Builder, endpoint: usize) -> Result<request::Builder> {
+        let Some(user) = &self.user else { return Ok(request) };
+        let known = lock(&self.token).clone();
+        let token = known.map(Ok).unwrap_or_else(|| {
+            let asking = Request::post(format!("{}/v3/auth/authenticate", self.endpoints[endpoint]));
+            let answer = self
+                .client
+                .send(asking, &user.to_string(), PATIENCE)
+                .context("cannot log in as cluster.etcd.user")?
+                .whole()?;
+            let mut token = HeaderValue::try_from(answer["token"].as_str().context("it gives no token")?)?;
+            token.set_sensitive(true);
+            anyhow::Ok(lock(&self.token).insert(token).clone())
+        })?;
+        Ok(request.header(AUTHORIZATION, token))
+    }
+
     /// Tries each endpoint. A write whose answer was lost is safe to repeat, since it then fails its condition.
     fn call(&self, path: &str, body: &Value, silence: Duration) -> Result<Answer> {
         let (first, mut errors) = (self.current.load(Relaxed), Vec::new());
         for at in (first..self.endpoints.len()).chain(0..first) {
             // A member that has lost its quorum would let a watch go stale.
-            let request = ureq::http::Request::post(format!("{}/v3/{path}", self.endpoints[at]))
-                .header("Grpc-Metadata-hasleader", "true");
-            match self.client.send(request, &body.to_string(), silence) {
+            let send = || {
+                let request = Request::post(format!("{}/v3/{path}", self.endpoints[at]));
+                let request = self.authorise(request, at)?.header("Grpc-Metadata-hasleader", "true");
+                self.client.send(request, &body.to_string(), silence)
+            };
+            // A token ends after a while, and with a change of its user's rights.
+            let again = |error| if lock(&self.token).take().is_some() { send() } else { Err(error) };
+            match send().or_else(again) {
                 Ok(answer) => {
                     self.current.store(at, Relaxed);
                     return Ok(answer);
@@ -93,8 +126,15 @@ impl Etcd {
     }
 
     /// Returns when etcd has been silent for `silence`, and fails if events may have been missed.
-    pub fn watch(&self, after: u64, silence: Duration, mut take: impl FnMut(Vec<Event>)) -> Result<()> {
+    /// `take` also gets a revision up to which there is no other event, or 0.
+    pub fn watch(&self, after: u64, silence: Duration, mut take: impl FnMut(Vec<Event>, u64)) -> Result<()> {
+        // A watch is not told in time that its token has ended, but any other call is.
+        self.user
+            .as_ref()
+            .map(|_| self.ask("kv/range", json!({ "key": self.key(Key::Settings) })))
+            .transpose()?;
         let mut request = self.range("");
+        request["progress_notify"] = true.into();
         request["start_revision"] = (after + 1).to_string().into();
         let mut stream = self.call("watch", &json!({ "create_request": request }), silence)?;
         while let Some(line) = stream.line()? {
@@ -107,7 +147,11 @@ impl Etcd {
                 let (key, (revision, value)) = self.pair(&event["kv"])?;
                 Some((revision, key, (event["type"] != "DELETE").then_some(value)))
             };
-            take(list(&result["events"]).filter_map(event).collect());
+            let is_progress = result["events"].is_null() && result["created"] != true;
+            take(
+                list(&result["events"]).filter_map(event).collect(),
+                if is_progress { number(&result["header"]["revision"]) } else { 0 },
+            );
         }
         Ok(())
     }

@@ -155,9 +155,11 @@ impl Member {
         loop {
             // A silent member may be dead, so the watch is then made anew.
             let revision = self.state().mirror.revision;
-            self.etcd.watch(revision, self.lease, |events| {
+            self.etcd.watch(revision, self.lease, |events, passed| {
                 let mirror = &mut self.state().mirror;
                 events.into_iter().for_each(|(revision, key, value)| mirror.apply(revision, key, value));
+                // So that the compaction of others' writes does not end the next watch.
+                mirror.revision = mirror.revision.max(passed);
                 self.changed.notify_all();
             })?;
         }

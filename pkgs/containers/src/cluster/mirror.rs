@@ -164,7 +164,7 @@ impl Mirror {
 
     /// A write whose answer was lost can leave a slot in two tenants, until its host tidies up.
     fn in_slots(&self, slots: std::ops::Range<u32>) -> impl Iterator<Item = (&Key, &(u64, Value))> {
-        let first = |slot| Key::Container(slot, Label::parse("0").expect("it is the least label"));
+        let first = |slot| Key::Container(slot, Label::least());
         self.values.range(first(slots.start)..first(slots.end))
     }
 

@@ -49,22 +49,23 @@ pub fn started(pid: u32) -> Option<u64> {
     fields.nth(18)?.parse().ok()
 }
 
-fn is_gone(run: &Run) -> bool {
-    match fs::metadata(folder(&run.cgroup_path)) {
+pub fn is_gone(id: u64, path: &str) -> bool {
+    match fs::metadata(folder(path)) {
         Err(error) => error.kind() == io::ErrorKind::NotFound,
-        Ok(found) => found.ino() != run.cgroup,
+        Ok(found) => found.ino() != id,
     }
 }
 
 /// With no word from its runtime. A pod's cgroup is also empty before it starts.
 pub fn has_crashed(run: &Run) -> bool {
-    if run.pid == 0 { is_gone(run) } else { has_ended(run) }
+    if run.pid == 0 { is_gone(run.cgroup, &run.cgroup_path) } else { has_ended(run) }
 }
 
 /// A process that is left would keep its sockets, so any doubt counts as life.
 pub fn has_ended(run: &Run) -> bool {
     let events = || fs::read_to_string(folder(&run.cgroup_path).join("cgroup.events"));
-    let is_empty = is_gone(run) || events().is_ok_and(|events| events.contains("populated 0"));
+    let is_empty =
+        is_gone(run.cgroup, &run.cgroup_path) || events().is_ok_and(|events| events.contains("populated 0"));
     is_empty && started(run.pid) != Some(run.pid_started)
 }
 

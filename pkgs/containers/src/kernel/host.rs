@@ -1,6 +1,6 @@
 //! The host's share: routes that make the pool local, and address translation.
 
-use super::nat::TABLE;
+use super::nat::{self, NODE_PORTS, TABLE};
 use crate::options::pool::Pool;
 use anyhow::{Context, Result, ensure};
 use std::{collections::HashSet, io::ErrorKind, net::IpAddr, net::UdpSocket};
@@ -65,20 +65,23 @@ pub struct Translation {
     listing: Option<String>,
 }
 
-fn listing() -> Option<String> {
-    let list = |family| tool::run("nft", &["--stateless", "list", "table", family, TABLE], "").ok();
-    Some(list("ip")? + &list("ip6")?)
+fn listing(rules: &str) -> Option<String> {
+    // nft fails on two such commands in one call.
+    let list = |family, table| tool::run("nft", &["--stateless", "list", "table", family, table], "").ok();
+    let more =
+        if rules.contains(&format!("{NODE_PORTS} {{")) { list("ip", NODE_PORTS)? } else { String::new() };
+    Some(list("ip", TABLE)? + &list("ip6", TABLE)? + &more)
 }
 
 impl Translation {
     pub fn holds(&self) -> bool {
-        self.listing.is_some() && listing() == self.listing
+        self.listing.is_some() && listing(&self.rules) == self.listing
     }
 
     pub fn set(&mut self, rules: String) -> Result<()> {
         if rules != self.rules {
             tool::run("nft", &["-f", "-"], &rules).context("cannot load the address translation")?;
-            *self = Self { rules, listing: listing() };
+            *self = Self { listing: listing(&rules), rules };
         }
         Ok(())
     }
@@ -94,7 +97,7 @@ impl Translation {
     pub fn remove() -> Result<()> {
         let commands =
             ["ip", "ip6"].map(|family| format!("table {family} {TABLE}\ndelete table {family} {TABLE}\n"));
-        tool::run("nft", &["-f", "-"], &commands.concat()).map(drop)
+        tool::run("nft", &["-f", "-"], &(commands.concat() + &nat::node_ports(&[]))).map(drop)
     }
 }
 

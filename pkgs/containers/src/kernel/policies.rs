@@ -5,7 +5,7 @@ use crate::generated::MAX_TRACKED;
 use crate::generated::types::{address, prefix, publication, rule, rules};
 use crate::options::policy::{self, Rule};
 use crate::values::{Label, Verdict};
-use crate::{options::host::Containers, subnets::stable_id};
+use crate::{options::host::Containers, roster::Roster, services::NodePort, subnets::stable_id};
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use std::{collections::HashMap, collections::HashSet, fs};
@@ -29,7 +29,7 @@ fn compile(list: impl Iterator<Item = Rule>) -> rules {
     compiled
 }
 
-fn set_rules(tables: &Tables, options: &Containers) -> Result<()> {
+pub fn set_rules(tables: &Tables, options: &Containers) -> Result<()> {
     let members = options.declared().map(|(tenant, name, one)| {
         (member_id(tenant, name), compile(policy::rules(&one.outbound, &one.host_ports)))
     });
@@ -47,15 +47,13 @@ fn set_rules(tables: &Tables, options: &Containers) -> Result<()> {
     all.iter().try_for_each(|(owner, rules)| tables.policies.set(owner, rules))
 }
 
-fn set_published(tables: &Tables, options: &Containers) -> Result<()> {
-    let all = Vec::from_iter(options.declared().flat_map(|(tenant, name, container)| {
-        container.publish.iter().map(|one| publication {
-            member: member_id(tenant, name),
-            address: address { words: one.address.map(|host| words(host.0)).unwrap_or_default() },
-            port: one.port,
-            to: one.to.unwrap_or(one.port),
-            protocol: one.protocol.number().into(),
-        })
+pub fn set_published(tables: &Tables, roster: &Roster) -> Result<()> {
+    let all = Vec::from_iter(roster.published().map(|(tenant, name, one)| publication {
+        member: member_id(tenant, name),
+        address: address { words: one.address.map(|host| words(host.0)).unwrap_or_default() },
+        port: one.port,
+        to: one.to.unwrap_or(one.port),
+        protocol: one.protocol.number().into(),
     }));
     let fields = |one: &publication| (one.member, one.address.words, one.port, one.to, one.protocol);
     let kept = HashSet::<_>::from_iter(all.iter().map(fields));
@@ -65,9 +63,14 @@ fn set_published(tables: &Tables, options: &Containers) -> Result<()> {
     all.iter().try_for_each(|one| tables.published.set(one, &0))
 }
 
-pub fn set(tables: &Tables, options: &Containers) -> Result<()> {
-    set_rules(tables, options)?;
-    set_published(tables, options)
+/// Tells the guard whose each node port is.
+pub fn set_node_ports(tables: &Tables, ports: &[NodePort]) -> Result<()> {
+    let key = |one: &NodePort| u32::from(one.protocol.number()) << 16 | u32::from(one.port);
+    let all = HashMap::<_, _>::from_iter(ports.iter().map(|one| (key(one), stable_id(one.tenant.as_str()))));
+    for gone in tables.node_ports.keys().into_iter().filter(|key| !all.contains_key(key)) {
+        tables.node_ports.remove(&gone)?;
+    }
+    all.iter().try_for_each(|(key, tenant)| tables.node_ports.set(key, tenant))
 }
 
 /// How many entries of connection tracking all tenants may have. The host keeps a quarter for itself.

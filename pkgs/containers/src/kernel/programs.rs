@@ -120,6 +120,7 @@ pub struct Tables {
     pub services: Table<service, backends>,
     pub facts: Table<u32, facts>,
     pub published: Table<publication, u32>,
+    pub node_ports: Table<u32, u64>,
     pub accounts: Table<u64, u64>,
     pub fences: Table<u32, fence>,
     pub talks: Table<u32, talks>,
@@ -144,6 +145,7 @@ impl Tables {
             services: Table::open(&pin(folder, "services"))?,
             facts: Table::open(&pin(folder, "facts"))?,
             published: Table::open(&pin(folder, "published"))?,
+            node_ports: Table::open(&pin(folder, "node_ports"))?,
             accounts: Table::open(&pin(folder, "accounts"))?,
             fences: Table::open(&pin(folder, "fences"))?,
             talks: Table::open(&pin(folder, "talks"))?,
@@ -197,6 +199,11 @@ pub fn load(folder: &Path, settings: settings, policies: u32) -> Result<Vec<Prog
     maps.serial.set_pin_path(pin(folder, "serial"))?;
     maps.facts.set_pin_path(pin(folder, "facts"))?;
     maps.published.set_pin_path(pin(folder, "published"))?;
+    maps.node_ports.set_pin_path(pin(folder, "node_ports"))?;
+    maps.affinities.set_max_entries(if settings.has_pods == 0 { 1 } else { 1 << 16 })?;
+    if settings.has_pods != 0 {
+        maps.affinities.set_pin_path(pin(folder, "affinities"))?;
+    }
     maps.accounts.set_pin_path(pin(folder, "accounts"))?;
     maps.tracked.set_pin_path(pin(folder, "tracked"))?;
     maps.fences.set_pin_path(pin(folder, "fences"))?;

@@ -164,10 +164,10 @@ pub fn slots(folder: &Path) -> Result<Vec<Slot>> {
 }
 
 /// The keys under which a slot is found.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Keys {
     member: Option<(u64, u32)>,
-    cgroup: Option<u64>,
+    cgroups: Vec<u64>,
 }
 
 pub struct Records {
@@ -187,7 +187,7 @@ impl Records {
             records.keys.entry(slot).or_default().member = Some((key.network, key.number));
         }
         for (cgroup, slot) in records.tables.cgroups.entries()?.filter(|&(_, slot)| slot != 0) {
-            records.keys.entry(slot).or_default().cgroup = Some(cgroup);
+            records.keys.entry(slot).or_default().cgroups.push(cgroup);
         }
         records.store(roster)?;
         let known = Vec::from_iter(records.keys.keys().copied().chain(roster.all().map(|(slot, _)| slot)));
@@ -195,11 +195,19 @@ impl Records {
         Ok(records)
     }
 
-    fn index(&mut self, roster: &Roster, slot: u32) -> Result<()> {
+    pub fn index(&mut self, roster: &Roster, slot: u32) -> Result<()> {
         let entry = roster.entry(slot);
+        let running = entry.filter(|entry| roster.is_own(slot) && entry.run.is_some());
+        let guests =
+            running.and_then(|entry| roster.lease(entry)).into_iter().flat_map(|lease| &lease.guests);
         let new = Keys {
             member: entry.filter(|entry| entry.number != 0).map(|entry| (entry.network, entry.number)),
-            cgroup: entry.filter(|_| roster.is_own(slot)).and_then(|entry| Some(entry.run.as_ref()?.cgroup)),
+            cgroups: running
+                .iter()
+                .flat_map(|entry| &entry.run)
+                .map(|run| run.cgroup)
+                .chain(guests.map(|guest| guest.cgroup))
+                .collect(),
         };
         let (old, Tables { members, cgroups, .. }) = (self.keys.entry(slot).or_default(), &self.tables);
         if old.member != new.member {
@@ -208,10 +216,14 @@ impl Records {
             unused.map(|key| members.remove(&member(key))).transpose()?;
             new.member.map(|key| members.set(&member(key), &slot)).transpose()?;
         }
-        if old.cgroup != new.cgroup {
-            old.cgroup.map(|key| cgroups.remove(&key)).transpose()?;
-            new.cgroup.map(|key| cgroups.set(&key, &slot)).transpose()?;
-        }
+        old.cgroups
+            .iter()
+            .filter(|key| !new.cgroups.contains(key))
+            .try_for_each(|key| cgroups.remove(key).map(drop))?;
+        new.cgroups
+            .iter()
+            .filter(|key| !old.cgroups.contains(key))
+            .try_for_each(|key| cgroups.set(key, &slot))?;
         *old = new;
         Ok(())
     }

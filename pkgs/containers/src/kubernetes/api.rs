@@ -1,16 +1,12 @@
-//! One host's copy of what Kubernetes' API says, and the tenants and Services that follow from it.
+//! One host's copy of what Kubernetes' API says, and the tenants that follow from it.
 
 use super::objects::{Metadata, Object};
-use crate::generated::{GATEWAY, MAX_BACKENDS};
-use crate::values::Transport;
-use crate::{options::host::Containers, roster::Names, subnets::stable_id, values::Label};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use crate::{subnets::stable_id, values::Label};
+use std::{collections::BTreeMap, collections::HashMap, net::Ipv4Addr};
 use vpnguard_options::Text;
 
 /// On a namespace, it names the tenant of the pods there.
 pub const TENANT_LABEL: &str = "vpnguard.tenant";
-pub const MAX_PORTS: usize = 12_000;
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub const DNS_PORT: u16 = 53;
 
@@ -26,33 +22,9 @@ pub enum Kind {
 pub const KINDS: [Kind; 5] =
     [Kind::Namespaces, Kind::Pods, Kind::Services, Kind::EndpointSlices, Kind::NetworkPolicies];
 
-/// What a pod dials. With network 0, it is some tenant's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Frontend {
-    pub network: u64,
-    pub address: SocketAddrV4,
-    pub is_tcp: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Backends {
-    pub list: Vec<SocketAddrV4>,
-    /// Whether a pod always gets the same one.
-    pub is_sticky: bool,
-}
-
-#[derive(Default)]
-pub struct Services {
-    pub table: BTreeMap<Frontend, Backends>,
-    pub names: Names,
-    /// How many of the table's are Services' ports.
-    pub ports: usize,
-    pub warnings: Vec<String>,
-}
-
 pub struct Api {
     /// The kubelet's name.
-    node: String,
+    pub node: String,
     /// A kind is missing until it has been listed.
     objects: BTreeMap<Kind, BTreeMap<(String, String), Object>>,
     /// Counts the changes that matter.
@@ -133,96 +105,18 @@ impl Api {
         })
     }
 
-    pub fn services(&self, options: &Containers) -> Services {
-        let network = |namespace: &str| Some(options.pod_network(&self.tenant(namespace).ok()?)?.0);
-        let names = self.all(Kind::Namespaces).map(|object| &*object.metadata.name);
-        let networks = BTreeMap::from_iter(names.filter_map(|name| Some((name, network(name)?))));
-        let mut services = Services::default();
-        for (service, slices) in self.with_slices() {
-            let Some(&network) = networks.get(&*service.metadata.namespace) else { continue };
-            services.add_names(network, service, &slices);
-            services.add_ports(network, service, &slices, options, &self.node);
-        }
-        if services.ports > MAX_PORTS {
-            let (count, remedy) = (services.ports, "those past that are not served");
-            services
-                .warnings
-                .push(format!("tenants' Services have {count} ports; keep to {MAX_PORTS}, since {remedy}"));
-        }
-        networks.into_values().for_each(|network| services.add_resolver(network, options));
-        services
+    pub fn unreadable(&self) -> impl Iterator<Item = String> {
+        let all = KINDS.into_iter().flat_map(|kind| self.all(kind).map(move |object| (kind, object)));
+        all.filter_map(|(kind, object)| {
+            let (Metadata { namespace, name, .. }, why) =
+                (&object.metadata, object.unreadable.as_ref()?.escape_debug());
+            let effect =
+                if kind == Kind::NetworkPolicies { "allows nothing in its namespace" } else { "is skipped" };
+            Some(format!("{namespace}/{name} of the {kind:?} {effect}, since it cannot be read: {why}"))
+        })
     }
 }
 
 pub fn cluster_ip(service: &Object) -> Option<Ipv4Addr> {
     service.spec.cluster_ips.iter().find_map(|text| text.parse().ok())
-}
-
-impl Services {
-    fn add_names(&mut self, network: u64, service: &Object, slices: &[&Object]) {
-        let name = format!("{}.{}", service.metadata.name, service.metadata.namespace);
-        let mut add = |name: String, address| self.names.entry((network, name)).or_default().insert(address);
-        if let Some(address) = cluster_ip(service) {
-            add(name, address);
-            return;
-        }
-        for (address, endpoint) in slices.iter().flat_map(|slice| slice.ready()) {
-            add(name.clone(), address);
-            endpoint.hostname.as_ref().map(|host| add(format!("{host}.{name}"), address));
-        }
-    }
-
-    fn add_ports(
-        &mut self,
-        network: u64,
-        service: &Object,
-        slices: &[&Object],
-        options: &Containers,
-        node: &str,
-    ) {
-        let (Some(address), spec) = (cluster_ip(service), &service.spec) else { return };
-        let pool = options.pool.addresses().0;
-        let ready = || slices.iter().flat_map(|slice| slice.ready());
-        // Ordinary pods' Services are kube-proxy's, and go by the outbound rules.
-        if ready().next().is_some() && !ready().any(|(address, _)| pool.contains(&address)) {
-            return;
-        }
-        for port in &spec.ports {
-            let protocol = Transport::parse(&port.protocol.to_ascii_lowercase());
-            let Some(is_tcp) = protocol.map(|protocol| protocol == Transport::Tcp) else { continue };
-            self.ports += 1;
-            if self.ports > MAX_PORTS {
-                continue;
-            }
-            let mut backends = BTreeSet::new();
-            for slice in slices {
-                let Some(to) = slice.ports.iter().flatten().find(|to| to.name == port.name) else { continue };
-                let usable = slice.ready().filter(|(address, endpoint)| {
-                    pool.contains(address)
-                        && (spec.internal_traffic_policy != "Local" || endpoint.node_name == node)
-                });
-                backends.extend(usable.map(|(address, _)| SocketAddrV4::new(address, to.port)));
-            }
-            if backends.len() > MAX_BACKENDS {
-                let (Metadata { namespace, name, .. }, count) = (&service.metadata, backends.len());
-                self.warnings.push(format!(
-                    "the Service {namespace}/{name} has {count} pods; only {MAX_BACKENDS} are dialled"
-                ));
-            }
-            let list = backends.into_iter().take(MAX_BACKENDS).collect();
-            let frontend = Frontend { network, address: SocketAddrV4::new(address, port.port), is_tcp };
-            self.table.insert(frontend, Backends { list, is_sticky: spec.session_affinity == "ClientIP" });
-            self.table.insert(Frontend { network: 0, ..frontend }, Backends::default());
-        }
-    }
-
-    /// The cluster's own name server would tell of other tenants, so the agent answers in its place.
-    fn add_resolver(&mut self, network: u64, options: &Containers) {
-        let IpAddr::V4(address) = options.kubernetes.cluster_dns.0 else { return };
-        let list = vec![SocketAddrV4::new(options.pool.addresses().ipv4(GATEWAY), DNS_PORT)];
-        for is_tcp in [false, true] {
-            let frontend = Frontend { network, address: SocketAddrV4::new(address, DNS_PORT), is_tcp };
-            self.table.insert(frontend, Backends { list: list.clone(), is_sticky: false });
-        }
-    }
 }

@@ -1,7 +1,9 @@
 //! What the agent does for Kubernetes' pods.
 
-use super::{api::Api, api::Backends, api::Frontend, api::pod_name, fences::Fences, watch::Watcher};
+use super::services::{Backends, Frontend, Services};
+use super::{api::Api, api::Kind, api::pod_name, fences::Fences, watch::Watcher};
 use crate::generated::types::{backend, backends, service};
+use crate::kernel::policies;
 use crate::{messages::Pod, messages::Start, state::State, status::KubernetesStatus};
 use anyhow::{Context, Error, Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -62,12 +64,29 @@ impl Follower {
         KubernetesStatus { node: self.watcher.node.to_string(), following, service_ports: self.ports }
     }
 
+    pub fn knows(&self, Pod { namespace, name, uid, .. }: &Pod) -> bool {
+        let api = &self.watcher.state().api;
+        api.is_whole() && api.has_pod(namespace, name, uid) && api.tenant(namespace).is_ok()
+    }
+
     /// The runtime says only which pod it is. The API says whose.
     pub fn identify(&self, Pod { namespace, name, uid, run, above }: Pod) -> Result<Start> {
-        let (watcher, is_known) =
-            (&self.watcher, |api: &Api| api.is_whole() && api.has_pod(&namespace, &name, &uid));
-        let state = watcher.wait_until(|api| is_known(api) && api.tenant(&namespace).is_ok());
-        if !is_known(&state.api) {
+        let (watcher, state) = (&self.watcher, self.watcher.state());
+        let pod = state.api.get(Kind::Pods, &namespace, &name);
+        if let Some(why) = pod.and_then(|pod| pod.unreadable.as_ref()) {
+            bail!("the pod cannot be read: {why}");
+        }
+        let mut ports = pod
+            .iter()
+            .flat_map(|pod| pod.spec.containers.iter().chain(&pod.spec.init_containers))
+            .flat_map(|one| &one.ports);
+        if let Some(port) = ports.find(|port| port.host_port != 0) {
+            bail!(
+                "a tenant's pod can have no hostPort; remove {}, and use a NodePort Service",
+                port.host_port
+            );
+        }
+        if !(state.api.is_whole() && state.api.has_pod(&namespace, &name, &uid)) {
             state.errors.values().next().map_or(Ok(()), |error| Err(Error::msg(error.clone())))?;
             ensure!(state.api.is_whole(), "Kubernetes has yet to answer");
             let remedy =
@@ -101,10 +120,13 @@ impl Follower {
         }
         Self::evict(agent, &state.api)?;
         let options = agent.roster().options().clone();
-        let mut services = state.api.services(&options);
+        let mut services = Services::of(&state.api, &options);
         services.warnings.extend(self.fences.follow(agent, &state.api)?);
         drop(state);
-        agent.roster().service_names = Some(services.names);
+        policies::set_node_ports(&agent.records.tables, &services.node_ports)?;
+        let mut roster = agent.roster();
+        (roster.service_names, roster.node_ports) = (Some(services.names), services.node_ports);
+        drop(roster);
 
         let table = &agent.records.tables.services;
         let written = self.written.take();

@@ -5,4 +5,5 @@ mod fences;
 pub mod follower;
 pub mod objects;
 pub mod policy;
+pub mod services;
 pub mod watch;

@@ -23,6 +23,9 @@ objects! {
         status: Status,
         ports: Option<Vec<Port>>,
         endpoints: Option<Vec<Endpoint>>,
+        /// Why no more than its metadata is known.
+        #[serde(skip)]
+        unreadable: Option<String>,
     }
     Metadata { namespace: String, name: String, uid: String, labels: Labels }
     Spec {
@@ -32,6 +35,8 @@ objects! {
         ports: Vec<Port>,
         session_affinity: String,
         internal_traffic_policy: String,
+        external_traffic_policy: String,
+        external_name: String,
         // A pod's.
         node_name: String,
         host_network: bool,
@@ -55,6 +60,8 @@ objects! {
         #[serde(alias = "containerPort")]
         port: u16,
         protocol: String,
+        node_port: u16,
+        host_port: u16,
     }
     Endpoint { addresses: Vec<String>, conditions: Conditions, hostname: Option<String>, node_name: String }
     Conditions { ready: Option<bool> }
@@ -72,8 +79,14 @@ objects! {
 }
 
 impl Object {
-    pub fn read(value: &Value) -> Result<Self, serde_json::Error> {
-        Self::deserialize(value)
+    /// One that cannot be read offers nothing. As a NetworkPolicy, it closes its whole namespace.
+    pub fn read(value: &Value) -> Self {
+        Self::deserialize(value).unwrap_or_else(|error| Self {
+            metadata: Metadata::deserialize(&value["metadata"]).unwrap_or_default(),
+            spec: Spec { policy_types: vec!["Ingress".into(), "Egress".into()], ..Spec::default() },
+            unreadable: Some(error.to_string()),
+            ..Self::default()
+        })
     }
 
     pub fn key(&self) -> (String, String) {

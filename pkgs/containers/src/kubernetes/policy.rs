@@ -123,7 +123,7 @@ impl<'a> Policies<'a> {
             by_namespace.entry(&*policy.metadata.namespace).or_default().push(policy);
         }
         let proxied = if by_namespace.is_empty() { Vec::new() } else { proxied(api, options) };
-        let name_server = Object::read(&name_server).expect("it is a pod");
+        let name_server = Object::read(&name_server);
         Self {
             api,
             options,

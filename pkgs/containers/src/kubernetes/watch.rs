@@ -6,14 +6,15 @@ use crate::{options::kubernetes::Kubernetes, values::Domain};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::{collections::BTreeMap, fs, thread, time::Duration};
+use std::{collections::BTreeMap, fs, thread, time::Duration, time::Instant};
 use ureq::{http::HeaderValue, http::Request, http::header::AUTHORIZATION};
 use vpnguard_options::{FilePath, Problem, Text};
-use vpnguard_service::{lifecycle::spawn, log};
+use vpnguard_service::{lifecycle::lock, lifecycle::spawn, log};
 
 /// Where Kubernetes puts a pod's credentials.
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// The server sends a bookmark each minute.
 const SILENCE: Duration = Duration::from_secs(90);
 const PAGE: usize = 500;
@@ -24,7 +25,8 @@ pub struct State {
 }
 
 pub struct Watcher {
-    client: Client,
+    options: Kubernetes,
+    client: Mutex<Arc<Client>>,
     server: String,
     has_token: bool,
     pub node: Domain,
@@ -40,19 +42,21 @@ fn field<'a>(object: &'a Value, name: &str) -> &'a str {
     object["metadata"][name].as_str().unwrap_or_default()
 }
 
+fn client(options: &Kubernetes) -> Result<Client, Problem> {
+    const OPTION: &str = "kubernetes.certificate";
+    let Some(files) = &options.certificate else {
+        let remedy = "set its certFile, keyFile and caFile, or run the agent as the DaemonSet";
+        let client = FilePath::parse(&format!("{ACCOUNT}/ca.crt"))
+            .and_then(|file| Client::trusting(OPTION, &file).ok());
+        return client.ok_or_else(|| Problem::at(&format!("containers.{OPTION}"), remedy));
+    };
+    Client::with_certificate(OPTION, files)
+}
+
 impl Watcher {
     /// Reads the keys, but calls nobody yet.
     pub fn new(options: &Kubernetes) -> Result<Arc<Self>> {
-        const OPTION: &str = "kubernetes.certificate";
-        let client = match &options.certificate {
-            Some(files) => Client::with_certificate(OPTION, files)?,
-            None => FilePath::parse(&format!("{ACCOUNT}/ca.crt"))
-                .and_then(|file| Client::trusting(OPTION, &file).ok())
-                .ok_or_else(|| {
-                    let remedy = "set its certFile, keyFile and caFile, or run the agent as the DaemonSet";
-                    Problem::at(&format!("containers.{OPTION}"), remedy)
-                })?,
-        };
+        let client = Mutex::new(Arc::new(client(options)?));
         let host = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().to_ascii_lowercase();
         let node = options.node.clone().or(Domain::parse(&host)).ok_or_else(|| {
             Problem::at("containers.kubernetes.node", format!("no node can be called {host:?}; set it"))
@@ -62,6 +66,7 @@ impl Watcher {
             options.certificate.is_none(),
         );
         Ok(Arc::new(Self {
+            options: options.clone(),
             client,
             server,
             has_token,
@@ -98,7 +103,8 @@ impl Watcher {
             header.set_sensitive(true);
             request = request.header(AUTHORIZATION, header);
         }
-        self.client.send(request, "", SILENCE)
+        let client = lock(&self.client).clone();
+        client.send(request, "", SILENCE)
     }
 
     /// Returns the version to watch from.
@@ -107,7 +113,7 @@ impl Watcher {
         loop {
             let page = self.get(kind, &format!("limit={PAGE}&continue={next}"))?.whole()?;
             for item in page["items"].as_array().into_iter().flatten() {
-                objects.push(Object::read(item)?);
+                objects.push(Object::read(item));
             }
             next = encoded(field(&page, "continue"));
             if next.is_empty() {
@@ -130,7 +136,7 @@ impl Watcher {
                 match event["type"].as_str() {
                     Some("BOOKMARK") => {}
                     Some(change @ ("ADDED" | "MODIFIED" | "DELETED")) => {
-                        self.state().api.apply(kind, Object::read(&event["object"])?, change == "DELETED");
+                        self.state().api.apply(kind, Object::read(&event["object"]), change == "DELETED");
                         self.changed.notify_all();
                     }
                     _ => return Ok(()),
@@ -154,9 +160,21 @@ impl Watcher {
         for kind in KINDS {
             let watcher = self.clone();
             spawn("kubernetes", move || {
+                let mut pause = RETRY;
                 loop {
+                    let began = Instant::now();
                     watcher.follow(kind).unwrap_or_else(|error| watcher.report(kind, &error));
-                    thread::sleep(RETRY);
+                    // A list is costly, and every node would ask a struggling server at the same moment.
+                    pause = if began.elapsed() > 2 * LONGEST_PAUSE {
+                        RETRY
+                    } else {
+                        (2 * pause).min(LONGEST_PAUSE)
+                    };
+                    thread::sleep(pause.mul_f64(0.5 + (vpnguard_sys::now() % 1024) as f64 / 2048.0));
+                    // The server's authority may have changed.
+                    client(&watcher.options)
+                        .into_iter()
+                        .for_each(|new| *lock(&watcher.client) = Arc::new(new));
                 }
             });
         }

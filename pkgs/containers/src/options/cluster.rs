@@ -3,7 +3,7 @@
 use super::pool::{Pool, check_subnet, known, overlap};
 use crate::{generated::ALIASES, subnets::Subnets, values::Label, values::Server};
 use std::{net::IpAddr, ops::Range};
-use vpnguard_options::{Findings, Host, SECOND, Span, Subnet, Text, options, secret::Certificate};
+use vpnguard_options::{FilePath, Findings, Host, SECOND, Span, Subnet, Text, options, secret::Certificate};
 
 const MAX_ENDPOINTS: usize = 9;
 
@@ -28,6 +28,8 @@ options! {
     Etcd {
         endpoints: Vec<Server> = Vec::new(),
         certificate: Option<Certificate> = None,
+        user: Option<String> = None,
+        password_file: Option<FilePath> = None,
         name: Label = Label::parse("default").expect("it is a label"),
         lease: Span = Span(15 * SECOND),
     }
@@ -48,6 +50,13 @@ impl Cluster {
         first
             ..first
                 .saturating_add(self.containers_per_node.saturating_mul(self.fast_path.ports_per_container))
+    }
+
+    /// Whether the hosts talk to each other on this port.
+    pub fn uses(&self, port: u16) -> bool {
+        self.ports().contains(&port.into())
+            || port == self.overlay_port
+            || self.encryption.enable && port == self.encryption.port
     }
 
     /// Where each node has the address with its number, if they talk through WireGuard.
@@ -157,6 +166,9 @@ impl Cluster {
                 "cluster.etcd.certificate",
                 "set its certFile, keyFile and caFile; etcd is only asked by TLS",
             );
+        }
+        if self.etcd.user.is_some() != self.etcd.password_file.is_some() {
+            found.require("cluster.etcd.passwordFile", "set both user and passwordFile, or neither");
         }
         found.within("cluster.etcd.lease", self.etcd.lease, Span(3 * SECOND)..=Span(3600 * SECOND));
     }

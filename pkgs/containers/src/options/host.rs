@@ -2,10 +2,10 @@
 
 use super::pool::{Pool, check_subnet, known};
 use super::tenant::{Container, Published, Tenant};
-use super::{cluster::Cluster, kubernetes::Kubernetes};
+use super::{cluster::Cluster, kubernetes::Kubernetes, policy};
 use crate::subnets::Subnets;
 use crate::values::{Domain, EtcFile, Family, Label, Sysctl, Transport, Verdict};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::SocketAddr};
 use vpnguard_options::{File, Findings, MILLISECOND, SECOND, Section, Size, Span, options};
 
 pub const MAX_TENANTS: usize = 4096;
@@ -61,6 +61,14 @@ impl Containers {
     pub fn pod_network(&self, tenant: &Label) -> Option<(u64, Subnets)> {
         let subnets = Subnets(self.pool.addresses().0, self.tenants.get(tenant)?.subnets().1);
         Some((subnets.network_id(tenant), subnets))
+    }
+
+    /// Whether the outbound rules let a container reach this.
+    pub fn allows(&self, tenant: &Label, name: &Label, to: SocketAddr, protocol: Transport) -> bool {
+        let Some(tenant) = self.tenants.get(tenant) else { return false };
+        let lists =
+            tenant.containers.get(name).map(|own| &own.outbound).into_iter().chain([&tenant.outbound]);
+        lists.filter_map(|outbound| policy::judge(outbound, to, protocol)).next() == Some(Verdict::Allow)
     }
 
     /// Those that this host gives out.

@@ -2,6 +2,7 @@
 
 use crate::{generated::MAX_RULES, values::Transport, values::Verdict};
 use ipnet::IpNet;
+use std::net::SocketAddr;
 use vpnguard_options::{Findings, Network, Numbers, Ports, options};
 
 /// Link-local addresses, and the others at which clouds hand out a machine's credentials.
@@ -44,6 +45,21 @@ impl Rule {
     pub fn is_explicit(&self) -> bool {
         self.network.is_some_and(|network| guarded().any(|guarded| guarded.contains(&network)))
     }
+}
+
+/// What the first rule that matches says of an address beyond the host, as the kernel finds it.
+pub fn judge(outbound: &[Outbound], to: SocketAddr, protocol: Transport) -> Option<Verdict> {
+    let (no_ports, is_guarded) = (HostPorts::default(), guarded().any(|network| network.contains(&to.ip())));
+    let asked = Rule {
+        network: Some(to.ip().into()),
+        protocol: Some(protocol),
+        ports: Numbers(to.port(), to.port()),
+        verdict: Verdict::Allow,
+    };
+    let counts = |rule: &Rule| {
+        rule.covers(&asked) && (!is_guarded || rule.verdict == Verdict::Refuse || rule.is_explicit())
+    };
+    rules(outbound, &no_ports).find(counts).map(|rule| rule.verdict)
 }
 
 /// Who may reach a tenant's pods from outside.

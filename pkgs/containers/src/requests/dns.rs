@@ -1,78 +1,71 @@
-//! The names of a tenant's containers.
+//! A container's DNS queries, and their answers.
 
-use crate::{roster::Entry, roster::Roster, values::Label};
-use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
-use simple_dns::{rdata::PTR, rdata::RData};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use vpnguard_options::Text;
+use super::{names, upstream};
+use crate::roster::{Entry, Roster};
+use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE, rdata::RData};
+use std::net::IpAddr;
 
 /// In seconds. An undeclared container may come back at another address.
 const TTL: u32 = 5;
-/// With a name of 150 bytes, these fit in the smallest datagram that every resolver takes.
-const MAX_ADDRESSES: usize = 20;
+/// The sizes of a datagram that every resolver takes, and of one that no path cuts up.
+const DATAGRAM: (usize, usize) = (512, 1232);
+const SHORTEST_RECORD: usize = 16;
+const MAX_ALIASES: usize = 8;
 
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     Reply(Vec<u8>),
-    /// To these, in turn. If none answers, the reply is `failure`.
-    Forward {
-        servers: Vec<IpAddr>,
-        failure: Vec<u8>,
-    },
+    Forward(Forward),
 }
 
-fn reversed(labels: &[&str]) -> Option<IpAddr> {
-    let forwards = |parts: &[&str], between| Vec::from_iter(parts.iter().rev().copied()).join(between);
-    match labels {
-        [parts @ .., "in-addr", "arpa"] => forwards(parts, ".").parse::<Ipv4Addr>().ok().map(Into::into),
-        [parts @ .., "ip6", "arpa"] if parts.len() == 32 && parts.iter().all(|part| part.len() == 1) => {
-            u128::from_str_radix(&forwards(parts, ""), 16).ok().map(|bits| Ipv6Addr::from_bits(bits).into())
+#[derive(Debug, PartialEq)]
+pub struct Forward {
+    /// They are asked in turn.
+    pub servers: Vec<IpAddr>,
+    pub query: Vec<u8>,
+    /// The reply if none answers. It has the aliases that have led to `query`.
+    failure: Vec<u8>,
+    room: usize,
+}
+
+/// What does not fit is left out, and the flag then sends the resolver to TCP.
+fn pack(mut reply: Packet, room: usize) -> Option<Vec<u8>> {
+    loop {
+        let bytes = reply.build_bytes_vec_compressed().ok()?;
+        if bytes.len() <= room || reply.answers.is_empty() {
+            return Some(bytes);
         }
-        _ => None,
+        reply.answers.truncate((reply.answers.len() * room / bytes.len()).min(reply.answers.len() - 1));
+        if room <= DATAGRAM.1 {
+            reply.set_flags(PacketFlag::TRUNCATION);
+        }
     }
 }
 
-/// `None` for a name outside the cluster's domain, and otherwise what a pod is told.
-fn service(roster: &Roster, asker: &Entry, name: &str) -> Option<Result<Vec<RData<'static>>, RCODE>> {
-    let domain = &roster.options().kubernetes().filter(|_| roster.is_pod(asker))?.cluster_domain;
-    let name = name.strip_suffix(&format!(".{domain}"))?;
-    // Unlike the name's absence, this is not cached.
-    let Some(names) = &roster.service_names else { return Some(Err(RCODE::ServerFailure)) };
-    let found = name.strip_suffix(".svc").and_then(|name| names.get(&(asker.network, name.into())));
-    let records = found.map(|all| all.iter().take(MAX_ADDRESSES).map(|&one| RData::A(one.into())).collect());
-    Some(records.ok_or(RCODE::NameError))
-}
-
-/// `None` for a name that is not ours to judge, and otherwise its records, if it exists.
-fn records(roster: &Roster, asker: &Entry, name: &str) -> Option<Option<Vec<RData<'static>>>> {
-    let (tenant, domain) = (&asker.tenant, roster.options().dns.domain.as_str());
-    let visible = |slot: Option<u32>| {
-        let entry = roster.entry(slot?)?;
-        (entry.network == asker.network && (entry.run.is_some() || roster.is_declared(entry)))
-            .then_some(entry)
-    };
-    if let Some(number) =
-        reversed(&Vec::from_iter(name.split('.'))).and_then(|address| asker.subnets.number(address))
-    {
-        let full_name = |entry: &Entry| format!("{}.{tenant}.{domain}", entry.name);
-        let entry = visible(roster.numbered(asker.network, number));
-        return Some(
-            entry.map(|entry| vec![RData::PTR(PTR(Name::new_unchecked(&full_name(entry)).into_owned()))]),
-        );
+impl Forward {
+    pub fn finish(self, answer: Option<Vec<u8>>) -> Vec<u8> {
+        let Some(answer) = answer else { return self.failure };
+        let Some(mut reply) = Packet::parse(&self.failure).ok().filter(|reply| !reply.answers.is_empty())
+        else {
+            return answer;
+        };
+        let joined = Packet::parse(&answer).ok().and_then(|theirs| {
+            *reply.rcode_mut() = theirs.rcode();
+            if theirs.has_flags(PacketFlag::TRUNCATION) {
+                reply.set_flags(PacketFlag::TRUNCATION);
+            }
+            reply.answers.extend(theirs.answers);
+            pack(reply, self.room)
+        });
+        joined.unwrap_or_else(|| self.failure.clone())
     }
-    if name.is_empty() || name.contains('.') && !name.ends_with(&format!(".{domain}")) {
-        return None;
-    }
-    let short = Label::parse(name.strip_suffix(&format!(".{tenant}.{domain}")).unwrap_or(name));
-    let entry = visible(short.and_then(|short| roster.named(tenant, &short)));
-    Some(entry.map(|Entry { subnets, number, .. }| {
-        vec![RData::A(subnets.ipv4(*number).into()), RData::AAAA(subnets.ipv6(*number).into())]
-    }))
 }
 
 /// `None` for what is not a query.
-pub fn answer(roster: &Roster, asker: &Entry, query: &[u8]) -> Option<Outcome> {
-    let query = Packet::parse(query).ok().filter(|packet| !packet.has_flags(PacketFlag::RESPONSE))?;
+pub fn answer(roster: &Roster, asker: &Entry, bytes: &[u8], is_stream: bool) -> Option<Outcome> {
+    let mut query = Packet::parse(bytes).ok().filter(|packet| !packet.has_flags(PacketFlag::RESPONSE))?;
+    let offered = query.opt().map_or(0, |extension| extension.udp_packet_size.into());
+    let room = if is_stream { u16::MAX.into() } else { usize::clamp(offered, DATAGRAM.0, DATAGRAM.1) };
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_AVAILABLE);
     if query.has_flags(PacketFlag::RECURSION_DESIRED) {
@@ -82,27 +75,46 @@ pub fn answer(roster: &Roster, asker: &Entry, query: &[u8]) -> Option<Outcome> {
         *reply.rcode_mut() = RCODE::NotImplemented;
         return reply.build_bytes_vec().ok().map(Outcome::Reply);
     };
+    let (kind, mut name) = (question.qtype, question.qname.clone());
     reply.questions.push(question.clone());
-    let servers = roster.options().tenants.get(&asker.tenant).map_or(&[][..], |tenant| &tenant.nameservers);
-    let name = question.qname.to_string().to_ascii_lowercase();
-    let neighbour = || Some(records(roster, asker, &name)?.ok_or(RCODE::NameError));
-    *reply.rcode_mut() = match service(roster, asker, &name).or_else(neighbour) {
-        None if servers.is_empty() => RCODE::Refused,
-        None => {
-            *reply.rcode_mut() = RCODE::ServerFailure;
-            let servers = servers.iter().map(|host| host.0).collect();
-            return Some(Outcome::Forward { servers, failure: reply.build_bytes_vec().ok()? });
-        }
-        Some(Err(code)) => code,
-        Some(Ok(records)) => {
-            let wanted = |kind: TYPE| question.qtype == QTYPE::ANY || question.qtype == kind.into();
-            let records = records.into_iter().filter(|data| wanted(data.type_code()));
-            reply.answers.extend(
-                records.map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL, data)),
-            );
-            reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER);
-            RCODE::NoError
+    *reply.rcode_mut() = loop {
+        let records = match names::find(
+            roster,
+            asker,
+            &name.to_string().to_ascii_lowercase(),
+            room / SHORTEST_RECORD,
+        ) {
+            Some(Ok(records)) => records,
+            Some(Err(code)) => break code,
+            None => {
+                let servers = upstream::servers(roster, asker, is_stream);
+                if servers.is_empty() {
+                    break RCODE::Refused;
+                }
+                (*reply.rcode_mut(), query.questions[0].qname) = (RCODE::ServerFailure, name);
+                let query =
+                    if reply.answers.is_empty() { bytes.into() } else { query.build_bytes_vec().ok()? };
+                return Some(Outcome::Forward(Forward {
+                    servers,
+                    query,
+                    failure: reply.build_bytes_vec().ok()?,
+                    room,
+                }));
+            }
+        };
+        reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER);
+        let is_wanted = |found: TYPE| kind == QTYPE::ANY || kind == found.into();
+        let alias = match &records[..] {
+            [RData::CNAME(other)] if !is_wanted(TYPE::CNAME) => Some(other.0.clone()),
+            _ => None,
+        };
+        let records = records.into_iter().filter(|data| alias.is_some() || is_wanted(data.type_code()));
+        reply.answers.extend(records.map(|data| ResourceRecord::new(name.clone(), CLASS::IN, TTL, data)));
+        match alias {
+            None => break RCODE::NoError,
+            Some(_) if reply.answers.len() > MAX_ALIASES => break RCODE::ServerFailure,
+            Some(other) => name = other,
         }
     };
-    reply.build_bytes_vec_compressed().ok().map(Outcome::Reply)
+    pack(reply, room).map(Outcome::Reply)
 }

@@ -43,22 +43,22 @@ impl Server {
     }
 
     /// With the container's share of the workers.
-    fn resolve(&self, slot: u32, query: &[u8]) -> Option<(Outcome, (u64, u32))> {
+    fn resolve(&self, slot: u32, query: &[u8], is_stream: bool) -> Option<(Outcome, (u64, u32))> {
         self.shared.dns_requests.fetch_add(1, Relaxed);
         let roster = self.shared.roster();
         let asker = roster.entry(slot)?;
-        Some((dns::answer(&roster, asker, query)?, (asker.network, slot)))
+        Some((dns::answer(&roster, asker, query, is_stream)?, (asker.network, slot)))
     }
 
     fn answer_datagram(self: &Arc<Self>, slot: u32, socket: usize, from: SocketAddr, query: Vec<u8>) {
-        match self.resolve(slot, &query) {
+        match self.resolve(slot, &query, false) {
             None => {}
             Some((Outcome::Reply(reply), _)) => drop(self.dns[socket].send_to(&reply, from)),
-            Some((Outcome::Forward { servers, failure }, share)) => {
+            Some((Outcome::Forward(onward), share)) => {
                 let server = self.clone();
                 self.shared.count_dropped(self.workers.start(share, move || {
-                    let reply = forward::ask(&servers, &query, forward::over_udp).unwrap_or(failure);
-                    let _ = server.dns[socket].send_to(&reply, from);
+                    let answer = forward::ask(&onward.servers, &onward.query, forward::over_udp);
+                    let _ = server.dns[socket].send_to(&onward.finish(answer), from);
                 }));
             }
         }
@@ -70,10 +70,11 @@ impl Server {
         forward::be_patient(stream).ok()?;
         (0..MAX_QUERIES).try_for_each(|_| {
             let query = forward::read_message(stream).ok()?;
-            let reply = match self.resolve(slot, &query)?.0 {
+            let reply = match self.resolve(slot, &query, true)?.0 {
                 Outcome::Reply(reply) => reply,
-                Outcome::Forward { servers, failure } => {
-                    forward::ask(&servers, &query, forward::over_tcp).unwrap_or(failure)
+                Outcome::Forward(onward) => {
+                    let answer = forward::ask(&onward.servers, &onward.query, forward::over_tcp);
+                    onward.finish(answer)
                 }
             };
             forward::write_message(stream, &reply).ok()

@@ -1,16 +1,17 @@
 //! The CNI plugin. It enrols a pod's cgroup while that is still empty, and gives the pod its address.
 
-use super::hook;
+use super::{hook, relay};
 use crate::messages::{Pod, Request, Started};
 use crate::{PART, kernel::cgroup, roster::Run};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use std::{env, path::Path, process::ExitCode};
+use std::{env, path::Path, process::ExitCode, thread, time::Duration};
 use vpnguard_service::socket;
 
 const VERSION: &str = "1.0.0";
 /// The first of the codes that are a plugin's own.
 const FAILED: u32 = 100;
+const TRIES: u32 = 30;
 
 fn variable(name: &str) -> Result<String> {
     env::var(name).with_context(|| format!("{name} is not set; only a container runtime calls this"))
@@ -35,8 +36,16 @@ fn add(runtime: &Path, config: &Value) -> Result<Value> {
     let (id, cgroup) = (variable("CNI_CONTAINERID")?, above.pop().context("it is in the root cgroup")?);
     hook::check_id(&id)?;
     let run = Run { id, cgroup, cgroup_path: path.into(), ..Run::default() };
-    let Started { addresses: [address, _], prefix, gateway, .. } =
-        hook::ask(runtime, &Request::Pod(Box::new(Pod { namespace, name, uid, run, above })))?;
+    let (pod, mut tries) = (Box::new(Pod { namespace, name, uid, run, above }), 0);
+    // The kubelet may hear of a pod first. The waiting is done here, where it holds up no other start.
+    let Started { addresses: [address, _], prefix, gateway, .. } = loop {
+        match hook::ask(runtime, &Request::Pod(pod.clone(), tries == TRIES))? {
+            Some(started) => break started,
+            None => tries += 1,
+        }
+        thread::sleep(Duration::from_millis(100));
+    };
+    relay::start(&variable("CNI_NETNS")?, path).context("cannot start the relay for port-forward")?;
     Ok(json!({
         "cniVersion": VERSION,
         "interfaces": [{ "name": variable("CNI_IFNAME")?, "sandbox": variable("CNI_NETNS")? }],
@@ -50,6 +59,7 @@ fn answer(runtime: &Path) -> Result<Option<Value>> {
     Ok(match &*command {
         "ADD" => Some(add(runtime, &config)?),
         "DEL" => {
+            config["runtimeConfig"]["cgroupPath"].as_str().inspect(|path| relay::stop(path));
             // An agent that is down finds out when the cgroup has gone.
             let _ = socket::ask::<()>(runtime, PART, &Request::Stop(variable("CNI_CONTAINERID")?));
             None

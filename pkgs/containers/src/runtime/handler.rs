@@ -7,7 +7,7 @@ use std::{env, fs, os::unix::process::CommandExt, path::Path, process::Command, 
 use vpnguard_options::read;
 
 /// containerd passes a container's own command in a file, so no word here is a user's.
-fn option<'a>(arguments: &'a [String], names: &[&str]) -> Option<&'a str> {
+pub(super) fn option<'a>(arguments: &'a [String], names: &[&str]) -> Option<&'a str> {
     arguments.iter().enumerate().find_map(|(at, word)| match word.split_once('=') {
         Some((name, value)) => names.contains(&name).then_some(value),
         None => arguments.get(at + 1).filter(|_| names.contains(&&**word)).map(|value| &**value),

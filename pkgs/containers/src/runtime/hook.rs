@@ -1,16 +1,16 @@
 //! The OCI hook. It runs when the container's process is in its cgroup, and has yet to run its program.
 
 use super::oci::{ANNOTATION, Shared, Spec, State};
-use super::{complaint::tell_runtime, mounts::Mount, mounts::furnish};
+use super::{complaint::tell_runtime, etc, mounts::Mount, mounts::furnish};
 use crate::messages::{Request, Start, Started};
-use crate::{PART, generated::MAX_ID, kernel::cgroup, kernel::programs::require_hooks, kernel::views};
-use crate::{kernel::namespace as empty, roster::Run, values::EtcFile, values::Label};
+use crate::{PART, generated::MAX_ID, kernel::cgroup, kernel::views, leases, leases::Guest, leases::Lease};
+use crate::{kernel::namespace as empty, roster::Run, values::EtcFile};
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::{fs, fs::File, io::Read, io::Write, path::Path, path::PathBuf};
+use std::{fs, fs::File, io::Read, io::Write, path::Path, path::PathBuf, process::Command};
 use vpnguard_options::read;
-use vpnguard_service::socket::{self, NotRunning};
+use vpnguard_service::{lifecycle, socket, socket::NotRunning};
 use vpnguard_sys::mount;
 
 pub const REFUSED: &str = "the container cannot be isolated, and will not start";
@@ -33,9 +33,19 @@ pub fn check_id(id: &str) -> Result<()> {
     Ok(())
 }
 
+/// Why the kernel will not do. The larger program knows.
+fn probe() -> Option<Error> {
+    let program = std::env::current_exe().ok()?.with_file_name("../bin/vpnguard");
+    let probed = Command::new(program)
+        .args(["containers", "probe"])
+        .output()
+        .ok()
+        .filter(|done| !done.status.success())?;
+    Some(anyhow!("{}", String::from_utf8_lossy(&probed.stderr).trim().trim_start_matches("error: ")))
+}
+
 pub fn ask<T: DeserializeOwned>(runtime: &Path, request: &Request) -> Result<T> {
-    let cause =
-        |error: Error| if error.is::<NotRunning>() { require_hooks().err().unwrap_or(error) } else { error };
+    let cause = |error: Error| if error.is::<NotRunning>() { probe().unwrap_or(error) } else { error };
     socket::ask(runtime, PART, request).map_err(cause)
 }
 
@@ -66,28 +76,54 @@ fn own_cgroup(pid: u32) -> Result<(String, Vec<u64>)> {
     Ok((path, ids))
 }
 
-fn etc_file(file: EtcFile, hostname: &str, name: &Label, started: &Started) -> String {
-    let Started { addresses, gateway, domain, .. } = started;
-    match file {
-        EtcFile::Hostname => format!("{hostname}\n"),
-        EtcFile::Resolver => format!("nameserver {gateway}\nsearch {domain}\n"),
-        EtcFile::Hosts => {
-            let is_plain = hostname.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-            let alias =
-                if is_plain && hostname != name.as_str() { format!(" {hostname}") } else { String::new() };
-            let own = addresses.map(|address| format!("{address}\t{name}.{domain} {name}{alias}\n"));
-            format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{}", own.concat())
-        }
-    }
+/// What is left for podman's `start`, beside the files that have been mounted.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Plan {
+    pub started: Started,
+    /// With podman's own.
+    pub files: Vec<(EtcFile, PathBuf)>,
 }
 
-/// Removes the file, which lives on in the container's mount.
-struct Draft(PathBuf);
+pub(super) const PLAN: &str = "plan.json";
 
-impl Drop for Draft {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
+pub(super) fn etc_folder(runtime: &Path, id: &str) -> PathBuf {
+    runtime.join(format!("etc-{}", id.replace('/', "%")))
+}
+
+/// Writes its files, and mounts them and the views.
+fn equip(
+    state: &State,
+    spec: &Spec,
+    (runtime, pins): (&Path, &Path),
+    started: Started,
+    (hostname, is_named): (&str, bool),
+) -> Result<()> {
+    let name_file = (!is_named).then_some((views::HOSTNAME, "/proc/sys/kernel/hostname"));
+    let (mut mounts, folder) =
+        (trees(pins, views::MOUNTS.into_iter().chain(name_file))?, etc_folder(runtime, &state.id));
+    let _ = fs::remove_dir_all(&folder);
+    lifecycle::private_folder(&folder)?;
+    let mut files = Vec::new();
+    for &file in started.files.iter().filter(|&&file| !state.is_podmans() || spec.podmans(file).is_some()) {
+        let path = folder.join(file.to_string());
+        let mut written = File::create(&path)?;
+        written.write_all(etc::text(file, hostname, &started).as_bytes())?;
+        written.set_permissions(fs::Permissions::from_mode(0o644))?;
+        mounts.push((mount::detached(&path, true)?, format!("/etc/{file}")));
+        files.extend(
+            spec.podmans(file).filter(|_| file != EtcFile::Hostname).map(|theirs| (file, theirs.clone())),
+        );
     }
+    let is_done = files.is_empty();
+    if !is_done {
+        fs::write(folder.join(PLAN), serde_json::to_vec(&Plan { started, files })?)?;
+    }
+    let furnished = furnish(state.pid, &state.bundle.join(&spec.root.path), mounts);
+    // The files live on in the container's mounts.
+    if is_done || furnished.is_err() {
+        let _ = fs::remove_dir_all(folder);
+    }
+    furnished
 }
 
 fn is_in_empty_namespace(pid: u32) -> Result<bool> {
@@ -128,14 +164,24 @@ fn trees<'a>(pins: &Path, views: impl IntoIterator<Item = (&'a str, &'a str)>) -
 
 fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
     let (pid, identity) = (state.pid, state.identity().map_err(Error::msg).inspect_err(report(runtime))?);
-    let (tenant, name) = match identity {
-        Some(identity) => identity,
-        None if shares(pid, "net")? => return ask(runtime, &Request::Unlabelled),
-        None if is_in_empty_namespace(pid)? => {
-            return Err(anyhow!("it has no tenant; annotate it with {ANNOTATION}=TENANT/NAME"))
-                .inspect_err(report(runtime));
+    let refuse = |reason: String| Err(anyhow!(reason)).inspect_err(report(runtime));
+    let lease = Lease::read(&Lease::path(&leases::folder(runtime), &state.id))
+        .filter(|lease| !lease.network.is_empty());
+    let (tenant, name) = match (identity, lease) {
+        (Some(_), Some(_)) => {
+            return refuse(format!("its network names its tenant; remove the annotation {ANNOTATION}"));
         }
-        None => return Ok(()),
+        (None, Some(_)) if !is_in_empty_namespace(pid)? => {
+            return refuse(
+                "podman has not run it by vpnguard's crun; name that as the runtime in containers.conf"
+                    .into(),
+            );
+        }
+        (None, Some(lease)) => (lease.tenant, lease.name),
+        (Some(identity), None) => identity,
+        (None, None) if shares(pid, "net")? => return ask(runtime, &Request::Unlabelled),
+        (None, None) if is_in_empty_namespace(pid)? => return share(state, runtime, pins),
+        (None, None) => return Ok(()),
     };
     let spec = check_id(&state.id).and_then(|()| checked_spec(state)).inspect_err(report(runtime))?;
 
@@ -156,20 +202,22 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         hostname: hostname.clone(),
         hidden_name: if has_uts { given.clone() } else { String::new() },
     };
-    let started: Started =
-        ask(runtime, &Request::Start(Box::new(Start { tenant, name: name.clone(), run, above })))?;
+    let started: Started = ask(runtime, &Request::Start(Box::new(Start { tenant, name, run, above })))?;
+    equip(state, &spec, (runtime, pins), started, (&hostname, is_named))
+}
 
-    let name_file = (!is_named).then_some((views::HOSTNAME, "/proc/sys/kernel/hostname"));
-    let (mut mounts, mut drafts) = (trees(pins, views::MOUNTS.into_iter().chain(name_file))?, Vec::new());
-    for &file in &started.files {
-        let draft = Draft(runtime.join(format!("{pid}-{file}")));
-        let mut written = File::create(&draft.0)?;
-        written.write_all(etc_file(file, &hostname, &name, &started).as_bytes())?;
-        written.set_permissions(fs::Permissions::from_mode(0o644))?;
-        mounts.push((mount::detached(&draft.0, true)?, format!("/etc/{file}")));
-        drafts.push(draft);
-    }
-    furnish(pid, &state.bundle.join(&spec.root.path), mounts)
+/// For a container in a podman pod, or with `--network=container:`.
+fn share(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
+    let spec = checked_spec(state).inspect_err(report(runtime))?;
+    let other =
+        spec.joins().ok_or_else(|| anyhow!("it has no tenant; annotate it with {ANNOTATION}=TENANT/NAME"));
+    let theirs = cgroup::lineage(&cgroup::of_process(other.inspect_err(report(runtime))?)?)?;
+    let (cgroup_path, mut above) = own_cgroup(state.pid).inspect_err(report(runtime))?;
+    let cgroup = above.pop().context("it is in the root cgroup; run it with cgroups enabled")?;
+    let guest = Guest { id: state.id.clone(), cgroup, cgroup_path };
+    let started: Started = ask(runtime, &Request::Share(theirs, guest, above))?;
+    let hostname = if spec.hostname.is_empty() { started.name.to_string() } else { spec.hostname.clone() };
+    equip(state, &spec, (runtime, pins), started, (&hostname, true))
 }
 
 /// A pod has been enrolled already, and its kubelet writes the files in /etc.
@@ -182,6 +230,7 @@ fn join_pod(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
 pub fn run(runtime: &Path, pins: &Path, is_in_pod: bool) -> Result<()> {
     let state: State = read_input("the container's state")?;
     if state.status == "stopped" {
+        let _ = fs::remove_dir_all(etc_folder(runtime, &state.id));
         // An agent that is down finds out when it is back.
         let _ = socket::ask::<()>(runtime, PART, &Request::Stop(state.id));
         return Ok(());

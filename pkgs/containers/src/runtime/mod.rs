@@ -2,8 +2,12 @@
 
 pub mod cni;
 mod complaint;
+pub mod etc;
 pub mod handler;
 pub mod hook;
 mod mounts;
+pub mod netavark;
 pub mod oci;
 pub mod pod;
+pub mod podman;
+pub mod relay;

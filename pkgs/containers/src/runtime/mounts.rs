@@ -9,8 +9,15 @@ use std::{fs::File, os::fd::AsFd, os::fd::OwnedFd, path::Path};
 /// A detached mount, and the path that it is to cover.
 pub type Mount = (OwnedFd, String);
 
-/// This leaves the process, which must have one thread, in the container's mount namespace.
+/// The process must have one thread. It comes back to its own mount namespace.
 pub fn furnish(pid: u32, root: &Path, mounts: Vec<Mount>) -> Result<()> {
+    let own = File::open("/proc/self/ns/mnt")?;
+    let mounted = mount_inside(pid, root, mounts);
+    move_into_link_name_space(own.as_fd(), Some(LinkNameSpaceType::Mount))?;
+    mounted
+}
+
+fn mount_inside(pid: u32, root: &Path, mounts: Vec<Mount>) -> Result<()> {
     move_into_link_name_space(
         File::open(format!("/proc/{pid}/ns/mnt"))?.as_fd(),
         Some(LinkNameSpaceType::Mount),

@@ -1,6 +1,6 @@
 //! What an OCI runtime tells its hooks, and whether such a container can be isolated.
 
-use crate::values::Label;
+use crate::values::{EtcFile, Label};
 use serde::Deserialize;
 use std::{collections::HashMap, path::PathBuf};
 use vpnguard_options::Text;
@@ -45,6 +45,15 @@ pub struct Spec {
 #[serde(default)]
 struct Linux {
     sysctl: Option<HashMap<String, String>>,
+    namespaces: Vec<Namespace>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Namespace {
+    #[serde(rename = "type")]
+    kind: String,
+    path: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,6 +73,8 @@ struct Mount {
     #[serde(rename = "type")]
     kind: String,
     options: Option<Vec<String>>,
+    source: PathBuf,
+    destination: PathBuf,
 }
 
 /// Which namespaces are the host's.
@@ -76,6 +87,13 @@ pub struct Shared {
 }
 
 impl State {
+    pub fn is_podmans(&self) -> bool {
+        self.annotations
+            .as_ref()
+            .and_then(|all| all.get("io.container.manager"))
+            .is_some_and(|name| name == "libpod")
+    }
+
     /// The tenant and the name, if it has the annotation.
     pub fn identity(&self) -> Result<Option<(Label, Label)>, String> {
         let Some(value) = self.annotations.as_ref().and_then(|all| all.get(ANNOTATION)) else {
@@ -100,6 +118,18 @@ pub fn check_sysctls<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<
 }
 
 impl Spec {
+    /// The process whose network it joins.
+    pub fn joins(&self) -> Option<u32> {
+        let network = self.linux.namespaces.iter().find(|one| one.kind == "network")?;
+        network.path.strip_prefix("/proc/")?.strip_suffix("/ns/net")?.parse().ok()
+    }
+
+    /// The file that podman has made for it in /etc. There is none if the user has their own there.
+    pub fn podmans(&self, file: EtcFile) -> Option<&PathBuf> {
+        let mount = self.mounts.iter().rfind(|mount| mount.destination == format!("/etc/{file}"))?;
+        mount.source.ends_with(format!("userdata/{file}")).then_some(&mount.source)
+    }
+
     pub fn check(&self, shared: Shared) -> Result<(), String> {
         check_sysctls(self.linux.sysctl.iter().flat_map(HashMap::keys))?;
         let sets = || self.process.capabilities.values().flatten().flatten();

@@ -3,8 +3,9 @@
 use crate::roster::{judge, label, start};
 use serde_json::{Value, json};
 use std::collections::HashSet;
-use vpnguard_containers::kubernetes::api::{Api, Frontend, Kind, Services, pod_name};
+use vpnguard_containers::kubernetes::api::{Api, Kind, pod_name};
 use vpnguard_containers::kubernetes::objects::Object;
+use vpnguard_containers::kubernetes::services::{Frontend, Services};
 use vpnguard_containers::{options::host::Containers, roster::Roster, roster::Run, runtime::pod};
 use vpnguard_options::SECOND;
 
@@ -15,7 +16,7 @@ pub fn options() -> Containers {
         .unwrap()
 }
 
-fn start_pod(roster: &mut Roster, name: &str) -> Option<u32> {
+pub fn start_pod(roster: &mut Roster, name: &str) -> Option<u32> {
     let offer = roster.offer_pod(&label("red"), &label(name), 0).ok()?;
     Some(roster.accept(offer, Run::default(), 0))
 }
@@ -61,21 +62,21 @@ fn every_pod_has_a_name_of_its_own() {
     assert_eq!(HashSet::from(names).len(), 4);
 }
 
-fn services(spec: Value, endpoints: Value) -> Services {
+pub fn services(spec: Value, endpoints: Value) -> Services {
     let metadata =
         json!({ "namespace": "shop", "name": "web", "labels": { "kubernetes.io/service-name": "web" } });
     let mut whole = json!({ "clusterIPs": ["fd00::1", "10.96.0.7"], "ports": [{ "name": "http", "port": 80, "protocol": "TCP" }] });
     whole.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
-    let ports = json!([{ "name": "other", "port": 9 }, { "name": "http", "port": 8080 }]);
+    let ports = json!([{ "name": "other", "port": 9 }, { "name": "http", "port": 8080, "protocol": "TCP" }]);
     let mut api = Api::new("a".into());
     for (kind, object) in [
         (Kind::Namespaces, json!({ "metadata": { "name": "shop", "labels": { "vpnguard.tenant": "Red" } } })),
         (Kind::Services, json!({ "metadata": metadata, "spec": whole })),
         (Kind::EndpointSlices, json!({ "metadata": metadata, "ports": ports, "endpoints": endpoints })),
     ] {
-        api.replace(kind, vec![Object::read(&object).unwrap()]);
+        api.replace(kind, vec![Object::read(&object)]);
     }
-    api.services(&options())
+    Services::of(&api, &options())
 }
 
 /// `None` if the tenant's pods do not have the Service.
@@ -102,8 +103,18 @@ fn a_service_leads_only_its_tenant_to_its_ready_pods() {
     assert_eq!(backends(&services(json!({}), json!([endpoints[3]])), "red"), None);
 
     let headless = services(json!({ "clusterIPs": ["None"] }), endpoints);
-    let names = HashSet::from_iter(headless.names.iter().map(|((_, name), all)| (name.as_str(), all.len())));
-    assert_eq!((headless.ports, names), (0, HashSet::from([("web.shop", 3), ("web-0.web.shop", 1)])));
+    assert_eq!(headless.ports, 0);
+}
+
+#[test]
+fn an_object_that_cannot_be_read_is_skipped_and_named() {
+    let found = services(json!({}), json!([{ "addresses": 7 }]));
+    assert_eq!(backends(&found, "red"), Some(Vec::new()));
+    assert!(
+        found.warnings[0].starts_with("shop/web of the EndpointSlices is skipped"),
+        "{:?}",
+        found.warnings
+    );
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! One binary for all of these tests, since linking takes longer than running them.
 
 mod cluster;
+mod etc;
 mod kubernetes;
+mod names;
 mod policy;
 mod requests;
 mod roster;

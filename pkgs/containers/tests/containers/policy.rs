@@ -43,7 +43,7 @@ fn api(spec: Value) -> Api {
             vec![json!({ "metadata": { "namespace": "shop", "name": "p" }, "spec": spec })],
         ),
     ] {
-        api.replace(kind, objects.iter().map(|object| Object::read(object).unwrap()).collect());
+        api.replace(kind, objects.iter().map(|object| Object::read(object)).collect());
     }
     api
 }
@@ -142,7 +142,7 @@ fn a_tenant_with_too_many_addresses_loses_only_its_own_rule() {
     let policy = |namespace: &str, count: u8| {
         let blocks = (0..count).map(|at| json!({ "ipBlock": { "cidr": format!("192.0.2.{}/32", 2 * at) } }));
         let spec = json!({ "policyTypes": ["Ingress"], "ingress": [{ "from": Vec::from_iter(blocks) }] });
-        Object::read(&json!({ "metadata": { "namespace": namespace, "name": "p" }, "spec": spec })).unwrap()
+        Object::read(&json!({ "metadata": { "namespace": namespace, "name": "p" }, "spec": spec }))
     };
     let (mut api, options) = (api(json!({})), options());
     api.replace(Kind::NetworkPolicies, vec![policy("shop", 9), policy("bank", 5)]);

@@ -17,7 +17,7 @@ fn roster() -> (Roster, [u32; 2]) {
     (roster, slots)
 }
 
-fn query(name: &str, kind: TYPE) -> Vec<u8> {
+pub fn query(name: &str, kind: TYPE) -> Vec<u8> {
     let mut packet = Packet::new_query(7);
     packet.questions.push(Question::new(Name::new_unchecked(name), kind.into(), CLASS::IN.into(), false));
     packet.build_bytes_vec().unwrap()
@@ -26,21 +26,22 @@ fn query(name: &str, kind: TYPE) -> Vec<u8> {
 #[test]
 fn a_name_is_known_only_in_its_tenant() {
     let (roster, [red, blue]) = roster();
-    let ask = |slot, name, kind| match dns::answer(&roster, roster.entry(slot).unwrap(), &query(name, kind))
-        .unwrap()
-    {
-        Outcome::Forward { servers, .. } => format!("ask {}", servers[0]),
-        Outcome::Reply(reply) => {
-            let reply = Packet::parse(&reply).unwrap();
-            match (reply.rcode(), reply.answers.first().map(|record| &record.rdata)) {
-                (RCODE::NoError, Some(RData::A(record))) => {
-                    std::net::Ipv4Addr::from(record.address).to_string()
+    let ask =
+        |slot, name, kind| match dns::answer(&roster, roster.entry(slot).unwrap(), &query(name, kind), false)
+            .unwrap()
+        {
+            Outcome::Forward(onward) => format!("ask {}", onward.servers[0]),
+            Outcome::Reply(reply) => {
+                let reply = Packet::parse(&reply).unwrap();
+                match (reply.rcode(), reply.answers.first().map(|record| &record.rdata)) {
+                    (RCODE::NoError, Some(RData::A(record))) => {
+                        std::net::Ipv4Addr::from(record.address).to_string()
+                    }
+                    (RCODE::NoError, Some(RData::PTR(name))) => name.0.to_string(),
+                    (code, _) => format!("{code:?}"),
                 }
-                (RCODE::NoError, Some(RData::PTR(name))) => name.0.to_string(),
-                (code, _) => format!("{code:?}"),
             }
-        }
-    };
+        };
     for (slot, name, kind, expected) in [
         (red, "web", TYPE::A, "10.88.0.2"),
         (red, "WEB.Red.internal", TYPE::A, "10.88.0.2"),
@@ -49,6 +50,7 @@ fn a_name_is_known_only_in_its_tenant() {
         (blue, "2.0.88.10.in-addr.arpa", TYPE::PTR, "db.blue.internal"),
         (blue, "web", TYPE::A, "NameError"),
         (blue, "web.red.internal", TYPE::A, "NameError"),
+        (red, "host.containers.internal", TYPE::A, "10.88.0.1"),
         (red, "example.org", TYPE::A, "Refused"),
         (blue, "example.org", TYPE::A, "ask 192.0.2.53"),
     ] {
@@ -101,7 +103,7 @@ proptest! {
     fn a_damaged_query_gets_its_own_id_or_nothing(changes in prop::collection::vec((2..34_usize, any::<u8>()), 1..4)) {
         let ((roster, [slot, _]), mut bytes) = (roster(), query("web.red.internal", TYPE::A));
         changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
-        if let Some(Outcome::Reply(reply)) = dns::answer(&roster, roster.entry(slot).unwrap(), &bytes) {
+        if let Some(Outcome::Reply(reply)) = dns::answer(&roster, roster.entry(slot).unwrap(), &bytes, false) {
             prop_assert_eq!(&reply[..2], [0, 7]);
         }
     }
