@@ -1,4 +1,4 @@
-.PHONY: all demo test lint test-vm test-cluster test-kubernetes test-kasan test-churn test-stock test-nix test-interop test-upgrade test-faults fuzz options bench
+.PHONY: all demo test lint test-vm test-podman test-cluster test-kubernetes test-kasan test-churn test-stock test-nix test-interop test-upgrade test-faults fuzz options bench
 
 all:
 	@pkgs/debian/build
@@ -17,6 +17,9 @@ test-vm: all
 
 test-cluster: all
 	@tests/run cluster
+
+test-podman: all
+	@tests/run podman
 
 test-kubernetes: all
 	@tests/run kubernetes

@@ -67,6 +67,25 @@ def crun_times(host: CrunHost) -> None:
         print(f"{name:34}{spread(values)}")
 
 
+def podman_times(host: CrunHost) -> float:
+    """Returns ours as a multiple of netavark's, in the case that suits us least."""
+    host.import_busybox()
+    host.machine.succeed("podman network create -d vpnguard t0", timeout=120)
+    # Without our hook and our crun.
+    plain = "--hooks-dir /run/none --runtime /usr/bin/crun run"
+    ways = {"no network": f"{plain} --network none", "netavark": plain, "ours": "run --network t0"}
+    ways |= {f"{name}, with -p": f"{ways[name]} -p 8080:80" for name in ("netavark", "ours")}
+    times: dict[str, list[float]] = {name: [] for name in ways}
+    for name in list(ways) * 9:
+        timed = f"TIMEFORMAT=%R; time podman {ways[name]} --rm localhost/busybox true"
+        printed = host.machine.succeed(f"mkdir -p /run/none; sleep 0.5; {{ {timed}; }} 2>&1", timeout=120)
+        times[name].append(1000 * float(printed))
+    print("\nThe whole of `podman run --rm IMAGE true`: ms")
+    for name, values in times.items():
+        print(f"{name:34}{spread(values)}")
+    return max(median(times[f"ours{case}"]) / median(times[f"netavark{case}"]) for case in ("", ", with -p"))
+
+
 def crowd(host: CrunHost, way: str, count: int, then: str = "true") -> tuple[float, dict[str, float]]:
     """Returns the KiB that each container's network takes, and what `then` prints meanwhile."""
     after = f"{MEMORY}; {then}"
@@ -106,8 +125,10 @@ def starts() -> dict[str, bool]:
     with crun.booted(OPTIONS, [FOLDER]) as host:
         ratios = set_up_times(host)
         crun_times(host)
+        whole = podman_times(host)
     one, many = (min(ratios[case][way] for way in ("veth", "moved", "particle")) for case in list(CASES)[:2])
     return {
+        "a whole `podman run` is faster than with netavark": whole < 1,
         "one container's network takes 40% of the fastest namespace's time, or less": one >= 2.5,
         "200 tenants' networks are 92 times as fast as the fastest namespaces'": many >= 92,
     }

@@ -88,7 +88,8 @@ class Network:
             yield
             self.lan[source].succeed(f"sleep 1; kill {self._sender}")
             sent = int(self.lan[source].wait_until_succeeds(f"grep . {self.scratch}/sent-{source}"))
-        assert numbers[:sent] == list(range(sent)) and sent > 0
+        lost = sorted(set(range(sent)) - set(numbers))
+        assert numbers[:sent] == list(range(sent)) and sent > 0, f"of {sent}, these are lost: {lost}"
 
     @contextlib.contextmanager
     def tcpdump(self, machine: Machine, interface: str, options: str = "-s 128", buffer: int = 8) -> Iterator[Path]:

@@ -45,7 +45,7 @@ def test_the_resolver_that_networkd_brings_knows_no_public_server(found):
 
 def test_each_part_opens_the_firewall_unless_told_not_to(found):
     opened, closed = found["firewall"]
-    assert sorted(opened["ports"]) == [22, 500, 4500, 4789, 8473, 9100] and opened["rules"].count("accept") == 3
+    assert sorted(opened["ports"]) == [22, 500, 4500, 4789, 8473, 8474, 9100] and opened["rules"].count("accept") == 3
     assert (closed["ports"], closed["rules"]) == ([], "")
 
 

@@ -83,7 +83,8 @@ let
     name: service:
     lib.match "vpnguard-.*|nftables|sshd|suricata|systemd-networkd" name != null
     && service.enable
-    && lib.elem "multi-user.target" service.wantedBy;
+    && lib.elem "multi-user.target" service.wantedBy
+    && canStayActive "${name}.service";
 in
 {
   options.services.vpnguard.generations = {
