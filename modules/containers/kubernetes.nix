@@ -47,7 +47,8 @@ let
   };
 
   mounted = "/var/lib/secrets/vpnguard/";
-  etcdFiles = lib.attrValues (lib.defaultTo { } containers.cluster.etcd.certificate);
+  isMounted = file: !cfg.daemonSet || file == null || lib.hasPrefix mounted file;
+  inherit (containers.cluster) etcd;
 in
 {
   options.services.vpnguard.containers.kubernetes = {
@@ -70,10 +71,13 @@ in
         cfg.certificate
         "the agent needs one way into the API; set either this or daemonSet"
       )
-      (assertion (!cfg.daemonSet || lib.all (lib.hasPrefix mounted) etcdFiles)
+      (assertion (lib.all isMounted (lib.attrValues (lib.defaultTo { } etcd.certificate)))
         "containers.cluster.etcd.certificate"
-        containers.cluster.etcd.certificate
+        etcd.certificate
         "the DaemonSet cannot see these; move them to ${mounted}"
+      )
+      (assertion (isMounted etcd.passwordFile) "containers.cluster.etcd.passwordFile" etcd.passwordFile
+        "the DaemonSet cannot see it; move it to ${mounted}"
       )
     ];
 

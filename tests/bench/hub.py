@@ -116,7 +116,8 @@ def crowded() -> dict[str, bool]:
         later = [peer["sent"]["bytes"] for peer in crowd.up(network)]
         each = [8e-3 * (b - a) / (time.monotonic() - rates[1]) for a, b in zip(rates[0], later, strict=False)]
         print(f"    kbit/s to each: {spread(each or [0], 1)}", flush=True)
-        is_sealed = rig.is_sealed(network, watched="not src net 100.64.0.0/16")
+        # Its pacer's pauses are shorter than any other's, so its audit is longer.
+        is_sealed = rig.is_sealed(network, "not src net 100.64.0.0/16", "--limit 0.1", "--channels spacing,load")
     is_whole = is_sealed and len(each) == CROWD and min(each) > 95
     return {
         f"{CROWD:,} peers are up within 60 s": is_whole and seconds <= 60,

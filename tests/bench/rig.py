@@ -67,13 +67,13 @@ def ours(a: Tree, b: Tree, own_core: bool, offload: bool = False) -> contextlib.
     return started(network, own_core)
 
 
-def is_sealed(network: Lab, watched: str = "", options: str = "") -> bool:
+def is_sealed(network: Lab, watched: str = "", options: str = "", channels: str = AUDIT) -> bool:
     """Audits site a, and prints its worst channel. `watched` is a filter for tcpdump."""
     # One whose timing is waived answers at once, so it is only listened to.
     kept = network.status("a")["timing"]["kept"]
     tcpdump = f"to-a '({watched or 'greater 0'}) and not (src 192.0.2.2 and udp dst port 4500)'"
     done = audit.outbound(
-        network, f"--to 10.2.0.10 {AUDIT} {options}", tcpdump=tcpdump, buffer=512, witness=kept, ask=kept
+        network, f"--to 10.2.0.10 {channels} {options}", tcpdump=tcpdump, buffer=512, witness=kept, ask=kept
     )
     whole = done.report()
     if not report("audit", whole["channels"]):

@@ -167,7 +167,9 @@ class Kubernetes(cluster.Cluster):
         for name, plugin in NETWORKS.items():
             network = {"cniVersion": "1.0.0", "name": name, "plugins": [plugin]}
             containers.write(machine, f"/etc/cni/{name}/10.conflist", network)
-        machine.succeed("sysctl -qw net.ipv4.ip_forward=1", "mount --make-rshared /; setsid --fork containerd &>/containerd.log")
+        machine.succeed(
+            "sysctl -qw net.ipv4.ip_forward=1", "mount --make-rshared /; setsid --fork containerd &>/containerd.log"
+        )
         if is_pod:
             config = lab.Gateway(host.site).config
             machine.succeed(f"mkdir -p {SECRETS} /etc/vpnguard; cp {keys}/{{ca,client}}.* {SECRETS}")

@@ -13,6 +13,8 @@ from harness.topology import ROUTER
 from .shop import ECHO, address, evaluate, server, service, until
 
 NODES = "192.0.2.1", "192.0.2.2"
+# Node b, inside the cluster's encryption.
+INNER = "240.255.0.2"
 
 
 def made(kind, identity, version="v1", **fields):
@@ -51,6 +53,16 @@ def test_a_node_port_leads_to_its_pods_from_any_node(k8s):
         assert "set containers.tenants.blue.podClients" in str(k8s.hosts[1].status()["warnings"])
         foreign = f"[outcome(ask, node, 30100, 1, 5) for node in {NODES}]"
         assert "echo" not in str(evaluate(k8s, foreign, "bank/victim", "server"))
+        # Only a node that has judged a client may pass it on.
+        inner = f"[outcome(ask, '{INNER}', port, 1, 5) for port in (30100, 30101)]"
+        assert tenants.evaluate(k8s.hosts[1].machine, inner) == ["silence"] * 2
+        assert evaluate(k8s, inner) == ["ENETUNREACH"] * 2
+
+        published = {"red": {"containers": {"idle": {"publish": [{"port": 30100}]}}}}
+        k8s.hosts[1].reload(tenants=published)
+        assert "node port 30100" in str(k8s.hosts[1].status()["warnings"])
+        assert tenants.evaluate(OUTSIDE, f"ask('{NODES[0]}', 30100, 1, 5)") in ("silence", "ECONNREFUSED")
+        k8s.hosts[1].reload(tenants={"red": {"containers": {"idle": {"publish": []}}}})
     wait_for_answer(NODES[1], 30100, "ECONNREFUSED")
 
 
@@ -146,7 +158,7 @@ def test_an_ingress_controller_serves_its_own_tenants_deployment(k8s):
             asking = f"sleep 2; busybox wget -qO- {entry}:30080/shop"
             assert OUTSIDE.wait_until_succeeds(asking, timeout=600).strip() == own
         # The controller knows of the other tenant's Ingress, and cannot reach its pod.
-        OUTSIDE.wait_until_succeeds(f"sleep 2; (busybox wget -qO- {NODES[0]}:30080/bank 2>&1; true) | grep '502 Bad'")
+        OUTSIDE.wait_until_succeeds(f"sleep 2; (busybox wget -qO- {NODES[0]}:30080/bank 2>&1 || true) | grep '502 Bad'")
         other = k8s.control("get pod -n bank -l app=site -o jsonpath={..metadata.name}")
         fetching = f"output('curl -s {address(k8s, f'bank/{other}')}/bank')"
         assert evaluate(k8s, fetching, "bank/victim", "server") == [other]

@@ -67,8 +67,9 @@ def test_a_port_is_published_for_as_long_as_its_container_runs(host):
     assert fetched(8080) == ["web"]
     host.start_agent()
     assert fetched(8080) == ["web"]
-    podman(host, "restart web")
-    assert fetched(8080) == ["web"]
+    for command in "restart", "network reload":
+        podman(host, f"{command} web")
+        assert fetched(8080) == ["web"]
     podman(host, "rm --force web")
     assert is_closed(8080) and host.status()["problems"] == []
 

@@ -202,6 +202,15 @@ static __always_inline int by_shortcut(const struct netfilter *ctx, struct packe
 	return ACCEPT;
 }
 
+/* The other node takes whatever comes there for a client that this one has judged. */
+static __always_inline int is_inner_node_port(const struct end *to)
+{
+	__u32 key = to->protocol << 16 | to->port;
+
+	return settings.has_pods && is_inner(&to->address) &&
+	       bpf_map_lookup_elem(&node_ports, &key);
+}
+
 /* After connection tracking, and before any translation. */
 SEC("netfilter/out")
 int vg_guard_out(const struct netfilter *ctx)
@@ -235,7 +244,8 @@ int vg_guard_out(const struct netfilter *ctx)
 	if (from.kind == OUTSIDE && to.kind == OUTSIDE) {
 		/* The socket knows better than a header that may be followed by options. */
 		packet.to.protocol = sk->sk_protocol;
-		return is_between_nodes(&packet.to) ? DROP : ACCEPT;
+		return is_between_nodes(&packet.to) || is_inner_node_port(&packet.to) ? DROP
+										      : ACCEPT;
 	}
 	/* The host's processes reach its containers as their gateway, and as nothing else. */
 	return is_gateway(from) && to.kind == POOL && !is_remote(to.slot) ? ACCEPT : DROP;

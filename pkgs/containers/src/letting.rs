@@ -32,6 +32,8 @@ fn check_ports(roster: &Roster, lease: &Lease) -> Result<()> {
         {
             bail!("-p {port}: {tenant}/{name} has that port; choose another");
         }
+        let is_node_port = roster.node_ports.iter().any(|one| (one.protocol, one.port) == (protocol, port));
+        ensure!(!is_node_port, "-p {port}: a Kubernetes Service has that node port; choose another");
         others.push((&lease.tenant, &lease.name, address));
         if roster.options().cluster().is_some_and(|cluster| cluster.uses(port)) {
             bail!("-p {port}: the cluster's hosts use that port between them; choose another");

@@ -28,7 +28,9 @@ pub fn rooms(folder: &Path, Monitor { logs, history, .. }: &Monitor) -> Result<R
     let (total, free) = (disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize);
     let share = history.max_size.map_or((total as f64 * history.disk_share) as u64, |size| size.0 as u64);
     let possible = (history_bytes(folder) + free).saturating_sub((total / SPARE.0).min(SPARE.1));
-    let (kept, told) = (share.min(possible).max(LEAST), logs.max_size.0 as u64);
+    // Packets that were kept stay when no more are.
+    let old = if history.packets.enable { 0 } else { Log::new(folder, PACKETS).bytes() };
+    let (kept, told) = (share.min(possible).saturating_sub(old).max(LEAST), logs.max_size.0 as u64);
     let packets = if history.packets.enable { kept / 3 } else { 0 };
     let in_parts = |bytes| Room { bytes, each: bytes / PARTS, files: MOST_FILES };
     let in_files = |bytes| Room { bytes, each: bytes / u64::from(logs.files), files: logs.files };

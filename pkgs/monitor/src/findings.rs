@@ -30,23 +30,23 @@ impl Findings {
     pub fn open(log: Log) -> Self {
         let newest = log.open_until(|_| true).unwrap_or_default().pop();
         let mut findings = Self { log, known: Default::default() };
-        let mut note = |event: crate::eve::Event, _: &str| _ = event.finding.map(|old| findings.is_new(&old));
+        let mut note =
+            |event: crate::eve::Event, _: &str| event.finding.iter().for_each(|old| findings.remember(old));
         // At worst a finding is written twice.
         let _ = newest.map(|file| Reader::new(file).read(&mut note));
         findings
     }
 
-    fn is_new(&mut self, finding: &Finding) -> bool {
+    fn remember(&mut self, finding: &Finding) {
         let (set, order) = &mut self.known;
         let is_new = set.insert(finding.clone());
         order.extend(is_new.then(|| finding.clone()));
         order.drain(..order.len().saturating_sub(REMEMBERED)).for_each(|old| _ = set.remove(&old));
-        is_new
     }
 
     /// `time` is when it came, so that it lines up with the packets.
     pub fn write(&mut self, finding: Finding, time: u64) -> Result<()> {
-        if !self.is_new(&finding) {
+        if self.known.0.contains(&finding) {
             return Ok(());
         }
         let ((id, severity, signature), path) = (rule(finding.kind), self.log.path(0));
@@ -65,6 +65,8 @@ impl Findings {
             file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
             file.write_all([if last == *b"\n" { "" } else { "\n" }, &line].concat().as_bytes())
         };
-        append().with_context(|| format!("cannot write {}", path.display()))
+        append().with_context(|| format!("cannot write {}", path.display()))?;
+        self.remember(&finding);
+        Ok(())
     }
 }

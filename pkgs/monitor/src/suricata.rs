@@ -60,13 +60,15 @@ impl Suricata {
         self.exchange(json!({ "command": "reopen-log-files" })).map(drop)
     }
 
-    pub fn reload_rules(&mut self) -> Result<()> {
+    /// Fails if it refuses a rule in the file of this name.
+    pub fn reload_rules(&mut self, name: &str) -> Result<()> {
         self.0.get_ref().set_read_timeout(Some(RELOADING))?;
         let before = self.exchange(json!({ "command": "ruleset-reload-time" }))?;
         self.exchange(json!({ "command": "reload-rules" }))?;
         // It says "done" even if it has kept the old rules.
         ensure!(self.exchange(json!({ "command": "ruleset-reload-time" }))? != before, "it has not reloaded");
-        let failed = self.failed_rules()?;
+        let mut failed = self.failed_rules()?;
+        failed.retain(|place| place.contains(&format!("/{name} line ")));
         ensure!(failed.is_empty(), "it refuses {}", failed.join(", "));
         Ok(())
     }

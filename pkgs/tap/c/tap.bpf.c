@@ -99,9 +99,11 @@ static __always_inline int is_copy(struct __sk_buff *skb, const struct packet *p
 __noinline int is_finding(struct __sk_buff *skb)
 {
 	struct packet p __attribute__((aligned(8))) = {};
+	__be16 type = 0;
 
 	read_packet(skb, &p);
-	return p.shape == LINK_LAYER && !p.is_ip;
+	bpf_skb_load_bytes(skb, p.length - sizeof(type), &type, sizeof(type));
+	return p.shape == LINK_LAYER && type == bpf_htons(ETH_P_802_EX1);
 }
 
 /* The same for both directions, and on every machine. */

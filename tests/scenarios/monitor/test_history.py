@@ -164,6 +164,10 @@ def test_the_gateways_findings_and_the_filters_bans_are_alerts_that_no_host_can_
     lie = json.dumps({"kind": "forged", "address": "10.1.0.66", "text": "", "machine": "", "time": 1}).encode()
     macs, tag = bytes.fromhex("037667000001027667000001"), bytes.fromhex("81000009")
     net.inject(net.lan["a"], "eth0", [macs + tag * count + b"\x88\xb5" + lie for count in range(3)], 100)
+    with net.tcpdump(monitor, "vgsensor0", "arp and ether src 02:76:67:00:00:01") as file:
+        net.inject(net.lan["a"], "eth0", [macs + b"\x08\x06" + bytes(46)], 100)
+        monitor.succeed("sleep 0.5")
+    assert len(frames.read_pcap(file)) == 1, "that sender's other frames are copied"
     net.lan["a"].succeed("ping -c1 10.1.0.1; ! ping -c1 -w1 192.0.2.1")
     net.wan.succeed("nmap -n -Pn -sS -p 1-200 --max-retries 0 --min-rate 500 192.0.2.1")
 

@@ -109,12 +109,27 @@ def test_a_sensor_with_rules_missing_is_not_healthy_and_names_them(mirror, tmp_p
         (rule(1) + rule(2, "requires: version >= 99; "), f"look at {file} line 2"),
         (rule(1) + "\n " + rule(2), f"remove that at {file} line 3"),
         (rule(1) + rule(2), ""),
+        (rule(1, "no_such_word; "), "did not load"),
     ]:
         file.write_text(text)
         monitor.succeed("pkill -USR2 --ns $$ --nslist net -x Suricata-Main")
         assert eventually(
             lambda why=why: why in problems() and problems().count("\n") == 0 and bool(why) == bool(problems()), 20
         ), problems()
+    (other := tmp_path / "other.rules").write_text(rule(5))
+    assert monitor.succeed(f"vpnguard monitor rules install {other}").startswith("installed  1 rules")
+
+
+def test_an_urgent_byte_hides_nothing(mirror):
+    tap = mirror(CABLE)
+    tap.machine.succeed("sleep 9 | busybox nc -l -p 99 &>/dev/null &")
+    tap.machine.wait_until_succeeds("ss -Hltn sport 99 | grep .")
+    parts = "(b'PRIVATE K', 0), (b'x', socket.MSG_OOB), (b'EY-----', 0)"
+    sending = (
+        f"link = socket.create_connection(('10.1.0.1', 99)); [(link.send(*one), time.sleep(0.1)) for one in ({parts})]"
+    )
+    tap.lan.succeed(f'python3 -c "import socket, time; {sending}"')
+    tap.monitor.wait_until_succeeds("vpnguard alerts | grep 'private key'", timeout=20)
 
 
 def test_the_end_of_a_long_body_is_inspected_and_the_limits_grow_with_the_machine(mirror, tmp_path):

@@ -123,6 +123,12 @@ impl Follower {
         let mut services = Services::of(&state.api, &options);
         services.warnings.extend(self.fences.follow(agent, &state.api)?);
         drop(state);
+        let taken = HashSet::<_>::from_iter(
+            agent.roster().published().map(|(.., one)| (one.protocol.number(), one.port)),
+        );
+        let clashes =
+            services.node_ports.extract_if(.., |one| taken.contains(&(one.protocol.number(), one.port)));
+        services.warnings.extend(clashes.map(|one| format!("the node port {} of tenant {} is not served here, since a container publishes that port; choose another", one.port, one.tenant)));
         policies::set_node_ports(&agent.records.tables, &services.node_ports)?;
         let mut roster = agent.roster();
         (roster.service_names, roster.node_ports) = (Some(services.names), services.node_ports);

@@ -10,6 +10,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use vpnguard_options::Text;
 
 pub const MAX_PORTS: usize = 12_000;
+/// In DNS, for each tenant.
+const MAX_RECORDS: usize = 200_000;
 
 /// What a pod dials. With network 0, it is some tenant's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +64,17 @@ impl Service<'_> {
         format!("the Service {namespace}/{name} {words}")
     }
 
+    /// How many its names come to, at most.
+    fn records(&self) -> usize {
+        let headless =
+            |slice: &&Object| slice.ready().count() * (3 + slice.ports.as_ref().map_or(0, Vec::len));
+        if cluster_ip(self.object).is_some() {
+            3 + self.object.spec.ports.len()
+        } else {
+            1 + self.slices.iter().map(headless).sum::<usize>()
+        }
+    }
+
     /// The tenants' pods behind one of its ports, each with its node's name.
     fn pods(&self, port: &Port) -> BTreeMap<SocketAddrV4, &str> {
         let (pool, mut pods) = (self.options.pool.addresses().0, BTreeMap::new());
@@ -84,10 +97,17 @@ impl Services {
         let names = api.all(Kind::Namespaces).map(|object| &*object.metadata.name);
         let networks = BTreeMap::from_iter(names.filter_map(|name| Some((name, place(name)?))));
         let mut services = Self { warnings: api.unreadable().collect(), ..Self::default() };
+        let mut records = BTreeMap::<u64, usize>::new();
         for (object, slices) in api.with_slices() {
             if let Some(&(network, ref tenant)) = networks.get(&*object.metadata.namespace) {
                 let service = Service { tenant, network, object, slices: &slices, options };
-                services.add_names(&service);
+                let (used, more) = (records.entry(network).or_default(), service.records());
+                if *used + more <= MAX_RECORDS {
+                    *used += more;
+                    services.add_names(&service);
+                } else {
+                    services.warnings.push(service.warning(&format!("has no name, since it takes its tenant past {MAX_RECORDS} DNS records; name fewer ports")));
+                }
                 services.add_ports(&service, &api.node);
             } else if let Some(address) = cluster_ip(object) {
                 let ports = object.spec.ports.iter().filter_map(|port| Some((transport(port)?, port.port)));

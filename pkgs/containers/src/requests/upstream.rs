@@ -4,8 +4,11 @@ use crate::{roster::Entry, roster::Roster, values::Label, values::Transport};
 use std::{fs, net::IpAddr, net::UdpSocket};
 
 const PORT: u16 = 53;
-/// The first has systemd-resolved's own servers.
-pub const HOSTS_FILES: [&str; 2] = ["/run/systemd/resolve/resolv.conf", "/etc/resolv.conf"];
+/// Local servers, and where each lists its own.
+const STUBS: [(&str, &str); 2] = [
+    ("127.0.0.53", "/run/systemd/resolve/resolv.conf"),
+    ("127.0.0.1", "/run/NetworkManager/no-stub-resolv.conf"),
+];
 
 pub fn listed(text: &str) -> impl Iterator<Item = IpAddr> {
     text.lines().filter_map(|line| line.strip_prefix("nameserver")?.split_whitespace().next()?.parse().ok())
@@ -16,9 +19,15 @@ pub fn is_local(address: IpAddr) -> bool {
     UdpSocket::bind((address, 0)).is_ok()
 }
 
+/// The host's resolv.conf, chosen as podman chooses it.
+pub fn hosts_file() -> String {
+    let text = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    let stub = STUBS.iter().find(|(stub, _)| listed(&text).map(|one| one.to_string()).eq([*stub]));
+    stub.and_then(|(_, file)| fs::read_to_string(file).ok()).unwrap_or(text)
+}
+
 pub fn of_host() -> Vec<IpAddr> {
-    let text = HOSTS_FILES.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
-    listed(&text).filter(|&server| !is_local(server)).collect()
+    listed(&hosts_file()).filter(|&server| !is_local(server)).collect()
 }
 
 /// Whether the container could ask that server itself.

@@ -45,7 +45,8 @@ fn add(runtime: &Path, config: &Value) -> Result<Value> {
         }
         thread::sleep(Duration::from_millis(100));
     };
-    relay::start(&variable("CNI_NETNS")?, path).context("cannot start the relay for port-forward")?;
+    relay::start(&variable("CNI_NETNS")?, path, &pod.run.id)
+        .context("cannot start the relay for port-forward")?;
     Ok(json!({
         "cniVersion": VERSION,
         "interfaces": [{ "name": variable("CNI_IFNAME")?, "sandbox": variable("CNI_NETNS")? }],
@@ -59,9 +60,10 @@ fn answer(runtime: &Path) -> Result<Option<Value>> {
     Ok(match &*command {
         "ADD" => Some(add(runtime, &config)?),
         "DEL" => {
-            config["runtimeConfig"]["cgroupPath"].as_str().inspect(|path| relay::stop(path));
+            let id = variable("CNI_CONTAINERID")?;
+            config["runtimeConfig"]["cgroupPath"].as_str().inspect(|path| relay::stop(path, &id));
             // An agent that is down finds out when the cgroup has gone.
-            let _ = socket::ask::<()>(runtime, PART, &Request::Stop(variable("CNI_CONTAINERID")?));
+            let _ = socket::ask::<()>(runtime, PART, &Request::Stop(id));
             None
         }
         "CHECK" => hook::ask::<()>(runtime, &Request::Check(variable("CNI_CONTAINERID")?)).map(|()| None)?,

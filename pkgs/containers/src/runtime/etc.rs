@@ -63,15 +63,22 @@ fn words<'a>(text: &'a str, keyword: &'a str) -> impl Iterator<Item = &'a str> {
     text.lines().filter_map(move |line| line.strip_prefix(keyword)).flat_map(str::split_whitespace)
 }
 
+/// The servers that podman gives a container with no `--dns`.
+fn unasked(hosts: &str, has_ipv6: bool) -> Vec<IpAddr> {
+    let is_usable = |server: &IpAddr| !server.is_loopback() && (has_ipv6 || server.is_ipv4());
+    let own = Vec::from_iter(upstream::listed(hosts).filter(is_usable));
+    if own.is_empty() {
+        PODMANS_OWN.iter().flat_map(|one| one.parse()).filter(is_usable).collect()
+    } else {
+        own
+    }
+}
+
 /// Ours, with what `--dns`, `--dns-search` and `--dns-option` have put in podman's, which otherwise repeats the host's.
 /// Returns the servers too that the agent is to ask. The container asks those within `subnets` itself.
 pub fn resolver(ours: &str, podmans: &str, hosts: &str, subnets: &[IpNet]) -> (String, Vec<IpAddr>) {
-    let usual = Vec::from_iter(upstream::listed(hosts));
-    let (mut servers, has_own) =
-        (Vec::from_iter(upstream::listed(podmans)), usual.iter().any(|one| !one.is_loopback()));
-    let is_fallback =
-        !has_own && servers.len() > 1 && servers.iter().all(|one| PODMANS_OWN.contains(&&*one.to_string()));
-    if is_fallback || servers.iter().all(|one| usual.contains(one)) {
+    let mut servers = Vec::from_iter(upstream::listed(podmans));
+    if [false, true].iter().any(|&has_ipv6| servers == unasked(hosts, has_ipv6)) {
         servers.clear();
     }
     let is_near =
@@ -81,8 +88,8 @@ pub fn resolver(ours: &str, podmans: &str, hosts: &str, subnets: &[IpNet]) -> (S
     let mut text =
         String::from_iter(near.iter().copied().chain(agent).map(|server| format!("nameserver {server}\n")));
     for keyword in ["search", "options"] {
-        let is_given = words(podmans, keyword).any(|word| !words(hosts, keyword).any(|usual| usual == word));
-        let all = Vec::from_iter(words(ours, keyword).chain(words(podmans, keyword).filter(|_| is_given)));
+        let is_given = |word: &&str| !words(hosts, keyword).any(|usual| usual == *word);
+        let all = Vec::from_iter(words(ours, keyword).chain(words(podmans, keyword).filter(is_given)));
         text.extend((!all.is_empty()).then(|| format!("{keyword} {}\n", all.join(" "))));
     }
     (text, far)

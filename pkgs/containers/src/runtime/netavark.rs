@@ -119,8 +119,9 @@ impl Call {
             own.interface_name == "eth0",
             "a tenant's container has one network, on eth0; give it only that"
         );
+        // `podman network reload` repeats the one that it has been told.
         ensure!(
-            own.static_mac.is_none(),
+            own.static_mac.is_none() || is_made(&lease.id),
             "its MAC address follows from its IP address; leave out --mac-address"
         );
         ensure!(

@@ -61,7 +61,7 @@ fn start(runtime: &Path, id: &str, folder: &Path, Plan { started, files }: Plan)
         } else {
             let subnets =
                 [IpNet::new(started.addresses[0], started.prefix)?, IpNet::new(started.addresses[1], 64)?];
-            let hosts = upstream::HOSTS_FILES.map(|file| text(Path::new(file))).join("\n");
+            let hosts = upstream::hosts_file();
             let (merged, servers) = etc::resolver(&text(&path), &podmans, &hosts, &subnets);
             if !servers.is_empty() {
                 hook::ask::<()>(runtime, &Request::Nameservers(id.into(), servers))?;

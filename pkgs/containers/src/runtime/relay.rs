@@ -3,19 +3,23 @@
 //! containerd dials localhost in the network namespace that it has made for the pod, which is otherwise unused.
 //! A small process listens there. It is in the pod's cgroup, so the sockets that it makes later are the pod's.
 
-use crate::kernel::cgroup;
+use crate::{kernel::cgroup, subnets::stable_id};
 use anyhow::{Context, Result};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::{fd::AsFd, fd::OwnedFd, unix::process::CommandExt};
-use std::{env, fs, fs::File, io, process::Command, process::Stdio, thread, time::Duration};
+use std::{env, fs, fs::File, io, path::PathBuf, process::Command, process::Stdio, thread, time::Duration};
 use vpnguard_service::tool;
 
-const CGROUP: &str = "vpnguard-relay";
 const NOBODY: u32 = 65_534;
 
+/// A pod's old sandbox may be removed while its new one runs.
+fn folder(pod_cgroup: &str, sandbox: &str) -> PathBuf {
+    cgroup::folder(pod_cgroup).join(format!("vpnguard-relay-{:x}", stable_id(sandbox)))
+}
+
 /// This leaves the process in the pod's unused namespace.
-pub fn start(namespace: &str, pod_cgroup: &str) -> Result<()> {
+pub fn start(namespace: &str, pod_cgroup: &str, sandbox: &str) -> Result<()> {
     move_into_link_name_space(File::open(namespace)?.as_fd(), Some(LinkNameSpaceType::Network))?;
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     let rule = format!("meta l4proto tcp dnat to 127.0.0.1:{}", listener.local_addr()?.port());
@@ -24,10 +28,8 @@ pub fn start(namespace: &str, pod_cgroup: &str) -> Result<()> {
         &[&format!("table ip relay {{ chain output {{ type nat hook output priority -100; {rule}; }}; }}")],
         "",
     )?;
-    let (program, folder) = (
-        env::current_exe()?.with_file_name("../libexec/vpnguard-hook"),
-        cgroup::folder(pod_cgroup).join(CGROUP),
-    );
+    let (program, folder) =
+        (env::current_exe()?.with_file_name("../libexec/vpnguard-hook"), folder(pod_cgroup, sandbox));
     fs::create_dir_all(&folder)?;
     let mut command = Command::new(&program);
     command.arg("relay").env_clear().current_dir("/").uid(NOBODY).gid(NOBODY).process_group(0);
@@ -37,8 +39,8 @@ pub fn start(namespace: &str, pod_cgroup: &str) -> Result<()> {
 }
 
 /// The pod has not ended while it runs.
-pub fn stop(pod_cgroup: &str) {
-    let folder = cgroup::folder(pod_cgroup).join(CGROUP);
+pub fn stop(pod_cgroup: &str, sandbox: &str) {
+    let folder = folder(pod_cgroup, sandbox);
     if fs::write(folder.join("cgroup.kill"), "1").is_ok() {
         (0..100)
             .take_while(|_| fs::remove_dir(&folder).is_err())

@@ -28,6 +28,10 @@ fn only_name_servers_that_were_asked_for_are_taken() {
     assert_eq!(merge(hosts, hosts), format!("{ours}[]"));
     assert_eq!(merge("nameserver 8.8.8.8\nnameserver 8.8.4.4", "nameserver 127.0.0.1"), format!("{ours}[]"));
     assert_eq!(merge("nameserver 8.8.8.8\nsearch corp", hosts), format!("{ours}[8.8.8.8]"));
-    let own = "nameserver 10.88.0.9\nsearch lab\noptions ndots:2\n";
+    let (fallback, two) =
+        ("nameserver 8.8.8.8\nnameserver 8.8.4.4", "nameserver 192.0.2.53\nnameserver 192.0.2.54");
+    assert_eq!(merge(fallback, "nameserver 2001:db8::53"), format!("{ours}[]"));
+    assert_eq!(merge("nameserver 192.0.2.54", two), format!("{ours}[192.0.2.54]"));
+    let own = "nameserver 10.88.0.9\nsearch lab corp\noptions ndots:2\n";
     assert_eq!(merge(own, hosts), "nameserver 10.88.0.9\nsearch red.internal lab\noptions ndots:2\n[]");
 }

@@ -2,7 +2,7 @@
 
 use super::census::Census;
 use crate::status::Host;
-use std::{collections::BTreeMap, path::Path, sync::Mutex, thread, time::Duration};
+use std::{collections::BTreeMap, collections::HashSet, path::Path, sync::Mutex, thread, time::Duration};
 use vpnguard_service::findings::{self, Finding, Kind};
 use vpnguard_service::lifecycle::lock;
 
@@ -32,19 +32,20 @@ pub fn run(census: &Mutex<Census>, runtime: &Path) {
     let mut told = BTreeMap::<(String, Kind), (u64, u64)>::new();
     for second in 0.. {
         thread::sleep(Duration::from_secs(1));
-        let (hosts, mut found) = (lock(census).status(false), Vec::new());
-        told.retain(|(name, _), (_, at)| second < *at + PAUSE || hosts.iter().any(|host| host.host == *name));
+        let (hosts, mut found) = (lock(census).status(true), Vec::new());
+        let names = HashSet::<_>::from_iter(hosts.iter().map(|host| &host.host));
+        told.retain(|(name, _), (_, at)| second < *at + PAUSE || names.contains(name));
         let room = MOST.saturating_sub(told.values().filter(|(_, at)| second < at + PAUSE).count());
-        for host in &hosts {
-            for (kind, figure, text) in measures(host) {
-                let key = (host.host.clone(), kind);
-                let is_new = told.get(&key).is_none_or(|&(old, at)| figure != old && second >= at + PAUSE);
-                if is_new && figure == 0 {
-                    told.remove(&key);
-                } else if is_new && found.len() < room {
-                    told.insert(key, (figure, second));
-                    found.push(Finding::new(kind, host.address, format!("{}: {text}", host.host)));
-                }
+        let mut all = Vec::from_iter(hosts.iter().flat_map(|host| measures(host).map(|one| (host, one))));
+        all.sort_by_key(|(_, (kind, ..))| *kind != Kind::WanAddress);
+        for (host, (kind, figure, text)) in all {
+            let key = (host.host.clone(), kind);
+            let is_new = told.get(&key).is_none_or(|&(old, at)| figure != old && second >= at + PAUSE);
+            if is_new && figure == 0 {
+                told.remove(&key);
+            } else if is_new && found.len() < room {
+                told.insert(key, (figure, second));
+                found.push(Finding::new(kind, host.address, format!("{}: {text}", host.host)));
             }
         }
         findings::tell(runtime, &found);

@@ -37,6 +37,10 @@ impl Place {
             *gaps += u64::from(self.start.is_some());
             *self = Self { start, offset: 0 };
         }
+        // A power cut may have taken the file's end.
+        if files.last().and_then(|file| file.metadata().ok()).is_some_and(|about| about.len() < self.offset) {
+            self.offset = 0;
+        }
         Ok(files)
     }
 

@@ -88,15 +88,15 @@ impl Arguments {
             settings.get("default-log-dir").and_then(|folder| fs::metadata(folder).ok()),
         );
         std::os::unix::fs::chown(logs.path(), owner.map(|owner| owner.uid()), None)?;
-        let (is_sound, said) = self.suricata(&[
-            "-T",
-            "-v",
-            "-l",
-            &logs.path().to_string_lossy(),
-            "--set",
-            &format!("{entry}={draft}"),
-        ])?;
-        let marker = format!(" from file {draft} at line ");
+        let (folder, marker) = (logs.path().to_string_lossy(), format!(" from file {draft} at line "));
+        let test = |flag, value: &str| self.suricata(&["-T", "-v", "-l", &folder, flag, value]);
+        let (mut is_sound, mut said) = test("--set", &format!("{entry}={draft}"))?;
+        // A fault in another file must not keep this set from changing.
+        if !is_sound
+            && !said.lines().any(|line| line.contains(&marker) && !line.contains("Skipping signature"))
+        {
+            (is_sound, said) = test("-S", &draft)?;
+        }
         // The title is on the first line.
         let index = |line: &str| line.rsplit_once(&marker)?.1.trim().parse::<usize>().ok()?.checked_sub(2);
         if is_sound {
@@ -125,23 +125,27 @@ impl Arguments {
 
     /// Puts the draft in force, or leaves all as it was.
     fn commit(&self) -> Result<&'static str> {
-        if !self.rules_dir.join(INSTALLED).exists() {
-            File::create(self.rules_dir.join(INSTALLED))?;
+        for name in [INSTALLED, PREVIOUS] {
+            File::options().append(true).create(true).open(self.rules_dir.join(name))?;
         }
-        self.swap(DRAFT, INSTALLED)?;
+        // Both before the reload, which is long and may be interrupted.
+        self.swap(DRAFT, INSTALLED).and_then(|()| self.swap(DRAFT, PREVIOUS))?;
         let reload = || {
-            Suricata::connect(&self.socket.path).ok().map(|mut suricata| suricata.reload_rules()).transpose()
+            Suricata::connect(&self.socket.path)
+                .ok()
+                .map(|mut suricata| suricata.reload_rules(INSTALLED))
+                .transpose()
         };
         match reload() {
             Err(error) => {
-                self.swap(DRAFT, INSTALLED)?;
+                self.swap(DRAFT, PREVIOUS).and_then(|()| self.swap(DRAFT, INSTALLED))?;
                 let _ = reload();
                 Err(error.context(
                     "the running Suricata did not take the rules, so the old ones are back; see its log",
                 ))
             }
             Ok(reloaded) => {
-                fs::rename(self.rules_dir.join(DRAFT), self.rules_dir.join(PREVIOUS))?;
+                fs::remove_file(self.rules_dir.join(DRAFT))?;
                 Ok(reloaded.map_or("Suricata does not answer, and will read them when it starts\n", |()| ""))
             }
         }
