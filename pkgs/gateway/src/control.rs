@@ -7,7 +7,7 @@ use crate::datapath::pacers::{self, Pacers};
 use crate::datapath::voice::{self, News, Voice};
 use crate::failover::{keepalived, lines::Lines};
 use crate::hosts::census::{self, Note};
-use crate::ike::{connection, doorman::Doorman, requests};
+use crate::ike::{connection, doorman::Doorman};
 use crate::peer::{self, Peer, Peers};
 use crate::{datapath::lan, datapath::sockets::Ports, datapath::wan, datapath::workers::Workers, status};
 use crate::{health, status::Cause, status::Trouble, steering::Steering, timekeeper::Timekeeper};
@@ -16,7 +16,7 @@ use crate::{
     options::sets::Gateway,
 };
 use crate::{options::values::PeerName, peer_pages::Page, peer_pages::Sources};
-use crate::{spi_table::SpiTable, store::Store};
+use crate::{sa_requests, spi_table::SpiTable, store::Store};
 use anyhow::Result;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::{net::IpAddr, path::PathBuf, sync::Arc, sync::Mutex, time::Duration};
@@ -103,7 +103,7 @@ pub struct Control {
     programs: Arc<Programs>,
     doorman: Doorman,
     ike: supervisor::Handle,
-    charon: requests::Link,
+    charon: sa_requests::Link,
     spi_table: SpiTable,
     random: StdRng,
 }
@@ -148,7 +148,7 @@ impl Control {
             programs,
             doorman: Doorman::new(door, sockets),
             ike,
-            charon: requests::Link::default(),
+            charon: sa_requests::Link::default(),
             spi_table: SpiTable::new(filter),
             random,
             terms,
@@ -284,7 +284,7 @@ impl Control {
             ike::Event::Request(request, link) => {
                 let is_query = matches!(request, Some(Request::Query(_)));
                 let Self { sas, peers, workers, random, .. } = self;
-                let mut server = requests::Server { sas, peers, workers, random };
+                let mut server = sa_requests::Server { sas, peers, workers, random };
                 let answer =
                     request.ok_or("the request is malformed").and_then(|request| server.serve(request));
                 zeroize::zeroize_stack::<STACK_WITH_KEYS>();

@@ -132,6 +132,7 @@ mod peer;
 mod peer_pages;
 mod plugin_socket;
 pub mod psk;
+mod sa_requests;
 mod snapshot;
 mod spi_table;
 pub mod status;

@@ -43,7 +43,7 @@ fn api(spec: Value) -> Api {
             vec![json!({ "metadata": { "namespace": "shop", "name": "p" }, "spec": spec })],
         ),
     ] {
-        api.replace(kind, objects.iter().map(|object| Object::read(object)).collect());
+        api.replace(kind, objects.iter().map(Object::read).collect());
     }
     api
 }

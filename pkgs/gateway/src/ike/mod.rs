@@ -5,7 +5,6 @@ pub mod charon;
 pub mod connection;
 pub mod doorman;
 pub mod event;
-pub mod requests;
 pub mod rotation;
 pub mod supervisor;
 pub mod survey;
