@@ -90,7 +90,7 @@
 //! - Calling peers: `gateway/ike/supervisor.rs`, `gateway/ike/caller.rs`, `gateway/ike/rotation.rs`,
 //!   `gateway/ike/survey.rs` and `gateway/ike/twins.rs`.
 //! - Talking to charon: `tunnel/ike/plugin.rs`, `tunnel/ike/vici.rs`, `gateway/plugin_socket.rs`,
-//!   `gateway/ike/event.rs` and `gateway/ike/requests.rs`.
+//!   `gateway/ike/event.rs` and `gateway/sa_requests.rs`.
 //! - Reading keys: `gateway/keys.rs`, `gateway/psk.rs`, `gateway/certificates/own.rs` and
 //!   `gateway/certificates/bundle.rs`.
 //! - Who a peer is: `gateway/ike/vouchers.rs`, `gateway/certificates/trust.rs`, `gateway/certificates/life.rs`,

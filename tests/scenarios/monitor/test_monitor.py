@@ -151,7 +151,7 @@ def test_logs_are_rotated_and_bounded_while_alerts_are_followed(mirror, tmp_path
     tap = mirror(options)
     monitor, followed = tap.monitor, tmp_path / "followed"
     monitor.succeed(f"timeout 60 vpnguard alerts --follow >{followed} 2>&1 &")
-    tap.inject([frame(udp(9, source_port=port)) for port in range(1, 4001)], rate=600)
+    tap.inject([frame(udp(9, source_port=port), to="203.0.113.1") for port in range(1, 4001)], rate=600)
     tap.lan.succeed(f"{TEST_PING} 10.1.0.1")
     assert eventually(lambda: followed.read_text().count("\n") == 4002, 15)
     monitor.wait_until_succeeds("""vpnguard metrics | grep 'alerts_total{severity="4"} 4000'""")

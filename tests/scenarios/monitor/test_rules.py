@@ -124,7 +124,7 @@ def test_an_urgent_byte_hides_nothing(mirror):
     tap = mirror(CABLE)
     tap.machine.succeed("sleep 9 | busybox nc -l -p 99 &>/dev/null &")
     tap.machine.wait_until_succeeds("ss -Hltn sport 99 | grep .")
-    parts = "(b'PRIVATE K', 0), (b'x', socket.MSG_OOB), (b'EY-----', 0)"
+    parts = "(b'PRIVATE K', 0), (b'x', socket.MSG_OOB), (b'EY-----', 0), *[(bytes(4000), 0)] * 3"
     sending = (
         f"link = socket.create_connection(('10.1.0.1', 99)); [(link.send(*one), time.sleep(0.1)) for one in ({parts})]"
     )
