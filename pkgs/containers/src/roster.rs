@@ -296,10 +296,10 @@ impl Roster {
 
     fn check_name(&self, tenant: &Label, name: &Label, path: &str) -> Result<(), Problem> {
         let Some(options) = self.options.tenants.get(tenant) else {
-            return Err(Problem::at(path, "there is no such tenant; declare it, or correct the annotation"));
+            return Err(Problem::at(path, "there is no such tenant; declare it, or correct the name"));
         };
         if options.undeclared == Verdict::Refuse && !options.containers.contains_key(name) {
-            let remedy = format!("declare containers.{name} there, or correct the annotation");
+            let remedy = format!("declare containers.{name} there, or correct the name");
             return Err(Problem::new(&format!("{path}.undeclared"), &options.undeclared, remedy));
         }
         let Some((slot, run)) =

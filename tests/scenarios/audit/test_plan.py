@@ -99,6 +99,12 @@ def test_a_rate_that_is_too_low_is_named(tmp_path):
     assert found["constant"]["loss"] == pytest.approx(1 - 0.5 * 1314 / 1400, abs=0.01)
 
 
+def test_a_rate_that_no_pacer_sends_is_named(tmp_path):
+    capture = save(tmp_path / "steady", steady(0, 2, 8e6))
+    told = [attempt(capture, *LAN, "--max-rate", rate).stderr for rate in ("2Gbit", "3Gbit")]
+    assert ["one pacer sends at most" in text for text in told] == [False, True]
+
+
 def test_a_short_burst_gets_a_rate_that_keeps_the_limits(tmp_path):
     file = save(tmp_path / "burst", steady(0, 0.008, 1e9) + steady(1, 5, 1e5))
     report, _, best = plan(file, *LAN)

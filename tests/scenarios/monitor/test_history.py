@@ -139,6 +139,8 @@ def test_saved_records_of_either_suricata_are_read_and_kept_from_the_terminal(tm
         "2020-01-02 03:04:05  dns    UDP fd00::1 -> 10.0.0.53  A new: NXDOMAIN",
     ]
     assert run("sh", "-c", f"{ask} '2020-01-02 03:04:02' --to 2020-01-02T02:05Z --json") == eight + "\n"
+    assert len(run("sh", "-c", f"{ask} 2020-01-02 --to 2020-01-02").splitlines()) == 2
+    assert "how long ago" in run("sh", "-c", f"! {ask} 10 2>&1")
     assert "give an earlier --from" in run("sh", "-c", f"! {ask} 1h --to 2h 2>&1")
 
 

@@ -11,6 +11,9 @@ use vpnguard_tunnel::leakage::options::{Leakage, Policy};
 use vpnguard_tunnel::selectors::{Owner, Owners};
 use vpnguard_tunnel::{MAX_PEERS, leakage::shaping::Shaping, terms};
 
+/// In bit/s, with the default timing.
+const ONE_PACER: u64 = 2_000_000_000;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A pcap or pcapng file of the LAN, or - for standard input
@@ -131,6 +134,9 @@ pub fn run(arguments: &Arguments, terms: ReadTerms) -> Result<String> {
             None => "no rate would, so raise one of them".into(),
         };
         notes.push(format!("no setting keeps to --delay {} and --loss {loss}; {remedy}", limits.delay));
+    }
+    if top.0.saturating_mul(peers as u64) > ONE_PACER {
+        notes.push(format!("one pacer sends at most about 2Gbit, to one peer or to all, and would hold {peers} peer(s) below {top}; lower --max-rate, or spread them with pacer.moreCpus"));
     }
     if let Some(file) = &arguments.plot {
         fs::write(file, plot::svg(&trace, &outcomes, chosen))

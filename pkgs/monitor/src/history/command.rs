@@ -16,10 +16,10 @@ pub struct Arguments {
     /// Its IP address
     host: IpAddr,
     /// A time such as "2027-01-02 14:30" or 14:30, or how long ago, such as 10min
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = moment)]
+    #[arg(long, alias = "since", value_name = "TIME", default_value = "24h", value_parser = moment)]
     from: Timestamp,
-    /// Likewise. Without it, now
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    /// Likewise, and a date alone means its end. Without it, now
+    #[arg(long, value_name = "TIME", value_parser = last_moment)]
     to: Option<Timestamp>,
     /// Only these kinds of record
     #[arg(long, value_delimiter = ',', ignore_case = true, conflicts_with = "pcapng")]
@@ -42,11 +42,18 @@ pub struct Arguments {
 fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let (text, zone, now) = (text.trim(), TimeZone::system(), Timestamp::now());
     let today = |time: civil::Time| zone.to_datetime(now).date().to_datetime(time);
-    let local = || zone.to_timestamp(text.parse().or_else(|_| text.parse().map(today)).ok()?).ok();
+    // A bare 10 is more likely minutes without their unit than ten o'clock.
+    let clock = || text.parse().ok().filter(|_| text.contains(':')).map(today);
+    let local = || zone.to_timestamp(text.parse().ok().or_else(clock)?).ok();
     let ago = Span::parse(text).map(|span| now - SignedDuration::from_nanos(span.0 as i64));
     ago.or(text.parse().ok())
         .or_else(local)
         .ok_or("write a time such as \"2027-01-02 14:30\" or 14:30, or how long ago, in s, min or h")
+}
+
+fn last_moment(text: &str) -> Result<Timestamp, &'static str> {
+    let is_date = !text.contains(':') && text.trim().parse::<civil::Date>().is_ok();
+    if is_date { moment(&format!("{} 23:59:59.999999999", text.trim())) } else { moment(text) }
 }
 
 /// As it may stand in a record. Suricata writes every digit of an IPv6 address, unless told not to.
@@ -196,6 +203,6 @@ impl Arguments {
 pub fn run(arguments: Arguments) -> Result<String> {
     let (from, to) = (arguments.from, arguments.to.unwrap_or_else(Timestamp::now));
     let local = |time| TimeZone::system().to_datetime(time).strftime("%F %T").to_string();
-    ensure!(from <= to, "--from {} is after --to {}; give an earlier --from", local(from), local(to));
+    ensure!(from <= to, "--from {} is after the end, {}; give an earlier --from", local(from), local(to));
     arguments.pcapng.as_ref().map_or_else(|| arguments.list(), |path| arguments.write(path))
 }
