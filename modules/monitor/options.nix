@@ -78,7 +78,7 @@ in
     history = {
       enable = on "Whether to keep Suricata's flow, DNS, TLS and HTTP records, and the packets around each alert.";
       diskShare =
-        option types.numbers.positive 0.25 0.6
+        option (types.numbers.between 0.001 0.9) 0.25 0.6
           "How much of the log folder's file system they may take. The oldest are removed.";
       maxSize = optional type.size "20GiB" "Their room, in place of `diskShare`.";
       packets = {

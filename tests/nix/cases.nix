@@ -411,6 +411,9 @@ in
     keysBeyondThePod = pods { daemonSet = true; } {
       services.vpnguard.containers.cluster.etcd = { inherit certificate; };
     };
+    passwordBeyondThePod = pods { daemonSet = true; } {
+      services.vpnguard.containers.cluster.etcd.passwordFile = "/run/secrets/etcd";
+    };
     unknownUnit =
       (host.extendModules {
         modules = [

@@ -62,6 +62,7 @@ ASSERTIONS = SHARED_WITH_THE_PROGRAM | {
     "etcdKeyInStore": ("containers.cluster.etcd.certificate.keyFile", "everyone can read"),
     "noWayToTheApi": ("containers.kubernetes.certificate", "either this or daemonSet"),
     "keysBeyondThePod": ("containers.cluster.etcd.certificate", "move them to /var/lib/secrets/vpnguard/"),
+    "passwordBeyondThePod": ("containers.cluster.etcd.passwordFile", "move it to /var/lib/secrets/vpnguard/"),
     "unknownUnit": ("generations.fallback.units", "name one of systemd.services"),
     "noWayIn": ("management.sshKeys", "consoleLogin"),
 }

@@ -15,7 +15,7 @@ def test_the_package_runs_a_tunnel_with_no_path_and_nothing_from_the_checkout(pa
     program.write_text(f'#!/bin/sh\nPATH=/nowhere exec {packages["vpnguard"]}/bin/vpnguard "$@"\n')
     program.chmod(0o755)
     tap = {"enable": True, "sessions": {"lan": {"sources": ["lan0"], "to": {"interface": "mon0"}}}}
-    monitor = {"enable": True, "feeds": {"lan": {"interface": "eth0"}}}
+    monitor = {"enable": True, "feeds": {"lan": {"interface": "eth0"}}, "forward": {"to": "127.0.0.1"}}
     sites = lab.prepare(2, {"filter": {"enable": True}, "tap": tap, "monitor": monitor})
     try:
         monkeypatch.setitem(ENVIRONMENT, "PATH", f"{tmp_path}:/usr/sbin:/usr/bin")

@@ -98,12 +98,13 @@ static __always_inline int is_copy(struct __sk_buff *skb, const struct packet *p
 /* A LAN host could otherwise speak to the monitor in the gateway's name. */
 __noinline int is_finding(struct __sk_buff *skb)
 {
-	struct packet p __attribute__((aligned(8))) = {};
 	__be16 type = 0;
 
-	read_packet(skb, &p);
-	bpf_skb_load_bytes(skb, p.length - sizeof(type), &type, sizeof(type));
-	return p.shape == LINK_LAYER && type == bpf_htons(ETH_P_802_EX1);
+	for (int tags = 0; tags <= MAX_TAGS; tags++)
+		if (bpf_skb_load_bytes(skb, 2 * ETH_ALEN + 4 * tags, &type, sizeof(type)) ||
+		    (type != bpf_htons(ETH_P_8021Q) && type != bpf_htons(ETH_P_8021AD)))
+			break;
+	return type == bpf_htons(ETH_P_802_EX1);
 }
 
 /* The same for both directions, and on every machine. */
