@@ -55,7 +55,7 @@ def drive(test, machines, monkeypatch):
 def test_the_tap_and_the_monitor_pass_their_script(load, monkeypatch):
     test = load("watching")
     with booted(test["systems"]) as machines:
-        assert drive(test, machines, monkeypatch) == 5
+        assert drive(test, machines, monkeypatch) == 6
         for machine, part in (machines["gw_a"], "tap"), (machines["monitor"], "monitor"):
             assert machine.succeed(VERIFY, timeout=200) == "" and machine.failed_units() == []
             machine.succeed(f"systemd-analyze security --threshold=30 vpnguard-{part}")

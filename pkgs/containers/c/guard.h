@@ -291,6 +291,15 @@ __noinline int is_passed_on(__u64 conversation)
 	       first_match(~tenant, 0, &client) == 1;
 }
 
+/* clang would return the call's own result, of which the verifier knows no range. */
+static __always_inline int passed_on_or_dropped(__u64 conversation)
+{
+	int verdict = is_passed_on(conversation);
+
+	barrier_var(verdict);
+	return verdict & ACCEPT;
+}
+
 /* After a destination has been translated. Whoever writes a Service's endpoints chooses that. */
 SEC("netfilter/after")
 int vg_guard_after(const struct netfilter *ctx)
@@ -305,8 +314,8 @@ int vg_guard_after(const struct netfilter *ctx)
 	read_packet(&packet, ctx);
 	/* The forwarding hook has judged one that is passed on. */
 	if (is_inner(&packet.to.address))
-		return !sk && is_ipv4(&packet.to.address) && is_passed_on((__u64)entry) ? ACCEPT
-											: DROP;
+		return !sk && is_ipv4(&packet.to.address) ? passed_on_or_dropped((__u64)entry)
+							  : DROP;
 	if (is_between_nodes(&packet.to))
 		return DROP;
 
@@ -331,9 +340,8 @@ int vg_guard_through(const struct netfilter *ctx)
 		__u32 ifindex = is_inner(&packet.to.address) ? ctx->state->out->ifindex
 							     : ctx->state->in->ifindex;
 
-		return ifindex == known().tunnel && is_ipv4(&packet.to.address) &&
-			       is_passed_on(entry_of(ctx->skb))
-			   ? ACCEPT
+		return ifindex == known().tunnel && is_ipv4(&packet.to.address)
+			   ? passed_on_or_dropped(entry_of(ctx->skb))
 			   : DROP;
 	}
 	/* IPv6's options would hide the port. */
