@@ -15,7 +15,8 @@ OWN_PINS = "/run/vpnguard-bpf"
 NET_BIND_SERVICE, NET_ADMIN, NET_RAW, SYS_ADMIN, SYS_NICE, SYSLOG, PERFMON, BPF = 10, 12, 13, 21, 23, 34, 38, 39
 CAPABILITIES = {
     "gateway": {NET_BIND_SERVICE, NET_ADMIN, NET_RAW, SYS_NICE, SYSLOG, PERFMON, BPF},
-    **{part: {NET_ADMIN, PERFMON, BPF} for part in ("filter", "tap", "monitor")},
+    **{part: {NET_ADMIN, PERFMON, BPF} for part in ("filter", "tap")},
+    "monitor": {NET_ADMIN, NET_RAW, PERFMON, BPF},
     "containers": {NET_BIND_SERVICE, NET_ADMIN, SYS_ADMIN, PERFMON, BPF},
     "metrics": set(),
 }
