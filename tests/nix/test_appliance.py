@@ -46,7 +46,8 @@ def test_the_resolver_that_networkd_brings_knows_no_public_server(found):
 def test_each_part_opens_the_firewall_unless_told_not_to(found):
     opened, closed = found["firewall"]
     assert sorted(opened["ports"]) == [22, 500, 4500, 4789, 8473, 8474, 9100] and opened["rules"].count("accept") == 3
-    assert (closed["ports"], closed["rules"]) == ([], "")
+    # What is left is inside the cluster's encryption, or the answers to a gateway's own pings inside.
+    assert closed["ports"] == [8473] and closed["rules"].count("accept") == closed["rules"].count("echo-reply") == 1
 
 
 def test_an_appliances_keys_outlast_a_reboot(found):
