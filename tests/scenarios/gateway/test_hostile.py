@@ -102,8 +102,9 @@ def test_rekeys_by_both_ends_at_once_lose_nothing(sites, delay):
     swanctl = {
         name: f"cd {net.gateway[name].home}/run/gateway/charon; {BUILD}/strongswan/sbin/swanctl" for name in "ab"
     }
-    # strongSwan's timers never rekey an SA that is still replacing another, and it cannot cope with that.
-    states = f"({swanctl['a']} --list-sas; {swanctl['b']} --list-sas) | grep -oE ', [A-Z]+,' | grep -v DELETED | xargs"
+    # strongSwan's timers never rekey an SA that is still replacing another. The next test does.
+    listed = f"({swanctl['a']} --list-sas; {swanctl['b']} --list-sas)"
+    states = f"{listed} | grep -oE ', [A-Z]+,|(active|queued):' | grep -vE 'DELETED|CONNECTING' | xargs"
     settle = f'until [ "$({states})" = ", ESTABLISHED, , INSTALLED, , ESTABLISHED, , INSTALLED," ]; do :; done'
     with net.unbroken("a", "b", 200):
         for number in range(int(os.environ.get("VPNGUARD_REKEYS", "100"))):
@@ -112,6 +113,31 @@ def test_rekeys_by_both_ends_at_once_lose_nothing(sites, delay):
             net.wan.succeed(f"{settle}; {' '.join(both)} wait")
     assert net.gateway["a"].log.read_text().count("rekey collision") >= 500 * delay
     assert [net.peer(*ends)["received"]["lost"] for ends in ("ab", "ba")] == [0, 0]
+
+
+def test_a_tunnel_returns_when_a_child_is_replaced_before_its_collision_is_settled(sites):
+    net = sites(leakage=SLOW)
+    swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/gateway/charon"; {BUILD}/strongswan/sbin/swanctl'
+    at_rest = f"! ({swanctl} --list-sas | grep -E 'active:|queued:')"
+    ike_from_b = "ip saddr 192.0.2.2 udp sport 4500 @th,64,32 0"
+    # The nonces decide who wins, and it takes a win by b.
+    for _ in range(25):
+        filter_wan(net, f"{ike_from_b} drop")
+        for name, other in "ba", "ab":
+            net.gateway[name].succeed(f"{swanctl} --rekey --child {other}; sleep 0.3")
+        # Its requests pass, and its answers do not.
+        filter_wan(net, f"{ike_from_b} @th,248,8 & 0x20 != 0 drop")
+        net.gateway["b"].wait_until_succeeds(at_rest)
+        net.gateway["b"].succeed(f"{swanctl} --rekey --child a; sleep 0.3")
+        net.gateway["b"].wait_until_succeeds(at_rest)
+        filter_wan(net, "accept")
+        net.gateway["a"].wait_until_succeeds(at_rest)
+        if "keeping peer's CHILD_SA" in net.gateway["a"].log.read_text():
+            break
+    else:
+        pytest.fail("the rekeys never collided")
+    net.gateway["b"].wait_until_succeeds(f"! ({swanctl} --list-sas | grep DELETED)")
+    net.wait_for_traffic()
 
 
 def test_steps_of_the_clock_lose_nothing_and_earn_no_token(sites, monkeypatch):

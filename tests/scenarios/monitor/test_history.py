@@ -63,10 +63,11 @@ def test_an_analyst_gets_lookups_flows_and_packets_from_an_alert_in_three_comman
     assert "10.1.0.77" not in told and [line[:19] for line in told.splitlines()] == sorted(
         line[:19] for line in told.splitlines()
     )
-    assert eventually(lambda: b"Basic YTpi" in b"".join(exported(monitor, tmp_path, host)), 10)
+    # Packets are written a moment after their records.
+    assert eventually(lambda: sum(map(len, exported(monitor, tmp_path, host))) > 3_000_000, 10)
     packets = exported(monitor, tmp_path, host)
     assert any(b"\x05files\x04test" in packet for packet in packets), "what came before the alert"
-    assert sum(map(len, packets)) > 3_000_000 and exported(monitor, tmp_path, "10.1.0.77") == []
+    assert b"Basic YTpi" in b"".join(packets) and exported(monitor, tmp_path, "10.1.0.77") == []
 
     assert "10.9.0.1:9" in monitor.succeed("vpnguard history 10.1.0.77")
     assert "2001:db8::254" in monitor.succeed("vpnguard history fd00:1::10 --kind flow")

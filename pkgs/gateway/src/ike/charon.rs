@@ -48,6 +48,8 @@ struct Process {
 pub struct Charon {
     process: Process,
     vici: UnixStream,
+    /// The way to it for the peers' messages, until that is opened.
+    shut: Option<Arc<PluginSocket>>,
 }
 
 fn read_messages(
@@ -118,14 +120,13 @@ impl Charon {
         let _ = prlimit(Some(Pid::from_child(&child)), Resource::Data, limit);
 
         let (requests, events) = (Arc::new(requests), Arc::new(events));
-        tell(Event::Charon(Some(events.clone())));
         let (for_requests, for_notices) = (tell.clone(), tell.clone());
         let readers = vec![
             read_messages(requests.clone(), move |message| match Query::parse(message) {
                 Some(query) => _ = requests.send(answer(query, &mut lock(&vouchers)).as_bytes()),
                 None => for_requests(Event::Request(Request::parse(message), requests.clone())),
             }),
-            read_messages(events, move |message| {
+            read_messages(events.clone(), move |message| {
                 if let Some(notice) = Notice::parse(message) {
                     for_notices(Event::Notice(notice));
                 }
@@ -148,9 +149,16 @@ impl Charon {
         };
         vici.set_read_timeout(Some(PATIENCE))?;
         vici.set_write_timeout(Some(PATIENCE))?;
-        let mut charon = Self { process, vici };
+        let mut charon = Self { process, vici, shut: Some(events) };
         charon.exchange(&Message::new(vici::REGISTER, "list-sa"))?;
         Ok(charon)
+    }
+
+    /// Once it has its connections. Until then, it would tell a caller that they have no proposal in common.
+    pub fn open(&mut self) {
+        if let Some(events) = self.shut.take() {
+            (self.process.tell)(Event::Charon(Some(events)));
+        }
     }
 
     pub fn pid(&self) -> u32 {

@@ -297,6 +297,7 @@ impl Supervisor {
             }
         }
         self.loaded = new;
+        self.charon()?.open();
         Ok(())
     }
 
