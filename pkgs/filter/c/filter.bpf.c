@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The flood and scan filter. XDP decides; a tc program on the way out learns what is a reply. */
 #include "cookies.h"
+#include "favourite.h"
 #include "learn.h"
 #include "unproven.h"
 
@@ -20,8 +21,10 @@ __noinline int judge(struct xdp_md *frame, struct packet *p)
 	int is_stream = (p->tcp_flags & (SYN | ACK)) == ACK;
 	struct flow *flow = is_stream ? find_flow(&p->tuple, now) : 0;
 
-	if (has_paid(flow, p->length, now))
+	if (has_paid(flow, p->length, now)) {
+		favour(flow, p);
 		return PASS_CONNECTION;
+	}
 	struct ban *ban = find_ban(&p->tuple, key, now);
 
 	if (ban && ban->reason == MANUAL)
@@ -62,7 +65,7 @@ int vpnguard_filter(struct xdp_md *frame)
 {
 	void *start = (void *)(long)frame->data, *end = (void *)(long)frame->data_end;
 	__u32 length = end - start;
-	struct packet p = {};
+	struct packet p __attribute__((aligned(8))) = {};
 	int verdict = DROP_MALFORMED;
 
 	p.shape = parse(start, end, &p, 0);
@@ -72,7 +75,7 @@ int vpnguard_filter(struct xdp_md *frame)
 		verdict = PASS_LINK_LAYER;
 	} else if (p.shape != MALFORMED && p.length <= length) {
 		p.length = length;
-		verdict = judge(frame, &p);
+		verdict = is_favoured(&p, length) ? PASS_CONNECTION : judge(frame, &p);
 	}
 	count(verdict & ~WORTH_A_COOKIE, length);
 	if (verdict < DROP_MALFORMED || settings.monitor_only)
