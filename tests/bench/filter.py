@@ -14,7 +14,7 @@ from harness.sieve import Sieve
 
 from . import flood
 
-RUNS, LOOPS = 3, 30_000_000
+RUNS, PAIRS, LOOPS = 3, 61, 30_000_000
 OURS, NFTABLES, XDP_FILTER, PASS, DROP = "vpnguard", "nftables", "xdp-filter", "empty XDP_PASS", "empty XDP_DROP"
 RULES = """table netdev limits {
     set sources { type ipv4_addr; flags dynamic, timeout; timeout 1m; }
@@ -129,10 +129,10 @@ def stream(net: Lab, options: str, tunnel: bool = False) -> float:
 
 
 def honest() -> dict[str, bool]:
-    print(f"\nOne honest TCP stream; median of {7 * RUNS} runs of 1 s, by turns")
+    print(f"\nOne honest TCP stream; median of {PAIRS} runs of 1 s, by turns")
     contenders: dict[str, Callable[[Lab], object]] = {PASS: empty("pass"), OURS: ours}
     runs: dict[str, list[float]] = {name: [] for name in contenders}
-    for name, prepare in list(contenders.items()) * 7 * RUNS:
+    for name, prepare in list(contenders.items()) * PAIRS:
         prepare(net := machine())
         runs[name].append(stream(net, "-t 1 --affinity 0,1"))
     for name, rates in runs.items():

@@ -41,19 +41,28 @@ static __always_inline int is_favoured(const struct packet *p, __s32 bytes)
 	return 1;
 }
 
-/* For a flow that has passed every check in this tick. The last one gets back what it has left. */
-static __always_inline void favour(struct flow *flow, const struct packet *p)
+/* Returns the place if it is free, or can be freed by giving its connection back what is left. */
+static __always_inline struct favourite *vacate(__s32 bytes)
 {
 	struct favourite *held = favourite();
 
-	if (!held || covers(held, p->length))
-		return;
-	struct flow *last = bpf_map_lookup_elem(&flows, &held->tuple);
+	if (!held || covers(held, bytes))
+		return 0;
+	struct flow *last =
+	    held->packets || held->bytes ? bpf_map_lookup_elem(&flows, &held->tuple) : 0;
 
 	if (last) {
 		last->packets_paid += held->packets;
 		last->bytes_paid += held->bytes;
 	}
-	*held = (struct favourite){p->tuple, bpf_jiffies64(), flow->packets_paid, flow->bytes_paid};
+	held->packets = held->bytes = 0;
+	return held;
+}
+
+/* For a flow that has passed every check in this tick. */
+static __always_inline void favour(struct favourite *place, struct flow *flow,
+				   const struct tuple *tuple)
+{
+	*place = (struct favourite){*tuple, bpf_jiffies64(), flow->packets_paid, flow->bytes_paid};
 	flow->packets_paid = flow->bytes_paid = 0;
 }

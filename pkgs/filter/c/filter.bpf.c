@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The flood and scan filter. XDP decides; a tc program on the way out learns what is a reply. */
 #include "cookies.h"
-#include "favourite.h"
 #include "learn.h"
 #include "unproven.h"
 
@@ -21,10 +20,8 @@ __noinline int judge(struct xdp_md *frame, struct packet *p)
 	int is_stream = (p->tcp_flags & (SYN | ACK)) == ACK;
 	struct flow *flow = is_stream ? find_flow(&p->tuple, now) : 0;
 
-	if (has_paid(flow, p->length, now)) {
-		favour(flow, p);
+	if (has_paid(flow, p->length, now))
 		return PASS_CONNECTION;
-	}
 	struct ban *ban = find_ban(&p->tuple, key, now);
 
 	if (ban && ban->reason == MANUAL)

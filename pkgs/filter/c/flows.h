@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ban.h"
+#include "favourite.h"
 
 /* How many packets a busy TCP connection pays for at once. */
 #define BATCH 32
@@ -105,8 +106,14 @@ static __always_inline enum verdict judge_connection(struct packet *p, struct fl
 	}
 	int passes = admit(&source->connections, &settings.connections, p->length, now);
 
-	if (passes && p->tuple.protocol == IPPROTO_TCP)
+	if (passes && p->tuple.protocol == IPPROTO_TCP) {
+		/* First, or it would pay again for what it is about to get back. */
+		struct favourite *place = vacate(p->length);
+
 		pay_ahead(flow, source, p->length, now);
+		if (place && flow->packets_paid > 0)
+			favour(place, flow, &p->tuple);
+	}
 	return record(source, passes ? PASS_CONNECTION : DROP_CONNECTION_LIMIT, p->length, now);
 }
 

@@ -69,12 +69,13 @@ def test_a_connection_has_a_limit_of_its_own(sieve):
     assert filter.counts()["connectionLimit"] > 0 and filter.bans() == {}
 
 
-def test_a_busy_connection_pays_for_every_packet_and_meets_a_ban(sieve):
+@pytest.mark.parametrize("streams", ["", "-P 8 -l 2000 -N"], ids=["alone", "by turns, in packets of two sizes"])
+def test_a_busy_connection_pays_for_every_packet_and_meets_a_ban(sieve, streams):
     filter = sieve()
     filter.machine.succeed("iperf3 --server --daemon --one-off")
     filter.machine.wait_until_succeeds("ss -Htln sport 5201 | grep .")
-    filter.wan.succeed(f"timeout 20 iperf3 -c 192.0.2.1 -B {filter.source('198.18.0.2')} -t 20 &>/dev/null &")
-    assert eventually(lambda: filter.counts()["connection"] > 20_000, 15)
+    filter.wan.succeed(f"timeout 20 iperf3 -c 192.0.2.1 -B {filter.source('198.18.0.2')} -t 20 {streams} &>/dev/null &")
+    assert eventually(lambda: filter.counts()["connection"] > 50_000, 15)
     filter.machine.succeed("vpnguard filter ban 198.18.0.0/24; sleep 0.1")
     (source,) = (
         one
