@@ -1,4 +1,4 @@
-.PHONY: all demo test lint test-vm test-podman test-cluster test-kubernetes test-kasan test-churn test-stock test-nix test-interop test-upgrade test-faults fuzz options bench
+.PHONY: all demo test lint test-vm test-podman test-cluster test-kubernetes test-conformance test-kasan test-churn test-stock test-nix test-interop test-upgrade test-faults fuzz options bench
 
 all:
 	@pkgs/debian/build
@@ -23,6 +23,9 @@ test-podman: all
 
 test-kubernetes: all
 	@tests/run kubernetes
+
+test-conformance: all
+	@tests/run conformance
 
 test-kasan: all
 	@tests/run kasan

@@ -16,6 +16,7 @@ OPTIONS = {"tenants": {f"t{number}": {} for number in range(200)}, "quarantine":
 WAYS = {
     "ours": "ours",
     "request": "  its request to the agent alone",
+    "idle": "  a request that does nothing",
     "nothing": "  waking the processes alone",
     "veth": "namespace, veth made in place",
     "moved": "namespace, veth moved in",

@@ -90,6 +90,8 @@ static void set_up(int number, int host, const char *request)
 
 	if (is("nothing"))
 		return;
+	if (is("idle"))
+		return enrol("{\"stop\":\"nobody\"}\n");
 	if (is("ours") || is("request")) {
 		must(setns(empty, CLONE_NEWNET));
 		if (is("ours"))
@@ -189,7 +191,7 @@ int main(int argc, char **argv)
 	mkdir(CGROUP, 0755);
 	empty = must(open("/run/netns/vpnguard", O_RDONLY));
 	/* The bridges go when this namespace does. */
-	if (!is("ours") && !is("request"))
+	if (!is("ours") && !is("request") && !is("idle"))
 		must(unshare(CLONE_NEWNET));
 	for (int number = 0; number < count; number++) {
 		if (!must(fork())) {

@@ -42,8 +42,8 @@ class Etcd:
         command = f"{os.environ['VPNGUARD_ETCDCTL']} --endpoints {ENDPOINT} {keys} {arguments}"
         return self.machine.wait_until_succeeds(command)
 
-    def start(self) -> None:
-        flags = f"--data-dir {self.data} --listen-client-urls {ENDPOINT} --advertise-client-urls {ENDPOINT}"
+    def start(self, more: str = "") -> None:
+        flags = f"{more} --data-dir {self.data} --listen-client-urls {ENDPOINT} --advertise-client-urls {ENDPOINT}"
         flags += f" --cert-file {self.keys}/etcd.pem --key-file {self.keys}/etcd.key"
         flags += f" --client-cert-auth --trusted-ca-file {self.keys}/ca.pem"
         command = f"echo $$ >{self.data}.pid; exec {os.environ['VPNGUARD_ETCD']} {flags}"

@@ -30,16 +30,16 @@ def archive(files: Mapping[str, bytes], links: Mapping[str, str]) -> bytes:
     return packed.getvalue()
 
 
-def save(file: Path, name: str, command: list[str], contents: Mapping[str, Path]) -> None:
+def save(file: Path, names: list[str], process: Mapping[str, list[str]], contents: Mapping[str, Path]) -> None:
     """In the format of `docker save`."""
     layer = archive({path: source.read_bytes() for path, source in contents.items()}, MERGED)
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Cmd": command, "Env": ["PATH=/usr/bin:/usr/sbin"]},
+        "config": {**process, "Env": ["PATH=/usr/bin:/usr/sbin"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": names, "Layers": ["layer.tar"]}]
     parts = {"config.json": json.dumps(config).encode(), "manifest.json": json.dumps(manifest).encode()}
     file.write_bytes(archive(parts | {"layer.tar": layer}, {}))
 
@@ -58,6 +58,6 @@ def build(folder: Path) -> None:
     """`busybox` also stands for the pause image, and `vpnguard` for the one that the flake builds."""
     folder.mkdir()
     busybox = {"busybox": debian() / "usr/bin/busybox"}
-    save(folder / "busybox.tar", "localhost/busybox:latest", ["/busybox", "sleep", "1d"], busybox)
+    save(folder / "busybox.tar", ["localhost/busybox:latest"], {"Cmd": ["/busybox", "sleep", "1d"]}, busybox)
     tools = [debian() / "usr" / path for path in ("bin/ip", "bin/wg", "sbin/bridge", "sbin/nft", "sbin/conntrack")]
-    save(folder / "agent.tar", "localhost/vpnguard:latest", [], with_libraries([BUILD / "bin/vpnguard", *tools]))
+    save(folder / "agent.tar", ["localhost/vpnguard:latest"], {}, with_libraries([BUILD / "bin/vpnguard", *tools]))

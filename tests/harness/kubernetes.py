@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -178,8 +178,9 @@ class Kubernetes(cluster.Cluster):
             files = {"certFile": f"{keys}/agent.pem", "keyFile": f"{keys}/agent.key", "caFile": f"{keys}/ca.pem"}
             host.configure(kubernetes={"certificate": files})
             host.start_agent()
-        for name in ["busybox", "agent"][: 1 + is_pod]:
-            machine.wait_until_succeeds(f"sleep 1; ctr -n k8s.io image import {HOME}/{name}.tar", timeout=300)
+        for image in HOME.glob("*.tar"):
+            if is_pod or image.stem != "agent":
+                machine.wait_until_succeeds(f"sleep 1; ctr -n k8s.io image import {image}", timeout=300)
         serving = {"tlsCertFile": f"{keys}/etcd.pem", "tlsPrivateKeyFile": f"{keys}/etcd.key"}
         containers.write(machine, "/etc/kubelet.json", KUBELET | serving)
         flags = f"--config /etc/kubelet.json --kubeconfig {self.config} --node-ip {host.site.wan}"
@@ -193,8 +194,12 @@ class Kubernetes(cluster.Cluster):
 
 
 @contextlib.contextmanager
-def running(options: Tree) -> Iterator[Kubernetes]:
+def running(options: Tree, save_image: Callable[[Path], None] | None = None) -> Iterator[Kubernetes]:
+    """`save_image` makes one more image for the nodes."""
     probes.build()
     cluster.prepare()
-    with cluster.started(kubernetes := Kubernetes(options | {"kubernetes": {"enable": True, "server": SERVER}})):
+    kubernetes = Kubernetes(options | {"kubernetes": {"enable": True, "server": SERVER}})
+    if save_image:
+        save_image(HOME / "more.tar")
+    with cluster.started(kubernetes):
         yield kubernetes

@@ -51,8 +51,9 @@ def test_a_node_port_leads_to_its_pods_from_any_node(k8s):
         found = tenants.evaluate(OUTSIDE, f"[outcome(ask, *to, 1, 5) for to in {closed}]")
         assert set(found) <= {"silence", "ECONNREFUSED"}
         assert "set containers.tenants.blue.podClients" in str(k8s.hosts[1].status()["warnings"])
-        foreign = f"[outcome(ask, node, 30100, 1, 5) for node in {NODES}]"
-        assert "echo" not in str(evaluate(k8s, foreign, "bank/victim", "server"))
+        asking = f"[outcome(ask, node, 30100, 1, 5) for node in {NODES}]"
+        assert evaluate(k8s, asking) == [f"echo-1 {address(k8s, 'shop/client')}"] * 2
+        assert "echo" not in str(evaluate(k8s, asking, "bank/victim", "server"))
         # Only a node that has judged a client may pass it on.
         inner = f"[outcome(ask, '{INNER}', port, 1, 5) for port in (30100, 30101)]"
         assert tenants.evaluate(k8s.hosts[1].machine, inner) == ["silence"] * 2
@@ -164,3 +165,37 @@ def test_an_ingress_controller_serves_its_own_tenants_deployment(k8s):
         assert evaluate(k8s, fetching, "bank/victim", "server") == [other]
     k8s.control(f"delete -f {optional}")
     node.succeed("nft delete table ip api")
+
+
+def test_pods_that_wait_for_their_tenant_wait_side_by_side(k8s):
+    node, count = k8s.hosts[1].machine, 10
+    cgroups = " ".join(f"/sys/fs/cgroup/stray-u{number}" for number in range(count))
+    script = f"""mkdir {cgroups}; SECONDS=0
+    for n in $(seq 0 {count - 1}); do
+      echo '{{"runtimeConfig": {{"cgroupPath": "/stray-u'$n'"}}}}' | CNI_COMMAND=ADD CNI_CONTAINERID=stray$n \\
+        CNI_ARGS="K8S_POD_NAMESPACE=nobody;K8S_POD_NAME=stray$n;K8S_POD_UID=u$n" vpnguard containers cni &
+    done; wait; rmdir {cgroups}; echo $SECONDS"""
+    *answers, seconds = node.succeed(script, timeout=300).splitlines()
+    assert len(answers) == count and all("has no pod nobody/stray" in answer for answer in answers)
+    assert int(seconds) < 3 * count, "each waits for 3 s, so this is the least that taking turns would take"
+
+
+def test_an_agent_backs_off_from_a_server_that_it_distrusts_and_reads_its_new_authority(k8s):
+    node, keys = k8s.hosts[1], k8s.etcd.keys
+    etcd.certify(other := kubernetes.HOME / "old-pki", "old")
+    node.machine.succeed(f"echo {shlex.quote((other / 'ca.pem').read_text())} >/run/api-ca.pem")
+    node.stop_agent()
+    node.configure(kubernetes={"certificate": {"caFile": "/run/api-ca.pem"}})
+    # The kubelet keeps the connection that it has.
+    rule = "type filter hook output priority 0; tcp dport 6443 tcp flags syn / syn,ack counter"
+    node.machine.succeed(f"nft 'table ip calls {{ chain out {{ {rule}; }}; }}'")
+    node.start_agent()
+    node.machine.wait_until_succeeds("sleep 1; vpnguard status | grep 'cannot be followed.*certificate'")
+    calls = node.machine.succeed(
+        "sleep 30; nft list table ip calls | grep -oP 'packets \\K\\d+'; nft delete table ip calls"
+    )
+    assert 5 * 2 <= int(calls) <= 5 * 10, "five kinds of object, each asked for ever more rarely"
+    pid = node.status()["pid"]
+    node.machine.succeed(f"cp {keys}/ca.pem /run/api-ca.pem")
+    k8s.wait_until_joined(node)
+    assert node.status()["pid"] == pid

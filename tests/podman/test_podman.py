@@ -111,6 +111,23 @@ def test_the_services_of_a_compose_file_find_each_other_and_not_another_tenants(
     assert is_closed(8082) and fetched(8083)[0] == "blue-web"
 
 
+def test_a_service_whose_network_the_override_forgets_is_refused(host):
+    ran = {"image": IMAGE, "command": ["echo", "RAN"], "networks": ["back"]}
+    containers.write(host.machine, "/run/half/compose.yaml", {"services": {"db": ran}, "networks": {"back": {}}})
+
+    def up(networks):
+        containers.write(host.machine, "/run/half/compose.override.yaml", {"networks": networks})
+        return host.machine.succeed("cd /run/half; podman-compose up 2>&1 || true", timeout=1200)
+
+    printed = up({"default": {"driver": "vpnguard", "driver_opts": {"tenant": "red"}}})
+    assert "the compose network half_back is in no tenant" in printed and "RAN" not in printed
+    # Other containers are left alone.
+    podman(host, "network create --disable-dns plain")
+    assert run(host, "--network plain", "echo RAN") == "RAN\n"
+    podman(host, "network rm --force half_back")
+    assert "RAN" in up({"back": {"labels": {"vpnguard.tenant": "none"}}})
+
+
 def test_names_and_the_host_are_within_the_tenants_policy(host):
     look_up = "nslookup -type=a example.org. 2>&1 | grep -o 198.51.100.7 || echo none"
     asking = f"{look_up}; (echo; sleep 3) | nc host.containers.internal 7 2>/dev/null | grep -o host || echo none"

@@ -39,6 +39,28 @@ need_trixie() {
 }
 
 # Debian has no API server, kubelet or ingress controller.
+# Kubernetes' own tests, and the program in their pods. No package has them built.
+need_conformance() {
+  local version=34.3
+  export VPNGUARD_CONFORMANCE=$CACHE/conformance-1.$version
+  [ ! -x "$VPNGUARD_CONFORMANCE/e2e.test" ] || return 0
+  need_go
+  say "building Kubernetes' conformance tests in $VPNGUARD_CONFORMANCE"
+  rm -rf "$VPNGUARD_CONFORMANCE"
+  mkdir -p "$VPNGUARD_CONFORMANCE"
+  (
+    cd "$VPNGUARD_CONFORMANCE" || exit
+    export CGO_ENABLED=0 GOWORK=off GOFLAGS=-mod=mod
+    quietly go mod download "k8s.io/kubernetes@v1.$version"
+    cp -r --no-preserve=mode "$(go env GOMODCACHE)/k8s.io/kubernetes@v1.$version" source
+    # The module leaves out its inner ones, which are published apart.
+    sed -i -E "s|=> \./staging/src/(.*)|=> \1 v0.$version|" source/go.mod
+    quietly go -C source build -ldflags=-s -o ../agnhost ./test/images/agnhost
+    quietly go -C source test -c -vet=off -ldflags=-s -o ../e2e.test ./test/e2e
+    rm -r source
+  )
+}
+
 need_kubernetes() {
   local version=1.34.3 traefik=3.7.1
   export VPNGUARD_KUBERNETES=$CACHE/kubernetes-$version-$traefik/bin

@@ -17,6 +17,7 @@ enum constant {
 	/* How many of a container's ports stand for those that it listens on. */
 	ALIASES = 16,
 	MAX_BACKENDS = 256,
+	MAX_FRONTENDS = 32768,
 	MAX_REQUEST = 8192,
 	/* Of a pod's NetworkPolicies, with one for each port or range. */
 	MAX_PERMITS = 256,

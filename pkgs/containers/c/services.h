@@ -6,8 +6,11 @@
 
 /* How many Services one socket can tell apart in its answers. */
 #define REMEMBERED 8
+/* The address of a node port. */
+#define ANY_NODE 0xffffffff
 
-/* With network 0, it is some tenant's, and so is closed to the others. */
+/* With network 0, it is some tenant's, and so is closed to the others. With port 0 too, it is a
+ * node. */
 struct service {
 	__u64 network;
 	__be32 address;
@@ -37,7 +40,7 @@ struct affinity {
 };
 
 TABLE(affinities, LRU_HASH, 0, struct affinity, struct backend, 1);
-TABLE(services, HASH, BPF_F_NO_PREALLOC, struct service, struct backends, 32768);
+TABLE(services, HASH, BPF_F_NO_PREALLOC, struct service, struct backends, MAX_FRONTENDS);
 TABLE(dials, SK_STORAGE, BPF_F_NO_PREALLOC, int, struct dialled, 0);
 
 /* Returns REMEMBERED if the socket has reached no Service there. */
@@ -69,6 +72,17 @@ __noinline __u32 keep_to(const struct backends *backends, const struct affinity 
 	return other;
 }
 
+static __always_inline struct backends *find_backends(const struct service *service)
+{
+	struct backends *backends = bpf_map_lookup_elem(&services, service);
+	struct service node = {0, service->address, 0, IPPROTO_TCP}, node_port = *service;
+
+	node_port.address = ANY_NODE;
+	return backends || !bpf_map_lookup_elem(&services, &node)
+		   ? backends
+		   : bpf_map_lookup_elem(&services, &node_port);
+}
+
 /* Returns an errno. It changes `to` only if that is a Service of the pod's tenant. */
 static __always_inline int to_backend(struct bpf_sock *sk, __u32 zone, struct end *to)
 {
@@ -78,7 +92,7 @@ static __always_inline int to_backend(struct bpf_sock *sk, __u32 zone, struct en
 		return 0;
 
 	struct service service = {pod->network, to->address.words[3], to->port, to->protocol};
-	struct backends *backends = bpf_map_lookup_elem(&services, &service);
+	struct backends *backends = find_backends(&service);
 	struct dialled *dialled =
 	    bpf_sk_storage_get(&dials, sk, NULL, backends ? BPF_SK_STORAGE_GET_F_CREATE : 0);
 	__u64 at;

@@ -29,6 +29,7 @@ pub const ALIASES: usize = constant::ALIASES.0 as usize;
 pub const MAX_LEVELS: usize = constant::LEVELS.0 as usize;
 pub const MAX_RULES: usize = constant::MAX_RULES.0 as usize;
 pub const MAX_BACKENDS: usize = constant::MAX_BACKENDS.0 as usize;
+pub const MAX_FRONTENDS: usize = constant::MAX_FRONTENDS.0 as usize;
 pub const MAX_PERMITS: usize = constant::MAX_PERMITS.0 as usize;
 pub const MAX_TRACKED: u32 = constant::MAX_TRACKED.0;
 pub const GUARDED: usize = constant::GUARDED.0 as usize;

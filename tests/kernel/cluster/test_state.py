@@ -34,6 +34,18 @@ def test_a_watch_that_has_been_compacted_away_is_made_anew(both, a):
     both.wait_until_joined(a)
 
 
+def test_progress_notices_carry_a_watch_past_a_compaction(both, a):
+    # By default they come every ten minutes, which is why the last test's watch was lost.
+    both.etcd.stop()
+    both.etcd.start("--experimental-watch-progress-notify-interval 1s")
+    both.wait_until_joined(a)
+    resyncs = a.status()["cluster"]["resyncs"]
+    compact(both)
+    # Longer than the silence after which a watch is made anew.
+    a.machine.succeed("sleep 25")
+    assert a.status()["cluster"]["resyncs"] == resyncs
+
+
 def test_hosts_log_in_to_an_etcd_that_has_users(both, a, b):
     def administer(*commands):
         for command in commands:

@@ -108,3 +108,13 @@ def test_an_outage_longer_than_the_logs_loses_the_oldest_and_says_so(mirror, tmp
     siem.start()
     assert eventually(lambda: siem.status()["gaps"] == 1 and not siem.status()["waitingBytes"], 40), siem.status()
     assert 4000 in siem.ports() and 2 not in siem.ports() and len(siem.ports()) == len(siem.received())
+
+    # A power cut may take the end of a log, though it has been sent.
+    siem.alert(range(5001, 5004))
+    log = siem.monitor.home / "logs/eve.json"
+    assert eventually(lambda: 5003 in siem.ports() and not siem.status()["waitingBytes"], 40)
+    siem.monitor.stop("monitor")
+    log.write_text(log.read_text().splitlines(keepends=True)[0])
+    siem.monitor.start("monitor")
+    siem.alert([6000])
+    assert eventually(lambda: 6000 in siem.ports(), 40)

@@ -126,6 +126,12 @@ def test_the_history_gives_way_before_the_disk_is_full(mirror):
     assert free / 2 < status_of(monitor, "monitor")["history"]["roomBytes"] < free
 
 
+def test_packets_that_were_kept_count_against_the_room_when_no_more_are(mirror):
+    tap = mirror(CABLE | {"history": {"maxSize": "16MiB", "packets": {"enable": False}}})
+    (tap.monitor.home / "logs/packets.pcapng.1").write_bytes(bytes(5 << 20))
+    assert eventually(lambda: status_of(tap.monitor, "monitor")["history"]["roomBytes"] == 11 << 20, 10)
+
+
 def test_saved_records_of_either_suricata_are_read_and_kept_from_the_terminal(tmp_path):
     def record(second, dns):
         ends = {"src_ip": "fd00:0000:0000:0000:0000:0000:0000:0001", "dest_ip": "10.0.0.53", "proto": "UDP"}
@@ -182,6 +188,8 @@ def test_the_gateways_findings_and_the_filters_bans_are_alerts_that_no_host_can_
     # One that comes while the monitor's daemon is down is sent again, and none is written twice.
     monitor.stop("monitor")
     gateway.succeed(f"vpnguard gateway cut {HOST}; sleep 3")
+    # As a full disk leaves it.
+    monitor.succeed(f"printf '{{half' >>{monitor.home}/logs/findings.json")
     monitor.start("monitor")
     monitor.wait_until_succeeds("vpnguard alerts | grep 'cut off'")
     ids = [json.loads(line)["alert"]["signature_id"] for line in monitor.succeed("vpnguard alerts --json").splitlines()]

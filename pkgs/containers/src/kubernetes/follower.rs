@@ -1,6 +1,6 @@
 //! What the agent does for Kubernetes' pods.
 
-use super::services::{Backends, Frontend, Services};
+use super::services::{ANY_NODE, Backends, Frontend, Services};
 use super::{api::Api, api::Kind, api::pod_name, fences::Fences, watch::Watcher};
 use crate::generated::types::{backend, backends, service};
 use crate::kernel::policies;
@@ -129,6 +129,9 @@ impl Follower {
         let clashes =
             services.node_ports.extract_if(.., |one| taken.contains(&(one.protocol.number(), one.port)));
         services.warnings.extend(clashes.map(|one| format!("the node port {} of tenant {} is not served here, since a container publishes that port; choose another", one.port, one.tenant)));
+        services.table.retain(|one, _| {
+            *one.address.ip() != ANY_NODE || !taken.contains(&(key(one).protocol as u8, one.address.port()))
+        });
         policies::set_node_ports(&agent.records.tables, &services.node_ports)?;
         let mut roster = agent.roster();
         (roster.service_names, roster.node_ports) = (Some(services.names), services.node_ports);

@@ -30,6 +30,8 @@ objects! {
     Metadata { namespace: String, name: String, uid: String, labels: Labels }
     Spec {
         // A Service's.
+        #[serde(rename = "type")]
+        kind: String,
         #[serde(rename = "clusterIPs")]
         cluster_ips: Vec<String>,
         ports: Vec<Port>,
@@ -52,6 +54,8 @@ objects! {
         phase: String,
         #[serde(rename = "podIPs")]
         pod_ips: Vec<PodIp>,
+        #[serde(rename = "hostIPs")]
+        host_ips: Vec<PodIp>,
     }
     PodIp { ip: String }
     Container { ports: Vec<Port> }

@@ -2,7 +2,7 @@
 
 use super::api::{Api, DNS_PORT, Kind, cluster_ip};
 use super::objects::{Metadata, Object, Port};
-use crate::generated::{GATEWAY, MAX_BACKENDS};
+use crate::generated::{GATEWAY, MAX_BACKENDS, MAX_FRONTENDS};
 use crate::services::{Names, NodePort, Record};
 use crate::{options::host::Containers, values::Label, values::Transport};
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,10 +10,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use vpnguard_options::Text;
 
 pub const MAX_PORTS: usize = 12_000;
+/// As a frontend's address, it stands for every node's.
+pub const ANY_NODE: Ipv4Addr = Ipv4Addr::BROADCAST;
 /// In DNS, for each tenant.
 const MAX_RECORDS: usize = 200_000;
 
-/// What a pod dials. With network 0, it is some tenant's.
+/// What a pod dials. With network 0, it is some tenant's. With port 0 too, it is a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Frontend {
     pub network: u64,
@@ -33,6 +35,8 @@ pub struct Services {
     pub table: BTreeMap<Frontend, Backends>,
     pub names: Names,
     pub node_ports: Vec<NodePort>,
+    /// The same as pods dial them. They get the room that is left in the table.
+    at_nodes: Vec<(Frontend, Backends)>,
     /// How many of the table's are Services' ports.
     pub ports: usize,
     pub warnings: Vec<String>,
@@ -124,6 +128,7 @@ impl Services {
             services.names.namespaces.insert(namespace.into(), network);
             services.add_resolver(network, options);
         }
+        services.add_nodes(api);
         services
     }
 
@@ -132,7 +137,8 @@ impl Services {
         let name = full_name(object, options);
         let mut add =
             |name: String, record| _ = self.names.own.entry((*network, name)).or_default().insert(record);
-        if !object.spec.external_name.is_empty() {
+        // The field stays when the type changes.
+        if object.spec.kind == "ExternalName" {
             return add(name, Record::Alias(object.spec.external_name.trim_end_matches('.').into()));
         }
         let mut add_host = |host: String, address, ports: &[Port]| {
@@ -204,6 +210,9 @@ impl Services {
             );
             self.table.insert(Frontend { network: 0, ..frontend }, Backends::default());
             if port.node_port != 0 {
+                let address = SocketAddrV4::new(ANY_NODE, port.node_port);
+                let backends = Backends { list: on(false).collect(), is_sticky };
+                self.at_nodes.push((Frontend { address, ..frontend }, backends));
                 let (tenant, near) = (service.tenant.clone(), on(true).collect());
                 let node_port = NodePort {
                     tenant,
@@ -243,6 +252,19 @@ impl Services {
             }
         }
         self.node_ports.push(node_port);
+    }
+
+    /// A pod that dials a node port goes straight to one of its pods. The nodes are known by their pods.
+    fn add_nodes(&mut self, api: &Api) {
+        let hosts = api.all(Kind::Pods).flat_map(|pod| &pod.status.host_ips);
+        let nodes = BTreeSet::<Ipv4Addr>::from_iter(hosts.filter_map(|one| one.ip.parse().ok()));
+        let node = |address| Frontend { network: 0, address: SocketAddrV4::new(address, 0), is_tcp: true };
+        let room = MAX_FRONTENDS.saturating_sub(self.table.len());
+        if !self.at_nodes.is_empty() && nodes.len() + self.at_nodes.len() > room {
+            self.warnings.push("pods cannot dial all of the node ports; have fewer Service ports".into());
+        }
+        let nodes = nodes.into_iter().map(|address| (node(address), Backends::default()));
+        self.table.extend(nodes.chain(self.at_nodes.drain(..)).take(room));
     }
 
     /// The cluster's own name server would tell of other tenants, so the agent answers in its place.

@@ -59,7 +59,7 @@ fn namespace(process: impl std::fmt::Display, kind: &str) -> Result<u64> {
     Ok(fs::metadata(&path).with_context(|| format!("cannot read {path}"))?.ino())
 }
 
-fn shares(pid: u32, kind: &str) -> Result<bool> {
+pub(super) fn shares(pid: u32, kind: &str) -> Result<bool> {
     Ok(namespace(pid, kind)? == namespace("self", kind)?)
 }
 

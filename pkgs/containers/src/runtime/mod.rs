@@ -2,6 +2,7 @@
 
 pub mod cni;
 mod complaint;
+mod compose;
 pub mod etc;
 pub mod handler;
 pub mod hook;

@@ -1,16 +1,13 @@
 //! The network driver `vpnguard`, a plugin of podman's netavark. Each such network stands for a tenant.
 
-use super::hook;
+use super::{hook, podman};
 use crate::messages::{Request, Started};
 use crate::values::{Label, Transport};
-use crate::{
-    PART, kernel::cgroup, leases::Lease, options::tenant::Published, subnets::hardware_address,
-    subnets::stable_id,
-};
+use crate::{PART, leases::Lease, options::tenant::Published, subnets::hardware_address, subnets::stable_id};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::{fs, net::IpAddr, net::Ipv4Addr, path::Path, process::ExitCode};
+use std::{net::IpAddr, net::Ipv4Addr, path::Path, process::ExitCode};
 use vpnguard_options::{Host, Text};
 use vpnguard_service::socket::{self, NotRunning};
 
@@ -97,14 +94,6 @@ fn published(
     Ok(all)
 }
 
-/// Whether crun has a process for it. At `podman restart`, crun still lists the one that has ended.
-fn is_made(id: &str) -> bool {
-    let status = hook::read_json::<Value>(fs::read(format!("/run/crun/{id}/status")), "crun's state")
-        .unwrap_or_default();
-    let started = status["pid"].as_u64().and_then(|pid| cgroup::started(pid.try_into().ok()?));
-    started.is_some() && started == status["process-start-time"].as_u64()
-}
-
 impl Call {
     fn lease(&self) -> Result<Lease> {
         hook::check_id(&self.container_id)?;
@@ -115,17 +104,18 @@ impl Call {
 
     fn set_up(&self, runtime: &Path) -> Result<Value> {
         let (mut lease, own) = (self.lease()?, &self.network_options);
+        let is_made = podman::process(&lease.id).is_some();
         ensure!(
             own.interface_name == "eth0",
             "a tenant's container has one network, on eth0; give it only that"
         );
         // `podman network reload` repeats the one that it has been told.
         ensure!(
-            own.static_mac.is_none() || is_made(&lease.id),
+            own.static_mac.is_none() || is_made,
             "its MAC address follows from its IP address; leave out --mac-address"
         );
         ensure!(
-            !is_made(&lease.id) || Lease::path(&crate::leases::folder(runtime), &lease.id).exists(),
+            !is_made || Lease::path(&crate::leases::folder(runtime), &lease.id).exists(),
             "it exists already, as podman has it for a user namespace or `network connect`; run it with --network=ns:{} and an annotation",
             crate::kernel::namespace::PATH
         );

@@ -1,11 +1,11 @@
-//! Stands between podman and crun. It changes nothing for a container that is in no tenant.
+//! Stands between podman and crun. It changes nothing in a container that is in no tenant.
 //!
 //! At `create`, it puts a container with a lease in the empty namespace. podman writes its /etc/hosts and
 //! /etc/resolv.conf only after that, so at `start` it takes from those what the user has asked for.
 
-use super::{complaint, etc, handler::option, hook, hook::MAX_JSON, hook::Plan};
+use super::{complaint, compose, etc, handler::option, hook, hook::MAX_JSON, hook::Plan};
 use crate::leases::{self, Lease};
-use crate::{kernel::namespace, messages::Request, requests::upstream, values::EtcFile};
+use crate::{kernel::cgroup, kernel::namespace, messages::Request, requests::upstream, values::EtcFile};
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
@@ -16,6 +16,13 @@ use vpnguard_options::read;
 
 /// The first that exists.
 const CRUN: [&str; 2] = ["/etc/vpnguard/crun", "/usr/bin/crun"];
+
+/// The one that crun has made for it. At `podman restart`, crun still lists the one that has ended.
+pub(super) fn process(id: &str) -> Option<u32> {
+    let status: Value = hook::read_json(fs::read(format!("/run/crun/{id}/status")), "crun's state").ok()?;
+    let pid = status["pid"].as_u64()?.try_into().ok()?;
+    (cgroup::started(pid)? == status["process-start-time"].as_u64()?).then_some(pid)
+}
 
 /// Whether podman has put another network's interface in the namespace that it made.
 fn has_interface(path: &str) -> Result<bool> {
@@ -83,14 +90,15 @@ fn prepare(runtime: &Path, words: &[String]) -> Result<()> {
             Ok(())
         };
     }
-    let folder = hook::etc_folder(runtime, id);
-    if before.last().is_some_and(|word| word == "start")
-        && let Ok(plan) = fs::read(folder.join(hook::PLAN))
-    {
-        start(runtime, id, &folder, serde_json::from_slice(&plan)?)?;
-        fs::remove_dir_all(folder)?;
+    if before.last().is_none_or(|word| word != "start") {
+        return Ok(());
     }
-    Ok(())
+    let folder = hook::etc_folder(runtime, id);
+    let Ok(plan) = fs::read(folder.join(hook::PLAN)) else {
+        return process(id).map_or(Ok(()), compose::check);
+    };
+    start(runtime, id, &folder, serde_json::from_slice(&plan)?)?;
+    Ok(fs::remove_dir_all(folder)?)
 }
 
 pub fn run(runtime: &Path, arguments: &[OsString]) -> Result<String> {

@@ -2,10 +2,10 @@
 
 use crate::roster::{judge, label, start};
 use serde_json::{Value, json};
-use std::collections::HashSet;
+use std::{collections::HashSet, net::Ipv4Addr};
 use vpnguard_containers::kubernetes::api::{Api, Kind, pod_name};
 use vpnguard_containers::kubernetes::objects::Object;
-use vpnguard_containers::kubernetes::services::{Frontend, Services};
+use vpnguard_containers::kubernetes::services::{ANY_NODE, Frontend, Services};
 use vpnguard_containers::{options::host::Containers, roster::Roster, roster::Run, runtime::pod};
 use vpnguard_options::SECOND;
 
@@ -122,6 +122,28 @@ fn services_past_the_limit_are_named() {
     let ports = Vec::from_iter((1..=12_001).map(|port| json!({ "port": port, "protocol": "UDP" })));
     let found = services(json!({ "ports": ports }), Value::Null);
     assert!(found.warnings[0].contains("12001 ports; keep to 12000") && found.table.len() == 2 * 12_000 + 2);
+}
+
+#[test]
+fn a_service_with_too_many_records_has_no_name_and_is_named() {
+    let endpoints =
+        Vec::from_iter((0..40_001_u32).map(|at| json!({ "addresses": [Ipv4Addr::from_bits(at + 1)] })));
+    let found = services(json!({ "clusterIPs": ["None"] }), json!(endpoints));
+    assert!(found.warnings[0].contains("past 200000 DNS records") && found.names.own.is_empty());
+}
+
+#[test]
+fn node_ports_get_the_room_that_is_left_among_what_pods_dial() {
+    let ports = |count| {
+        let all =
+            (1..=count).map(|port| json!({ "port": port, "protocol": "UDP", "nodePort": 20_000 + port }));
+        services(json!({ "ports": Vec::from_iter(all) }), Value::Null)
+    };
+    let at_nodes = |found: &Services| found.table.keys().filter(|one| *one.address.ip() == ANY_NODE).count();
+    assert_eq!(at_nodes(&ports(100)), 100);
+    let crowded = ports(12_000);
+    assert_eq!((crowded.table.len(), at_nodes(&crowded)), (32_768, 8766));
+    assert!(crowded.warnings.iter().any(|one| one.contains("cannot dial all of the node ports")));
 }
 
 #[test]

@@ -73,8 +73,14 @@ fn a_headless_service_has_all_its_addresses_over_tcp() {
 
 #[test]
 fn an_external_name_comes_with_its_targets_address_and_a_loop_ends() {
-    let ask =
-        |target| ask(json!({ "externalName": target, "clusterIPs": [] }), Value::Null, (WEB, TYPE::A), false);
+    let ask = |target| {
+        ask(
+            json!({ "type": "ExternalName", "externalName": target, "clusterIPs": [] }),
+            Value::Null,
+            (WEB, TYPE::A),
+            false,
+        )
+    };
     let Outcome::Forward(onward) = ask("db.example.org.") else { panic!("it was not forwarded") };
     let mut answer = Packet::parse(&onward.query).unwrap().into_reply();
     assert_eq!(answer.questions[0].qname.to_string(), "db.example.org");
@@ -83,6 +89,12 @@ fn an_external_name_comes_with_its_targets_address_and_a_loop_ends() {
     let answer = answer.build_bytes_vec().ok();
     assert_eq!(shown(Outcome::Reply(onward.finish(answer))), ["db.example.org", "192.0.2.7"]);
     assert!(shown(ask(WEB)).len() < 10);
+}
+
+#[test]
+fn a_service_that_has_changed_its_type_has_no_alias_any_more() {
+    let changed = json!({ "type": "ClusterIP", "externalName": "db.example.org" });
+    assert_eq!(shown(ask(changed, Value::Null, (WEB, TYPE::A), false)), ["10.96.0.7"]);
 }
 
 #[test]
