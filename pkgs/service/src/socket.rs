@@ -17,6 +17,8 @@ const STATUS: &str = "status";
 const CONTROL: &str = "control";
 const RELOAD: &str = "reload";
 const LONGEST_REQUEST: usize = 16 << 10;
+/// A longer one gets a thread.
+const USUAL_REQUEST: usize = 1 << 10;
 /// On each socket, of those that have yet to ask. Each has a thread, so that one that stalls holds up no other.
 const MOST_CLIENTS: usize = 64;
 
@@ -93,7 +95,7 @@ impl Client {
 
 /// Whether a whole request is waiting, so that reading it cannot stall.
 fn has_asked(stream: &UnixStream) -> bool {
-    let mut line = [0; LONGEST_REQUEST];
+    let mut line = [0; USUAL_REQUEST];
     recv(stream, &mut line, RecvFlags::PEEK | RecvFlags::DONTWAIT)
         .is_ok_and(|(length, _)| line[..length].contains(&b'\n'))
 }
@@ -138,7 +140,7 @@ pub fn serve(runtime: &Path, part: Part, daemon: &Arc<impl Answers>) -> Result<(
     let (folder, controlled, watched) = (part.folder(runtime), daemon.clone(), daemon.clone());
     listen(&folder.join(CONTROL), 0o600, move |stream| {
         let mut line = String::new();
-        BufReader::new(stream.take(LONGEST_REQUEST as u64)).read_line(&mut line)?;
+        BufReader::with_capacity(USUAL_REQUEST, stream.take(LONGEST_REQUEST as u64)).read_line(&mut line)?;
         match serde_json::from_str::<Value>(&line)? {
             request if request == RELOAD => Ok(json!(controlled.reload()?)),
             request => controlled.answer(request),

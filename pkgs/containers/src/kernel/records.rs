@@ -30,7 +30,9 @@ pub fn from_words(words: [u32; 4]) -> IpAddr {
 
 /// Cut to fit, with a NUL after it.
 pub fn padded<const N: usize>(text: &str) -> [u8; N] {
-    std::array::from_fn(|at| text.as_bytes().get(at).copied().filter(|_| at + 1 < N).unwrap_or(0))
+    let (mut bytes, length) = ([0; N], text.len().min(N - 1));
+    bytes[..length].copy_from_slice(&text.as_bytes()[..length]);
+    bytes
 }
 
 fn text(bytes: &[u8]) -> String {
