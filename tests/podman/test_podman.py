@@ -124,7 +124,8 @@ def test_a_service_whose_network_the_override_forgets_is_refused(host):
     # Other containers are left alone.
     podman(host, "network create --disable-dns plain")
     assert run(host, "--network plain", "echo RAN") == "RAN\n"
-    podman(host, "network rm --force half_back")
+    # Without podman's name server, which the test disk lacks, netavark complains as it does so.
+    host.machine.execute("cd /run/half; podman-compose down; podman network rm half_back", timeout=1200)
     assert "RAN" in up({"back": {"labels": {"vpnguard.tenant": "none"}}})
 
 

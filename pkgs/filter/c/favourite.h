@@ -51,10 +51,11 @@ static __always_inline struct favourite *vacate(__s32 bytes)
 	struct flow *last =
 	    held->packets || held->bytes ? bpf_map_lookup_elem(&flows, &held->tuple) : 0;
 
-	if (last) {
-		last->packets_paid += held->packets;
-		last->bytes_paid += held->bytes;
-	}
+	/* Adding them would let a flow on two CPUs save up for a burst. */
+	if (last && last->packets_paid < held->packets)
+		last->packets_paid = held->packets;
+	if (last && last->bytes_paid < held->bytes)
+		last->bytes_paid = held->bytes;
 	held->packets = held->bytes = 0;
 	return held;
 }

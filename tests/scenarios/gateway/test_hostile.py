@@ -140,6 +140,21 @@ def test_a_tunnel_returns_when_a_child_is_replaced_before_its_collision_is_settl
     net.wait_for_traffic()
 
 
+def test_a_tunnel_returns_when_a_child_is_replaced_twice_before_our_request_arrives(sites):
+    net = sites(leakage=SLOW)
+    swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/gateway/charon"; {BUILD}/strongswan/sbin/swanctl'
+    at_rest = f"! ({swanctl} --list-sas | grep -E 'active:|queued:')"
+    filter_wan(net, "ip saddr 192.0.2.1 udp sport 4500 @th,64,32 0 @th,248,8 & 0x20 == 0 drop")
+    net.gateway["a"].succeed(f"{swanctl} --rekey --child b; sleep 0.3")
+    for _ in range(2):
+        net.gateway["b"].succeed(f"{swanctl} --rekey --child a; sleep 0.3")
+        net.gateway["b"].wait_until_succeeds(at_rest)
+    filter_wan(net, "accept")
+    net.gateway["a"].wait_until_succeeds(at_rest)
+    net.gateway["b"].wait_until_succeeds(f"! ({swanctl} --list-sas | grep DELETED)")
+    net.wait_for_traffic()
+
+
 def test_steps_of_the_clock_lose_nothing_and_earn_no_token(sites, monkeypatch):
     tokens = {"interval": "1h", "burst": 1}
     net = sites(start=False, leakage=SLOW | {"policy": "adaptive", "tokens": tokens})

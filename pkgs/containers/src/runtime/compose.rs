@@ -20,16 +20,18 @@ struct Subnet {
 #[derive(Deserialize)]
 struct Network {
     name: String,
+    driver: String,
     subnets: Vec<Subnet>,
     labels: HashMap<String, String>,
 }
 
-/// A tenant's network has no subnets, and is thus not read.
 fn strays() -> Vec<Network> {
     let files = fs::read_dir(NETWORKS).into_iter().flatten().flatten();
     let networks = files.filter_map(|file| hook::read_json::<Network>(fs::read(file.path()), "it").ok());
     let is_waived = |network: &Network| network.labels.get(WAIVER.0).is_some_and(|value| value == WAIVER.1);
-    networks.filter(|network| network.labels.contains_key(PROJECT) && !is_waived(network)).collect()
+    // Another driver has been chosen on purpose, and its subnet may be shared.
+    let bridges = networks.filter(|network| network.driver == "bridge");
+    bridges.filter(|network| network.labels.contains_key(PROJECT) && !is_waived(network)).collect()
 }
 
 /// An address in each subnet that the process is attached to.
@@ -60,7 +62,7 @@ pub fn check(pid: u32) -> Result<()> {
     let Some(Network { name, .. }) = strays.iter().find(is_on) else { return Ok(()) };
     bail!(
         "the compose network {name} is in no tenant; give it `driver: vpnguard` and a tenant in compose.override.yaml, \
-         or the label `{}: {}` to do without one, and run `podman network rm --force {name}`",
+         or the label `{}: {}` to do without one, then take the project down and run `podman network rm {name}`",
         WAIVER.0,
         WAIVER.1
     )

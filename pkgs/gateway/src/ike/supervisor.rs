@@ -43,7 +43,7 @@ pub type Endpoints = BTreeMap<PeerId, Vec<(SocketAddr, u8)>>;
 /// What the owner of the SAs knows, and charon does not.
 #[derive(Default)]
 pub struct Facts {
-    /// Which gateway of a pair each outbound SA leads to.
+    /// Each outbound SA, with the gateway of a pair that it leads to, or 0.
     pub members: BTreeMap<(PeerId, u32), u8>,
     /// A standby keeps no tunnel to these, which would take it for the leader's.
     pub shunned: BTreeSet<PeerId>,
@@ -303,6 +303,8 @@ impl Supervisor {
 
     /// Calls peers that have no tunnel, and ends useless SAs. Returns whether all is settled.
     fn tend(&mut self) -> Result<bool> {
+        // A rekey may come while the SAs are listed.
+        let earlier = lock(&self.facts).members.clone();
         let (_, listed) = self.charon()?.exchange(&Message::command("list-sas"))?;
         let mut sas = rotation::by_peer(&listed);
         let (members, shunned) = {
@@ -346,6 +348,9 @@ impl Supervisor {
             forbidden.extend(own.extract_if(.., is_refused).map(|(_, sa)| sa));
             let refusal = vouchers.refusal(connection.peer_id);
             drop(vouchers);
+            let is_installed = |child| earlier.contains_key(&child) || members.contains_key(&child);
+            forbidden
+                .extend(own.extract_if(.., |(_, sa)| survey::is_stuck(sa, is_installed)).map(|(_, sa)| sa));
             let is_shunned = shunned.contains(&connection.peer_id);
             forbidden.extend(own.extract_if(.., |_| is_shunned).map(|(_, sa)| sa));
             let (found, listed) = (rotation.review(name, &own, &member), &connection.outline.endpoints);

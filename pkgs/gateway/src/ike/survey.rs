@@ -98,10 +98,13 @@ fn agreed(sa: &Value) -> Option<Ike> {
     })
 }
 
-/// charon leaves a child so if the peer replaces it before a collision of rekeys is settled. It then sends on keys
-/// that the peer has deleted, until they expire.
-fn is_stuck(sa: &Value) -> bool {
-    sa["tasks-active"].is_null() && children(sa).any(|child| child["state"] == "DELETING")
+/// If the peer replaces a child twice before our own rekey is settled, charon goes on with keys that the peer has
+/// deleted, or with none to send by, until the next rekey.
+pub fn is_stuck(sa: &Value, is_installed: impl Fn((PeerId, u32)) -> bool) -> bool {
+    let is_mute = (2..u64::MAX).contains(&idle(sa, "install-time")) && !outbound(sa).any(is_installed);
+    sa["state"] == "ESTABLISHED"
+        && sa["tasks-active"].is_null()
+        && (is_mute || children(sa).any(|child| child["state"] == "DELETING"))
 }
 
 /// Whether `other` makes `sa` needless: it is left from a restart, or both ends called at once.
@@ -131,7 +134,6 @@ pub fn survey<'a>(sas: impl Iterator<Item = &'a Value> + Clone, member: &dyn Fn(
                 found.unanswered.extend((sa["responder-spi"] == "0000000000000000").then_some(sa));
             }
             Some("REKEYING" | "REKEYED") => found.is_calling = true,
-            Some("ESTABLISHED") if is_stuck(sa) => found.forbidden.push(sa),
             Some("ESTABLISHED") => {
                 let childless = children(sa).next().is_none() && age(sa) >= 1;
                 let winner = sas.clone().find(|other| member(sa) == member(other) && yields_to(sa, other));

@@ -285,10 +285,10 @@ impl Sas {
         self.arrivals(peer).flat_map(each).collect()
     }
 
-    /// The outbound SAs towards pairs, by peer and SPI, each with its member.
+    /// The outbound SAs, by peer and SPI, each with its member.
     pub fn members(&self) -> impl Iterator<Item = ((PeerId, u32), u8)> {
-        let paired = self.all.iter().filter(|sa| sa.member != 0 && matches!(sa.half, Half::Out { .. }));
-        paired.map(|sa| ((sa.peer, sa.id.spi), sa.member))
+        let outbound = self.all.iter().filter(|sa| matches!(sa.half, Half::Out { .. }));
+        outbound.map(|sa| ((sa.peer, sa.id.spi), sa.member))
     }
 
     /// Runs the timers and follows peers that have moved. An expired SA goes whatever charon does.
