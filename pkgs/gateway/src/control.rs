@@ -176,7 +176,7 @@ impl Control {
         self.timekeeper.poll(&mut self.pacers, &mut self.modes.store, now);
         let known = (&self.sas, &*self.ike.endpoints());
         self.steering.steer(&mut self.peers, known, &self.workers, self.timekeeper.is_halted(), now);
-        self.modes.is_resting = !self.steering.lines.leads();
+        self.modes.rest(!self.steering.lines.leads(), &mut self.peers, now);
         self.tell_supervisor();
         self.charon.tell(signals);
         self.sas.forgotten(now).into_iter().for_each(|spi| self.workers.forget(spi));

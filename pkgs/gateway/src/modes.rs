@@ -28,7 +28,7 @@ pub struct Modes {
     pub store: Store,
     pub census: flume::Sender<Note>,
     /// A standby earns no tokens, so that a takeover brings none.
-    pub is_resting: bool,
+    is_resting: bool,
     unpaid: Option<Unpaid>,
     /// The grid instant that was last decided.
     decided: Nanos,
@@ -54,6 +54,14 @@ impl Modes {
             planned: now,
             epoch: 0,
             trouble: None,
+        }
+    }
+
+    /// Between decisions too, since a late thread skips one.
+    pub fn rest(&mut self, is_resting: bool, peers: &mut Peers, now: Nanos) {
+        self.is_resting = is_resting;
+        if is_resting {
+            peers.values_mut().flat_map(|peer| &mut peer.manager).for_each(|manager| manager.rest(now));
         }
     }
 
