@@ -14,6 +14,8 @@ from harness.stories import assert_sealed, nothing_in_clear
 pytestmark = pytest.mark.patient
 
 SLOW = {"maxRate": "4Mbit"}
+SWANCTL = f'cd "$VPNGUARD_RUNTIME_DIR/gateway/charon"; {BUILD}/strongswan/sbin/swanctl'
+AT_REST = f"! ({SWANCTL} --list-sas | grep -E 'active:|queued:')"
 
 
 @pytest.mark.parametrize(
@@ -81,11 +83,10 @@ def test_the_breaker_trips_on_heavy_loss_and_resets(sites):
 def test_a_hundred_rekeys_under_load_lose_nothing(sites):
     # A sender that was held up catches up in a burst, which a short queue would thin.
     net = sites(leakage=SLOW, queue={"delay": "1s"})
-    swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/gateway/charon"; {BUILD}/strongswan/sbin/swanctl'
     with nothing_in_clear(net) as packets, net.unbroken("a", "b", 200):
         for name, other in ["ab", "ba"] * 50:
             before = {(one, two): net.peer(one, two)["sent"]["rekeys"] for one, two in ("ab", "ba")}
-            net.gateway[name].succeed(f"{swanctl} --rekey --child {other}")
+            net.gateway[name].succeed(f"{SWANCTL} --rekey --child {other}")
             for ends, count in before.items():
                 net.wait_for(*ends, lambda peer, count=count: peer["sent"]["rekeys"] > count)
     assert_sealed(packets)
@@ -117,41 +118,37 @@ def test_rekeys_by_both_ends_at_once_lose_nothing(sites, delay):
 
 def test_a_tunnel_returns_when_a_child_is_replaced_before_its_collision_is_settled(sites):
     net = sites(leakage=SLOW)
-    swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/gateway/charon"; {BUILD}/strongswan/sbin/swanctl'
-    at_rest = f"! ({swanctl} --list-sas | grep -E 'active:|queued:')"
     ike_from_b = "ip saddr 192.0.2.2 udp sport 4500 @th,64,32 0"
     # The nonces decide who wins, and it takes a win by b.
     for _ in range(25):
         filter_wan(net, f"{ike_from_b} drop")
         for name, other in "ba", "ab":
-            net.gateway[name].succeed(f"{swanctl} --rekey --child {other}; sleep 0.3")
+            net.gateway[name].succeed(f"{SWANCTL} --rekey --child {other}; sleep 0.3")
         # Its requests pass, and its answers do not.
         filter_wan(net, f"{ike_from_b} @th,248,8 & 0x20 != 0 drop")
-        net.gateway["b"].wait_until_succeeds(at_rest)
-        net.gateway["b"].succeed(f"{swanctl} --rekey --child a; sleep 0.3")
-        net.gateway["b"].wait_until_succeeds(at_rest)
+        net.gateway["b"].wait_until_succeeds(AT_REST)
+        net.gateway["b"].succeed(f"{SWANCTL} --rekey --child a; sleep 0.3")
+        net.gateway["b"].wait_until_succeeds(AT_REST)
         filter_wan(net, "accept")
-        net.gateway["a"].wait_until_succeeds(at_rest)
+        net.gateway["a"].wait_until_succeeds(AT_REST)
         if "keeping peer's CHILD_SA" in net.gateway["a"].log.read_text():
             break
     else:
         pytest.fail("the rekeys never collided")
-    net.gateway["b"].wait_until_succeeds(f"! ({swanctl} --list-sas | grep DELETED)")
+    net.gateway["b"].wait_until_succeeds(f"! ({SWANCTL} --list-sas | grep DELETED)")
     net.wait_for_traffic()
 
 
 def test_a_tunnel_returns_when_a_child_is_replaced_twice_before_our_request_arrives(sites):
     net = sites(leakage=SLOW)
-    swanctl = f'cd "$VPNGUARD_RUNTIME_DIR/gateway/charon"; {BUILD}/strongswan/sbin/swanctl'
-    at_rest = f"! ({swanctl} --list-sas | grep -E 'active:|queued:')"
     filter_wan(net, "ip saddr 192.0.2.1 udp sport 4500 @th,64,32 0 @th,248,8 & 0x20 == 0 drop")
-    net.gateway["a"].succeed(f"{swanctl} --rekey --child b; sleep 0.3")
+    net.gateway["a"].succeed(f"{SWANCTL} --rekey --child b; sleep 0.3")
     for _ in range(2):
-        net.gateway["b"].succeed(f"{swanctl} --rekey --child a; sleep 0.3")
-        net.gateway["b"].wait_until_succeeds(at_rest)
+        net.gateway["b"].succeed(f"{SWANCTL} --rekey --child a; sleep 0.3")
+        net.gateway["b"].wait_until_succeeds(AT_REST)
     filter_wan(net, "accept")
-    net.gateway["a"].wait_until_succeeds(at_rest)
-    net.gateway["b"].wait_until_succeeds(f"! ({swanctl} --list-sas | grep DELETED)")
+    net.gateway["a"].wait_until_succeeds(AT_REST)
+    net.gateway["b"].wait_until_succeeds(f"! ({SWANCTL} --list-sas | grep DELETED)")
     net.wait_for_traffic()
 
 
