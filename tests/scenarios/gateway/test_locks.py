@@ -15,6 +15,8 @@ def test_with_both_locks_gone_the_same_packets_leak(net):
     found = leaks(net, *LOCKS.values(), NETWORK["lan0 down"])
     assert "10.2.0.10" in {packet.get("source") for packet in found}
     net.gateway["a"].succeed("ip link set lan0 up")
+    # The link carries packets a moment later, and an ARP request that is lost until then is repeated after a second.
+    net.lan["a"].wait_until_succeeds("ping -c1 -W1 10.1.0.1", timeout=10)
     # The answer to a ping with a forged source.
     assert "10.1.0.1" in {packet.get("source") for packet in leaks(net)}
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from harness.shell import BUILD, eventually
@@ -11,11 +12,13 @@ RESTORED = "5,900,123456,-;random: crng reseeded due to virtual machine fork\n"
 
 def memory(pid):
     """All that the process has written to."""
-    regions = re.findall(r"^(\w+)-(\w+) rw-p", Path(f"/proc/{pid}/maps").read_text(), re.M)
-    with open(f"/proc/{pid}/mem", "rb") as file:
-        for start, end in ((int(start, 16), int(end, 16)) for start, end in regions):
-            file.seek(start)
-            yield from (piece for piece in re.split(rb"(?:\0{4096})+", file.read(end - start)) if piece)
+    for _ in range(20):
+        regions = re.findall(r"^(\w+)-(\w+) rw-p", Path(f"/proc/{pid}/maps").read_text(), re.M)
+        # It goes on running, so a region may be gone by its turn. Then all is read again.
+        with open(f"/proc/{pid}/mem", "rb") as file, suppress(OSError):
+            copies = [os.pread(file.fileno(), int(end, 16) - int(start, 16), int(start, 16)) for start, end in regions]
+            return [piece for copy in copies for piece in re.split(rb"(?:\0{4096})+", copy) if piece]
+    raise AssertionError(f"the memory of process {pid} cannot be read")
 
 
 def aes_keys(pid):
