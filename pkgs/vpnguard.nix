@@ -13,6 +13,7 @@
   conntrack-tools,
   iproute2,
   nftables,
+  sqlite,
   wireguard-tools,
   callPackage,
   vpnguard-strongswan ? callPackage ./gateway/strongswan { },
@@ -33,6 +34,7 @@ let
     (lib.getExe' iproute2 "bridge")
     (lib.getExe' iproute2 "ip")
     (lib.getExe' nftables "nft")
+    (lib.getExe' sqlite "sqlite3")
     (lib.getExe' wireguard-tools "wg")
   ];
 in

@@ -33,7 +33,7 @@ need_crate_sources() {
 # For harness.derivations.
 need_package_builds() {
   need_root "building the packages"
-  need_packages age bubblewrap conntrack file gawk libbpf-dev wireguard-tools xz-utils
+  need_packages age bubblewrap conntrack file gawk libbpf-dev sqlite3 wireguard-tools xz-utils
   need_trixie
   need_shipped_clang
   need_crate_sources

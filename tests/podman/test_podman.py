@@ -111,22 +111,57 @@ def test_the_services_of_a_compose_file_find_each_other_and_not_another_tenants(
     assert is_closed(8082) and fetched(8083)[0] == "blue-web"
 
 
-def test_a_service_whose_network_the_override_forgets_is_refused(host):
-    ran = {"image": IMAGE, "command": ["echo", "RAN"], "networks": ["back"]}
-    containers.write(host.machine, "/run/half/compose.yaml", {"services": {"db": ran}, "networks": {"back": {}}})
+RED = {"driver": "vpnguard", "driver_opts": {"tenant": "red"}}
 
-    def up(networks):
-        containers.write(host.machine, "/run/half/compose.override.yaml", {"networks": networks})
-        return host.machine.succeed("cd /run/half; podman-compose up 2>&1 || true", timeout=1200)
 
-    printed = up({"default": {"driver": "vpnguard", "driver_opts": {"tenant": "red"}}})
-    assert "the compose network half_back is in no tenant" in printed and "RAN" not in printed
-    # Other containers are left alone.
-    podman(host, "network create --disable-dns plain")
-    assert run(host, "--network plain", "echo RAN") == "RAN\n"
-    # Without podman's name server, which the test disk lacks, netavark complains as it does so.
-    host.machine.execute("cd /run/half; podman-compose down; podman network rm half_back", timeout=1200)
-    assert "RAN" in up({"back": {"labels": {"vpnguard.tenant": "none"}}})
+def compose(host, project, service, networks):
+    """What a project of one service prints."""
+    service = {"image": IMAGE, "command": ["echo", "RAN"]} | service
+    containers.write(host.machine, f"/run/{project}/compose.yaml", {"services": {"db": service}, "networks": networks})
+    return host.machine.succeed(f"cd /run/{project}; podman-compose up 2>&1 || true", timeout=1200)
+
+
+@pytest.mark.parametrize(
+    ("project", "service", "networks"),
+    [
+        ("forgotten", {"networks": ["back"]}, {"default": RED, "back": {}}),
+        # With several networks and no default, podman-compose takes podman's own bridge.
+        ("unnamed", {"container_name": "unnamed_db_1"}, {"front": RED, "back": RED}),
+        # As an image could be labelled.
+        ("labelled", {"network_mode": "bridge", "labels": {"vpnguard.tenant": "none"}}, {"default": RED}),
+    ],
+)
+def test_a_service_that_is_left_out_of_its_tenant_is_refused(host, project, service, networks):
+    printed = compose(host, project, service, networks)
+    assert f"{project}_db_1 is a compose service in no tenant" in printed and "RAN" not in printed
+
+
+def test_whatever_is_in_no_tenant_on_purpose_runs(host):
+    waived = {"network_mode": "bridge", "annotations": {"vpnguard.tenant": "none"}}
+    assert "RAN" in compose(host, "waived", waived, {})
+    assert "RAN" in compose(host, "offline", {"network_mode": "none"}, {})
+    # An image that compose has built has this label.
+    assert run(host, "--label com.docker.compose.project=shop", "echo RAN") == "RAN\n"
+    host.machine.succeed(f"mkdir /run/image; printf 'FROM {IMAGE}\\nRUN echo R$((1 + 1))' >/run/image/Containerfile")
+    assert "R2" in podman(host, "build /run/image")
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "reason"),
+    [
+        ("true", "", "compose service in no tenant"),
+        ("true", "--uidmap 0:100000:65536", "compose service in no tenant"),
+        # As an older podman has left it.
+        ("mkdir -p $at/root/libpod; touch $at/root/libpod/bolt_state.db", "", "no SQLite database"),
+    ],
+    ids=["plain", "in a user namespace", "BoltDB"],
+)
+def test_a_service_is_refused_wherever_podman_keeps_its_records(host, first, options, reason):
+    store = "--storage-driver vfs --root $at/root --runroot $at/run --tmpdir $at/tmp"
+    service = f"{options} --label com.docker.compose.project.working_dir=/srv --rootfs /run/busybox /bin/echo RAN"
+    script = f"at=$(mktemp -d -p /run); chmod 755 $at; {first}; podman {store} run --rm {service} 2>&1"
+    printed = host.machine.fail(script, timeout=600)
+    assert reason in printed and "RAN" not in printed
 
 
 def test_names_and_the_host_are_within_the_tenants_policy(host):

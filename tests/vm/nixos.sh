@@ -9,7 +9,7 @@ need_stand_ins() {
   packages+=,dbus-user-session,login,passwd,sudo,mount,fdisk,e2fsprogs,dosfstools,cloud-guest-utils,util-linux-extra,logrotate
   packages+=,nftables,iproute2,iputils-ping,procps,conntrack,wireguard-tools,ethtool,openssh-server,prometheus-node-exporter
   packages+=,suricata,podman,crun,etcd-server,nix-bin,nix-setup-systemd,grub-pc-bin,grub2-common,ca-certificates,libcap2-bin
-  packages+=,dnsmasq-base,ppp,systemd-journal-remote
+  packages+=,dnsmasq-base,ppp,sqlite3,systemd-journal-remote
   # What NixOS writes its files with, and activates them.
   packages+=,python3,python3-tomli-w,python3-yaml,perl,libjson-perl,libfile-slurp-perl,libxml-libxml-perl,liblist-compare-perl
   packages+=,libconfig-inifiles-perl,libfile-copy-recursive-perl,xsltproc,mtools,grub-efi-amd64-bin

@@ -10,7 +10,7 @@ need_trixie() {
   packages+=,linux-image-cloud-amd64,tiny-initramfs,nftables,iproute2,iputils-ping,procps,python3,suricata
   packages+=,ethtool,openvswitch-switch,xdp-tools,podman,crun,conntrack,busybox-static,etcd-server,etcd-client
   packages+=,containerd,containernetworking-plugins,wireguard-tools,ppp,pppoe,tcpdump,dnsmasq-base
-  packages+=,podman-compose,catatonit
+  packages+=,podman-compose,catatonit,sqlite3
   # What containers run, from /srv/image.
   image=nginx,postgresql,curl,iproute2,net-tools,iputils-ping,python3,iperf3,wrk
   [ "$(uname -m)" = x86_64 ] || die "the tests that boot a VM need an x86_64 machine"

@@ -1,4 +1,4 @@
-//! Running `nft`, `ip`, `bridge`, `conntrack`, `wg`, `age`, `nix` and `ssh`.
+//! Running `nft`, `ip`, `bridge`, `conntrack`, `wg`, `age`, `sqlite3`, `nix` and `ssh`.
 
 use anyhow::{Context, Result, ensure};
 use std::{io::Write, path::PathBuf, process::Command, process::Stdio};

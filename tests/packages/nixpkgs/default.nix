@@ -29,6 +29,7 @@ let
     pkg-config."bin/pkg-config" = "/usr/bin/pkg-config";
     prometheus."bin/promtool" = "/tools/bin/promtool";
     rust.bin = "/tools/rust/bin";
+    sqlite."bin/sqlite3" = "/usr/bin/sqlite3";
     version-check-hook = { };
     wireguard-tools."bin/wg" = "/usr/bin/wg";
     zlib = { };

@@ -126,7 +126,7 @@ fn equip(
     furnished
 }
 
-fn is_in_empty_namespace(pid: u32) -> Result<bool> {
+pub(super) fn is_in_empty_namespace(pid: u32) -> Result<bool> {
     Ok(Some(namespace(pid, "net")?) == empty::inode())
 }
 

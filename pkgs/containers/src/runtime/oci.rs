@@ -6,6 +6,7 @@ use std::{collections::HashMap, path::PathBuf};
 use vpnguard_options::Text;
 
 pub const ANNOTATION: &str = "vpnguard.container";
+pub const PODMANS: (&str, &str) = ("io.container.manager", "libpod");
 /// Runtimes set these unasked. The container host has options for them.
 pub const DEFAULT_SYSCTLS: [&str; 2] = ["net.ipv4.ip_unprivileged_port_start", "net.ipv4.ping_group_range"];
 /// In the host's user namespace, each reaches past the hooks or can remove them.
@@ -87,18 +88,17 @@ pub struct Shared {
 }
 
 impl State {
+    fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(name).map(String::as_str)
+    }
+
     pub fn is_podmans(&self) -> bool {
-        self.annotations
-            .as_ref()
-            .and_then(|all| all.get("io.container.manager"))
-            .is_some_and(|name| name == "libpod")
+        self.annotation(PODMANS.0) == Some(PODMANS.1)
     }
 
     /// The tenant and the name, if it has the annotation.
     pub fn identity(&self) -> Result<Option<(Label, Label)>, String> {
-        let Some(value) = self.annotations.as_ref().and_then(|all| all.get(ANNOTATION)) else {
-            return Ok(None);
-        };
+        let Some(value) = self.annotation(ANNOTATION) else { return Ok(None) };
         let short_id = String::from_iter(self.id.chars().filter(char::is_ascii_alphanumeric).take(12));
         let (tenant, name) = value.split_once('/').unwrap_or((value, &short_id));
         let label = |text: &str| Label::parse(&text.trim().to_ascii_lowercase());
