@@ -79,6 +79,11 @@ def test_the_container_host_passes_its_script(load, monkeypatch):
         machine = machines["machine"]
         assert drive(test, machines, monkeypatch) == 3
         assert machine.succeed(VERIFY, timeout=200) == ""
+        # The package brings what it reads podman's records with.
+        ordinary = "podman run --rm {} localhost/example true 2>&1"
+        machine.succeed(ordinary.format(""), timeout=300)
+        service = ordinary.format("--label com.docker.compose.project.working_dir=/srv")
+        assert "is a compose service in no tenant" in machine.fail(service, timeout=300)
         machine.succeed("systemctl reload vpnguard-containers", "systemctl stop podman-red-web", timeout=300)
         assert "vpnguard" not in machine.succeed("systemctl --failed")
         assert "red/web stopped" in " ".join(machine.succeed("vpnguard containers").split())

@@ -121,19 +121,22 @@ def compose(host, project, service, networks):
     return host.machine.succeed(f"cd /run/{project}; podman-compose up 2>&1 || true", timeout=1200)
 
 
-@pytest.mark.parametrize(
-    ("project", "service", "networks"),
-    [
-        ("forgotten", {"networks": ["back"]}, {"default": RED, "back": {}}),
-        # With several networks and no default, podman-compose takes podman's own bridge.
-        ("unnamed", {"container_name": "unnamed_db_1"}, {"front": RED, "back": RED}),
-        # As an image could be labelled.
-        ("labelled", {"network_mode": "bridge", "labels": {"vpnguard.tenant": "none"}}, {"default": RED}),
-    ],
-)
-def test_a_service_that_is_left_out_of_its_tenant_is_refused(host, project, service, networks):
+LEFT_OUT = {
+    "forgotten": ({"networks": ["back"]}, {"default": RED, "back": {}}, "give its network forgotten_back"),
+    # With several networks and no default, podman-compose takes podman's own bridge.
+    "unnamed": ({}, {"front": RED, "back": RED}, "name a tenant's network"),
+    # As an image could be labelled.
+    "labelled": ({"network_mode": "bridge", "labels": {"vpnguard.tenant": "none"}}, {}, "take out any `network_mode`"),
+    "runc": ({"runtime": "runc"}, {}, "give its network runc_default"),
+}
+
+
+@pytest.mark.parametrize("project", LEFT_OUT)
+def test_a_service_that_is_left_out_of_its_tenant_is_refused(host, project):
+    service, networks, remedy = LEFT_OUT[project]
     printed = compose(host, project, service, networks)
-    assert f"{project}_db_1 is a compose service in no tenant" in printed and "RAN" not in printed
+    assert f"{project}_db_1 is a compose service in no tenant" in printed and remedy in printed
+    assert "RAN" not in printed
 
 
 def test_whatever_is_in_no_tenant_on_purpose_runs(host):
@@ -150,16 +153,17 @@ def test_whatever_is_in_no_tenant_on_purpose_runs(host):
     ("first", "options", "reason"),
     [
         ("true", "", "compose service in no tenant"),
+        ("true", "--transient-store", "compose service in no tenant"),
         ("true", "--uidmap 0:100000:65536", "compose service in no tenant"),
         # As an older podman has left it.
-        ("mkdir -p $at/root/libpod; touch $at/root/libpod/bolt_state.db", "", "no SQLite database"),
+        ("mkdir -p $at/root/libpod; touch $at/root/libpod/bolt_state.db", "", "--migrate-db"),
     ],
-    ids=["plain", "in a user namespace", "BoltDB"],
+    ids=["plain", "transient", "in a user namespace", "BoltDB"],
 )
 def test_a_service_is_refused_wherever_podman_keeps_its_records(host, first, options, reason):
     store = "--storage-driver vfs --root $at/root --runroot $at/run --tmpdir $at/tmp"
     service = f"{options} --label com.docker.compose.project.working_dir=/srv --rootfs /run/busybox /bin/echo RAN"
-    script = f"at=$(mktemp -d -p /run); chmod 755 $at; {first}; podman {store} run --rm {service} 2>&1"
+    script = f"at=$(mktemp -d /run/%41#XXX); chmod 755 $at; {first}; podman {store} run --rm {service} 2>&1"
     printed = host.machine.fail(script, timeout=600)
     assert reason in printed and "RAN" not in printed
 
@@ -189,6 +193,7 @@ def test_names_and_the_host_are_within_the_tenants_policy(host):
         ("--network red --uidmap 0:100000:65536", "user namespace"),
         ("--network red --cap-add NET_ADMIN", "CAP_NET_ADMIN"),
         ("--network red --annotation vpnguard.container=blue/x", "its network names its tenant"),
+        ("--annotation vpnguard.tenant=red", "the only value is none"),
         ("--network red --runtime /usr/bin/crun", "by vpnguard's crun"),
     ],
 )

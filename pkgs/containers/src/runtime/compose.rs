@@ -3,70 +3,73 @@
 //! Only its labels mark a service. podman does not pass them to a runtime, and `podman inspect` would wait
 //! for the start that waits for us. So they are read from podman's database.
 
-use super::{hook, hook::MAX_JSON, oci::PODMANS};
+use super::{hook, oci::State};
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
-use serde_json::{Value, json};
-use std::{collections::HashMap, fs, os::unix::process::parent_id, path::Path, path::PathBuf};
-use vpnguard_options::read;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use serde::{Deserialize, de::IgnoredAny};
+use std::{collections::BTreeMap, os::unix::ffi::OsStrExt};
 use vpnguard_service::tool;
 
 /// compose puts its project's and service's names on the images that it builds too, but not this.
 const MARK: &str = "com.docker.compose.project.working_dir";
 /// An annotation, since a container takes over the labels of its image.
-const WAIVER: (&str, &str) = ("vpnguard.tenant", "none");
+const WAIVER: &str = "vpnguard.tenant";
 
 #[derive(Deserialize)]
 struct Record {
     name: String,
     #[serde(default)]
-    labels: HashMap<String, String>,
+    labels: BTreeMap<String, String>,
+    #[serde(default, rename = "newNetworks")]
+    networks: BTreeMap<String, IgnoredAny>,
     /// Whether podman makes it a network. With a user namespace, config.json does not show that.
     #[serde(rename = "createNetNS")]
     is_networked: bool,
 }
 
-/// The one that the calling podman has open, since several settings move it.
-fn database() -> Result<PathBuf> {
-    let files = fs::read_dir(format!("/proc/{}/fd", parent_id()))?.flatten();
-    files.filter_map(|file| fs::read_link(file.path()).ok()).find(|path| path.ends_with("db.sql")).context(
-        "podman has no SQLite database to tell whether it is a compose service; run `podman system migrate --migrate-db`",
+fn record(State { id, bundle, .. }: &State) -> Result<Record> {
+    ensure!(id.bytes().all(|digit| digit.is_ascii_hexdigit()), "its id is not one of podman's");
+    // A bundle is STORE/DRIVER-containers/ID/userdata.
+    let file = bundle.ancestors().nth(3).context("its bundle is not in podman's store")?.join("db.sql");
+    ensure!(
+        file.exists(),
+        "there is no {}; convert a BoltDB database with podman 5.8's `podman system migrate --migrate-db`, \
+         or link the one in podman's static_dir there",
+        file.display()
+    );
+    // By its plain name, sqlite3 3.53 takes a locked *.sql for a script. Read-only, it could not undo a torn write.
+    let uri = format!("file:{}?mode=rw", percent_encode(file.as_os_str().as_bytes(), NON_ALPHANUMERIC));
+    // As long as podman itself waits for a writer.
+    let script = format!(".timeout 100000\nSELECT JSON FROM ContainerConfig WHERE ID = '{id}';");
+    hook::read_json(
+        Ok(tool::run("sqlite3", &["-init", "/dev/null", &uri], &script)?),
+        "podman's record of it",
     )
 }
 
-fn record(id: &str) -> Result<Record> {
-    ensure!(id.bytes().all(|digit| digit.is_ascii_hexdigit()), "its id is not one of podman's");
-    // As long as podman itself waits for a writer.
-    let script = format!(".timeout 100000\nSELECT JSON FROM ContainerConfig WHERE ID = '{id}';");
-    let options = ["-init", "/dev/null", "-readonly", &database()?.display().to_string()];
-    let found = tool::run("sqlite3", &options, &script)?;
-    hook::read_json(Ok(found), "podman's record of it")
-}
-
-/// For a container that crun has made, and is about to start.
-pub fn check(id: &str, pid: u32, bundle: &Path) -> Result<()> {
-    // The hook has judged these.
-    if hook::is_in_empty_namespace(pid)? || hook::shares(pid, "net")? {
+/// For a container in no tenant, with a network namespace other than the host's.
+pub fn check(state: &State) -> Result<()> {
+    let waiver = state.annotation(WAIVER);
+    if !state.is_podmans() || waiver == Some("none") {
         return Ok(());
     }
-    let config: Value =
-        hook::read_json(read::regular_file(&bundle.join("config.json"), MAX_JSON), "its config.json")?;
-    let has = |(name, value): (&str, &str)| config["annotations"][name] == value;
-    // The steps of `podman build` come this way too, and are not podman's containers.
-    if !has(PODMANS) || has(WAIVER) {
+    if let Some(value) = waiver {
+        bail!("{WAIVER}={value:.200?}: the only value is none; put it on a tenant's network instead");
+    }
+    let Record { name, labels, networks, is_networked } = record(state).with_context(|| {
+        format!("it lacks the annotation {WAIVER}=none, and only podman's database tells whether it is a compose service")
+    })?;
+    if !labels.contains_key(MARK) || !is_networked && hook::spec(state)?.has_new_network() {
         return Ok(());
     }
-    let Record { name, labels, is_networked } = record(id)?;
-    let mut namespaces = config["linux"]["namespaces"].as_array().into_iter().flatten();
-    let is_offline = !is_networked && namespaces.any(|one| *one == json!({"type": "network"}));
-    if !labels.contains_key(MARK) || is_offline {
-        return Ok(());
-    }
+    let remedy = match networks.keys().find(|network| *network != "podman") {
+        Some(network) => {
+            format!("give its network {network} `driver: vpnguard` and `driver_opts: {{tenant: TENANT}}`")
+        }
+        None => "name a tenant's network in its `networks`, and take out any `network_mode`".into(),
+    };
     bail!(
-        "{name} is a compose service in no tenant; in compose.override.yaml, give its network (`default`, if it names none) \
-         `driver: vpnguard` and a tenant, or give the service the annotation `{}: {}` to do without one; \
-         then take the project down, and remove its old network with `podman network rm`",
-        WAIVER.0,
-        WAIVER.1
+        "{name} is a compose service in no tenant; take the project down and {remedy}, \
+         or give the service the annotation {WAIVER}=none to do without one"
     )
 }

@@ -1,7 +1,7 @@
 //! The OCI hook. It runs when the container's process is in its cgroup, and has yet to run its program.
 
 use super::oci::{ANNOTATION, Shared, Spec, State};
-use super::{complaint::tell_runtime, etc, mounts::Mount, mounts::furnish};
+use super::{complaint::tell_runtime, compose, etc, mounts::Mount, mounts::furnish};
 use crate::messages::{Request, Start, Started};
 use crate::{PART, generated::MAX_ID, kernel::cgroup, kernel::views, leases, leases::Guest, leases::Lease};
 use crate::{kernel::namespace as empty, roster::Run, values::EtcFile};
@@ -59,7 +59,7 @@ fn namespace(process: impl std::fmt::Display, kind: &str) -> Result<u64> {
     Ok(fs::metadata(&path).with_context(|| format!("cannot read {path}"))?.ino())
 }
 
-pub(super) fn shares(pid: u32, kind: &str) -> Result<bool> {
+fn shares(pid: u32, kind: &str) -> Result<bool> {
     Ok(namespace(pid, kind)? == namespace("self", kind)?)
 }
 
@@ -126,8 +126,12 @@ fn equip(
     furnished
 }
 
-pub(super) fn is_in_empty_namespace(pid: u32) -> Result<bool> {
+fn is_in_empty_namespace(pid: u32) -> Result<bool> {
     Ok(Some(namespace(pid, "net")?) == empty::inode())
+}
+
+pub(super) fn spec(state: &State) -> Result<Spec> {
+    read_json(read::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")
 }
 
 fn checked_spec(state: &State) -> Result<Spec> {
@@ -142,8 +146,7 @@ fn checked_spec(state: &State) -> Result<Spec> {
         "something has brought a link up in {}; take it down, as with `ip -n vpnguard link set lo down`",
         empty::PATH
     );
-    let spec: Spec =
-        read_json(read::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")?;
+    let spec = spec(state)?;
     let [mounts, pids, users, cgroups] = ["mnt", "pid", "user", "cgroup"].map(|kind| shares(state.pid, kind));
     spec.check(Shared { mounts: mounts?, pids: pids?, users: users?, cgroups: cgroups? })
         .map_err(Error::msg)?;
@@ -181,7 +184,7 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         (Some(identity), None) => identity,
         (None, None) if shares(pid, "net")? => return ask(runtime, &Request::Unlabelled),
         (None, None) if is_in_empty_namespace(pid)? => return share(state, runtime, pins),
-        (None, None) => return Ok(()),
+        (None, None) => return compose::check(state).inspect_err(report(runtime)),
     };
     let spec = check_id(&state.id).and_then(|()| checked_spec(state)).inspect_err(report(runtime))?;
 

@@ -6,7 +6,6 @@ use std::{collections::HashMap, path::PathBuf};
 use vpnguard_options::Text;
 
 pub const ANNOTATION: &str = "vpnguard.container";
-pub const PODMANS: (&str, &str) = ("io.container.manager", "libpod");
 /// Runtimes set these unasked. The container host has options for them.
 pub const DEFAULT_SYSCTLS: [&str; 2] = ["net.ipv4.ip_unprivileged_port_start", "net.ipv4.ping_group_range"];
 /// In the host's user namespace, each reaches past the hooks or can remove them.
@@ -88,12 +87,12 @@ pub struct Shared {
 }
 
 impl State {
-    fn annotation(&self, name: &str) -> Option<&str> {
+    pub fn annotation(&self, name: &str) -> Option<&str> {
         self.annotations.as_ref()?.get(name).map(String::as_str)
     }
 
     pub fn is_podmans(&self) -> bool {
-        self.annotation(PODMANS.0) == Some(PODMANS.1)
+        self.annotation("io.container.manager") == Some("libpod")
     }
 
     /// The tenant and the name, if it has the annotation.
@@ -118,6 +117,11 @@ pub fn check_sysctls<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<
 }
 
 impl Spec {
+    /// Whether the runtime makes it a network namespace, which has only a loopback.
+    pub fn has_new_network(&self) -> bool {
+        self.linux.namespaces.iter().any(|one| one.kind == "network" && one.path.is_empty())
+    }
+
     /// The process whose network it joins.
     pub fn joins(&self) -> Option<u32> {
         let network = self.linux.namespaces.iter().find(|one| one.kind == "network")?;

@@ -3,7 +3,7 @@
 //! At `create`, it puts a container with a lease in the empty namespace. podman writes its /etc/hosts and
 //! /etc/resolv.conf only after that, so at `start` it takes from those what the user has asked for.
 
-use super::{complaint, compose, etc, handler::option, hook, hook::MAX_JSON, hook::Plan};
+use super::{complaint, etc, handler::option, hook, hook::MAX_JSON, hook::Plan};
 use crate::leases::{self, Lease};
 use crate::{kernel::cgroup, kernel::namespace, messages::Request, requests::upstream, values::EtcFile};
 use anyhow::{Context, Result, ensure};
@@ -11,17 +11,17 @@ use ipnet::IpNet;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::Value;
 use std::os::{fd::AsFd, unix::process::CommandExt};
-use std::{ffi::OsString, fs, fs::File, path::Path, path::PathBuf, process::Command, thread};
+use std::{ffi::OsString, fs, fs::File, path::Path, process::Command, thread};
 use vpnguard_options::read;
 
 /// The first that exists.
 const CRUN: [&str; 2] = ["/etc/vpnguard/crun", "/usr/bin/crun"];
 
-/// The one that crun has made for it, with its bundle. At `podman restart`, crun still lists the one that has ended.
-pub(super) fn process(id: &str) -> Option<(u32, PathBuf)> {
+/// The one that crun has made for it. At `podman restart`, crun still lists the one that has ended.
+pub(super) fn process(id: &str) -> Option<u32> {
     let status: Value = hook::read_json(fs::read(format!("/run/crun/{id}/status")), "crun's state").ok()?;
-    let (pid, bundle) = (status["pid"].as_u64()?.try_into().ok()?, status["bundle"].as_str()?.into());
-    (cgroup::started(pid)? == status["process-start-time"].as_u64()?).then_some((pid, bundle))
+    let pid = status["pid"].as_u64()?.try_into().ok()?;
+    (cgroup::started(pid)? == status["process-start-time"].as_u64()?).then_some(pid)
 }
 
 /// Whether podman has put another network's interface in the namespace that it made.
@@ -94,9 +94,7 @@ fn prepare(runtime: &Path, words: &[String]) -> Result<()> {
         return Ok(());
     }
     let folder = hook::etc_folder(runtime, id);
-    let Ok(plan) = fs::read(folder.join(hook::PLAN)) else {
-        return process(id).map_or(Ok(()), |(pid, bundle)| compose::check(id, pid, &bundle));
-    };
+    let Ok(plan) = fs::read(folder.join(hook::PLAN)) else { return Ok(()) };
     start(runtime, id, &folder, serde_json::from_slice(&plan)?)?;
     Ok(fs::remove_dir_all(folder)?)
 }
