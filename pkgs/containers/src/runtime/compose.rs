@@ -3,7 +3,7 @@
 //! Only its labels mark a service. podman does not pass them to a runtime, and `podman inspect` would wait
 //! for the start that waits for us. So they are read from podman's database.
 
-use super::{hook, oci::State};
+use super::oci::{Spec, State};
 use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, de::IgnoredAny};
@@ -41,16 +41,14 @@ fn record(State { id, bundle, .. }: &State) -> Result<Record> {
     let uri = format!("file:{}?mode=rw", percent_encode(file.as_os_str().as_bytes(), NON_ALPHANUMERIC));
     // As long as podman itself waits for a writer.
     let script = format!(".timeout 100000\nSELECT JSON FROM ContainerConfig WHERE ID = '{id}';");
-    hook::read_json(
-        Ok(tool::run("sqlite3", &["-init", "/dev/null", &uri], &script)?),
-        "podman's record of it",
-    )
+    let found = tool::run("sqlite3", &["-init", "/dev/null", &uri], &script)?;
+    serde_json::from_str(&found).with_context(|| format!("{} has no record of it", file.display()))
 }
 
-/// For a container in no tenant, with a network namespace other than the host's.
-pub fn check(state: &State) -> Result<()> {
+/// For a container of podman's in no tenant, with a network namespace other than the host's.
+pub fn check(state: &State, spec: &Spec) -> Result<()> {
     let waiver = state.annotation(WAIVER);
-    if !state.is_podmans() || waiver == Some("none") {
+    if waiver == Some("none") {
         return Ok(());
     }
     if let Some(value) = waiver {
@@ -59,7 +57,7 @@ pub fn check(state: &State) -> Result<()> {
     let Record { name, labels, networks, is_networked } = record(state).with_context(|| {
         format!("it lacks the annotation {WAIVER}=none, and only podman's database tells whether it is a compose service")
     })?;
-    if !labels.contains_key(MARK) || !is_networked && hook::spec(state)?.has_new_network() {
+    if !labels.contains_key(MARK) || !is_networked && spec.has_new_network() {
         return Ok(());
     }
     let remedy = match networks.keys().find(|network| *network != "podman") {

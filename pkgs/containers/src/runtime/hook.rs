@@ -130,7 +130,7 @@ fn is_in_empty_namespace(pid: u32) -> Result<bool> {
     Ok(Some(namespace(pid, "net")?) == empty::inode())
 }
 
-pub(super) fn spec(state: &State) -> Result<Spec> {
+fn spec(state: &State) -> Result<Spec> {
     read_json(read::regular_file(&state.bundle.join("config.json"), MAX_JSON), "its config.json")
 }
 
@@ -184,7 +184,10 @@ fn isolate(state: &State, runtime: &Path, pins: &Path) -> Result<()> {
         (Some(identity), None) => identity,
         (None, None) if shares(pid, "net")? => return ask(runtime, &Request::Unlabelled),
         (None, None) if is_in_empty_namespace(pid)? => return share(state, runtime, pins),
-        (None, None) => return compose::check(state).inspect_err(report(runtime)),
+        (None, None) if state.is_podmans() => {
+            return compose::check(state, &spec(state)?).inspect_err(report(runtime));
+        }
+        (None, None) => return Ok(()),
     };
     let spec = check_id(&state.id).and_then(|()| checked_spec(state)).inspect_err(report(runtime))?;
 
