@@ -17,6 +17,8 @@ export PATH=/usr/bin NIX_CONFIG='build-users-group =' HOME=/root
 nix-store --load-db </registration
 nix-env --profile {profile} --set {system}
 touch /etc/NIXOS
+# Debian's logrotate, which stands in for nixpkgs' every hour, keeps its state there.
+mkdir -p /var/lib/logrotate
 rm /install
 """
 # Debian's udev takes rules behind a link for changed, and reads them all again every three seconds.
